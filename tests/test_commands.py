@@ -10,7 +10,7 @@ from helpers import DURATION, command, durations, registry
 
 import cohortsynth as cs
 from cohortsynth.core.policy import Limits
-from cohortsynth.generate.sequential import Sequential
+from cohortsynth.generate.generator import Generator
 
 ROLES = "--time days --event status --event-value Dead"
 
@@ -162,14 +162,14 @@ def test_a_bad_spec_is_explained(spec, message):
 @pytest.mark.parametrize("fault", [OSError(28, "No space left on device"), KeyboardInterrupt()])
 def test_a_failed_run_leaves_the_earlier_release_whole(folder, monkeypatch, fault):
     cs.run("real.csv", "out", copies=2)
-    before, original = files(folder), Sequential.sample
+    before, original = files(folder), Generator.sampler
 
-    def failing(self, rows, seed, copy, *rest):
+    def failing(self, seed, copy, *rest):
         if copy == 2:
             raise fault
-        return original(self, rows, seed, copy, *rest)
+        return original(self, seed, copy, *rest)
 
-    monkeypatch.setattr(Sequential, "sample", failing)
+    monkeypatch.setattr(Generator, "sampler", failing)
     with pytest.raises((cs.InputError, KeyboardInterrupt)):
         cs.run("real.csv", "out", copies=2)
     assert files(folder) == before

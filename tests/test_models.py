@@ -12,7 +12,7 @@ from cohortsynth.generate.registry import log_hazard, simulate_registry
 
 def terms(model, step):
     """(columns, basis) -> parameters, for a column's step or for the hazard of death."""
-    generator = model._generator
+    generator = model._generator.core
     regressions = {s.name: s.bin or s.kind for s in generator.steps}
     regressions |= {cause.status: cause.regression for cause in generator.follow_up.causes}
     return {
@@ -40,7 +40,7 @@ def test_the_ladder_is_the_published_one(name, interactions, varying, df_age, df
     assert death["age", "constant"] == df_age
     assert death["dx", "constant"] == 4  # five two-year periods
     assert death.get(("stage", "spline of log time"), 0) == 2 * df_varying
-    assert model._generator.follow_up.causes[0].regression.predictor.intercepts == 1 + df_baseline
+    assert model._generator.core.follow_up.causes[0].regression.predictor.intercepts == 1 + df_baseline
     assert [t for t, _ in terms(model, "dx")] == ["age", "sex", "stage", *interactions]
     assert [t for t, _ in terms(model, "stage")] == ["age", "sex", *(t for t in interactions if t == "age:sex")]
 

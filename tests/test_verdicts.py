@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,8 @@ import pytest
 from helpers import DATES, DURATION, command, durations, findings, planted, registry, synthesise
 
 import cohortsynth as cs
+from cohortsynth.generate import generator
+from cohortsynth.generate.generator import Drawn, Sampler
 from cohortsynth.generate.sequential import Sequential
 
 REAL, HOLDOUT, STRANGERS = durations(800, 0), durations(300, 1), durations(800, 2)
@@ -192,21 +195,22 @@ def test_run_rehearses_and_holds_back_a_release_if_any_copy_leaks(tmp_path, monk
     assert result["inputs"][1]["sha256"] == hashlib.sha256(clean.synthetic[0].read_bytes()).hexdigest()
     assert "the attacks were rehearsed" in clean.report.read_text(encoding="utf-8")
 
-    honest = Sequential.sample
-    monkeypatch.setattr(Sequential, "sample", lambda *a: clean.real._table if a[3] == 2 else honest(*a))
+    honest, copied = Sampler.block, Drawn(clean.real._table.columns, Counter())
+    monkeypatch.setattr(Sampler, "block", lambda self, *rest: copied if self.copy == 2 else honest(self, *rest))
     assert command("run", tmp_path / "real.csv", *FLAGS, "--copies", 2, "--seed", 1, "--out", tmp_path) == 1
     assert [path.name for path in (tmp_path / "release").iterdir()] == ["report.html"]
     assert all((tmp_path / "restricted" / name).exists() for name in ("synthetic.2.csv", "earlier-1/synthetic.csv"))
 
 
 def test_the_rehearsal_catches_a_generator_that_memorises(tmp_path, monkeypatch):
-    from cohortsynth.api import release
+    learnt, honest = {}, generator.fit_sequential
 
-    class Parrot:
-        def __init__(self, table, *_):
-            self.sample = lambda *_: table
+    def parrot(table, *rest):
+        learnt[len(table)] = table
+        return honest(table, *rest)
 
-    monkeypatch.setattr(release, "fit_sequential", Parrot)
+    monkeypatch.setattr(generator, "fit_sequential", parrot)
+    monkeypatch.setattr(Sequential, "draw", lambda self, size, *_: learnt[size].columns)
     assert "membership" in alarms(cs.run(REAL, tmp_path, **DURATION, seed=1).assessment)
 
 

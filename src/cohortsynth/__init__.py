@@ -31,13 +31,14 @@ __all__ = [
     "run",
     "sample",
 ]
+_HOMES = ("cohort", "model", "assessment", "privacy", "release", "panel", "geometry")
 
 
 def __getattr__(name: str) -> object:
     """Import the numerical libraries on first use, so that --help answers at once."""
-    if name not in __all__:
+    if name not in (*__all__, "make_panel", "score_panel", "PanelScore", "geometry", "Geometry"):
         raise AttributeError(f"module 'cohortsynth' has no attribute {name!r}")
-    modules = (import_module(f"cohortsynth.api.{part}") for part in ("cohort", "model", "assessment", "release"))
+    modules = (import_module(f"cohortsynth.api.{part}") for part in _HOMES)
     return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 

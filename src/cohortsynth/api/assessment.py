@@ -51,7 +51,9 @@ class Assessment:
         """The verdict, the grades and what is most worth knowing, for people to read."""
         result = self._result
         grades = ", ".join(f"{score} {grade or 'not measured'}" for score, grade in result.grades)
-        return "\n".join(dict.fromkeys([result.verdict.title, *result.verdict.reasons, grades, *result.headlines]))
+        warnings = [line for part in (result.rules, result.latent, result.loss) if part for line in part.warnings]
+        lines = [result.verdict.title, *result.verdict.reasons, grades, *result.headlines, *warnings]
+        return "\n".join(dict.fromkeys(lines))
 
     def save(self, path: PathLike) -> None:
         with staged(self._inputs) as staging:
@@ -120,6 +122,7 @@ def assess(
     *,
     holdout: Any = None,
     policy: PolicyLike = None,
+    panel: Any = None,
     seed: int | None = None,
     progress: Progress | None = None,
     **options: Unpack[Options],
@@ -127,6 +130,7 @@ def assess(
     """Judge any tool's output. Each table is a Cohort, a path or a frame; `options` say how to read the real one.
 
     `holdout` holds real patients whom the generator never saw. With `out`, the report and the JSON are written there.
+    `panel` is the score of a panel's answers on this synthetic table, or its file.
     """
     rules, folder = load_settings(Policy, policy), None if out is None else Folder(Path(out))
     cohort = read(real, **options)
@@ -136,9 +140,13 @@ def assess(
         trial = Trial(table, read_beside(holdout, table, "holdout"), made)
         inputs.append(described("holdout", holdout, trial.controls))
     announce(notes)
+    from cohortsynth.api.panel import panel_of
+
+    answered = None if panel is None else panel_of(panel, made)
     with workers(None):
-        result = judge(Case(table, made, inputs, rules, settle_seed(seed or 0), trial, notes=notes), progress or silent)
-    protected = paths_among(cohort, synthetic, holdout, policy)
+        case = Case(table, made, inputs, rules, settle_seed(seed or 0), trial, notes=notes, panel=answered)
+        result = judge(case, progress or silent)
+    protected = paths_among(cohort, synthetic, holdout, policy, panel)
     if folder:
         with staged(protected) as staging:
             stage_assessment(staging, result, folder)

@@ -18,6 +18,8 @@ from cohortsynth.tables.column_types import describe_column
 from cohortsynth.tables.files import extension_of, read_source, writer_for
 from cohortsynth.tables.follow_up import role_columns
 from cohortsynth.tables.formats import frames
+from cohortsynth.tables.parts import Parts
+from cohortsynth.tables.rules.settle import with_rules
 from cohortsynth.tables.table import Source, Table
 from cohortsynth.tables.validate import validated
 
@@ -62,6 +64,7 @@ class Cohort:
 
     def __init__(self, table: Table, inputs: tuple[Path, ...] = (), file: Path | None = None) -> None:
         self._table = table
+        self._parts = Parts.of(table)
         self._inputs = inputs
         self._file = file
         self._simulated = False  # the demo registry
@@ -147,7 +150,7 @@ def read(data: Any, **options: Unpack[Options]) -> Cohort:
             raise InputError("This cohort has been read already. Give its roles and settings to read().")
         return data
     spec = _settings(options)
-    table = validated(source_of(data, spec.file), spec)
+    table = with_rules(validated(source_of(data, spec.file), spec))
     announce(table.notes)
     file = Path(data).absolute() if isinstance(data, str | os.PathLike) else None
     return Cohort(table, paths_among(data, options.get("spec")), file)

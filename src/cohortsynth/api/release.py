@@ -6,19 +6,21 @@ from typing import Any, Unpack
 
 from cohortsynth.api.assessment import Assessment, PolicyLike, described, read_beside, stage_assessment
 from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read, stage_spec, stage_table
-from cohortsynth.api.model import Model, draw_copies, fit, stage_model
+from cohortsynth.api.model import Model, Secrets, draw_copies, fitted, settled, stage_model
+from cohortsynth.api.privacy import stage_audit
 from cohortsynth.core.blocks import Executor, Progress, silent, workers
 from cohortsynth.core.errors import InputError, counted
 from cohortsynth.core.files import staged
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
-from cohortsynth.core.spec import overridden
 from cohortsynth.core.streams import settle_seed, stream
 from cohortsynth.evaluate.judge import Case, Trial, check_copy, judge
 from cohortsynth.generate.registry import CLOSES, LABEL, simulate_registry
-from cohortsynth.generate.sequential import fit_sequential
+from cohortsynth.generate.sampling import sample_table
+from cohortsynth.generate.vae.model import Vae
 from cohortsynth.store.folder import Folder
 from cohortsynth.tables.align import aligned
+from cohortsynth.tables.parts import Parts
 from cohortsynth.tables.table import Table
 from cohortsynth.tables.validate import require_patients
 
@@ -41,24 +43,27 @@ def _rehearsal(table: Table, rows: int, seed: int, executor: Executor) -> Trial:
     """The same spec fitted to a random half of the patients, with the other half as controls."""
     seen = stream(seed, _REHEARSAL).permutation(len(table)) < len(table) // 2
     require_patients(members := table.filter(seen))
-    release = fit_sequential(members, executor, silent).sample(max(rows // 2, 10), seed, 0, executor, silent)
+    rows = max(rows // 2, 10)
+    release = sample_table(
+        fitted(members, Parts.of(members), rows, 1, executor, silent), rows, seed, 0, executor, silent
+    )
     return Trial(members, aligned(table.filter(~seen), members, "control"), aligned(release, members, "rehearsed"))
 
 
 def _generator(model: Model) -> str:
-    settings = model._generator.spec.model
-    return (
-        f"sequential regressions (model {settings.name}), withholding levels and extremes of fewer than "
-        f"{settings.min_count} patients"
-    )
+    core, spec = model._generator.core, model._generator.spec
+    return f"{core.description(spec)}, withholding levels and extremes of fewer than {spec.model.min_count} patients"
 
 
 def run(
     data: Any,
     out: PathLike,
     *,
-    method: str = "sequential",
+    method: str | None = None,
     model: str | int | None = None,
+    shrink: bool | None = None,
+    secret: Secrets = None,
+    max_loss: float | None = None,
     rows: int | None = None,
     copies: int = 1,
     seed: int | None = None,
@@ -72,36 +77,45 @@ def run(
     folder, rules, progress = Folder(Path(out)), load_settings(Policy, policy), progress or silent
     progress("Reading", 0, 1)
     real = read(data, **options)
-    table = replace(real._table, spec=overridden(real._table.spec, model={"name": model}))
-    secret = settle_seed(table.spec.seed if seed is None else seed)
+    table = settled(real, method, model, shrink, secret, max_loss)
+    seed = settle_seed(table.spec.seed if seed is None else seed)
     controls = None if holdout is None else read_beside(holdout, table, "holdout")
     held, released = (folder.synthetic(table.layout.extension, copies, place) for place in (False, True))
     model_path, spec_path = folder.restricted("model.zip"), folder.restricted("spec.toml")
-    fitted = fit(real, method=method, model=model, jobs=jobs, progress=progress)
+    with workers(jobs) as executor:
+        made_by = Model(fitted(table, real._parts, rows, copies, executor, progress), real._inputs)
+    announce(made_by.notes)
     protected = paths_among(real, holdout, policy)
 
     with staged(protected) as staging:
-        stage_spec(staging, real, table.spec._replace(seed=secret), spec_path)
-        stage_model(staging, fitted, model_path)
+        stage_spec(staging, real, table.spec._replace(seed=seed), spec_path)
+        stage_model(staging, made_by, model_path)
+        drawn = []
         inputs, further, first = [described("real", real, table)], [], None
-        for path, made in zip(held, draw_copies(fitted, copies, rows, secret, jobs, progress), strict=True):
+        for path, made in zip(held, draw_copies(made_by, copies, rows, seed, jobs, progress), strict=True):
             inputs.append(described("synthetic", stage_table(staging, made, path), made)._replace(name=path.name))
+            drawn.append(Parts.of(made))
             if first is None:
                 first = aligned(made, table, "synthetic")
             else:
                 further.append(check_copy(table, aligned(made, table, "synthetic"), rules, path.name))
         assert first is not None
         notes = ["Every copy was checked for copied patients; all other figures are of the first."] * (copies > 1)
-        case = Case(table, first, inputs, rules, secret, generator=_generator(fitted), further=further, notes=notes)
+        case = Case(table, first, inputs, rules, seed, generator=_generator(made_by), further=further, notes=notes)
         case = replace(case, simulated=real._simulated)
         with workers(jobs) as executor:
+            generator = made_by._generator
+            loss = stage_audit(staging, folder, generator, table, real._parts, drawn, seed, executor, progress)
+            case = replace(
+                case, loss=loss, latent=generator.core.latent(seed) if isinstance(generator.core, Vae) else None
+            )
             if controls is not None:
                 inputs.append(described("holdout", holdout, controls))
                 case = replace(case, trial=Trial(table, controls, first))
             else:
                 progress("Rehearsing", 0, 1)
                 try:
-                    case = replace(case, trial=_rehearsal(table, len(first), secret, executor))
+                    case = replace(case, trial=_rehearsal(table, len(first), seed, executor))
                 except InputError:
                     case = replace(case, no_trial="half of these patients are too few to rehearse on; give --holdout")
             assessment = Assessment(judge(case, progress), protected)
@@ -112,14 +126,17 @@ def run(
 
     if moved := folder.withdraw_earlier(keep=[*paths, *protected]):
         announce([f"Moved {counted(moved, 'synthetic file')} of an earlier run from release/ to restricted/."])
-    return Release(real, fitted, assessment, tuple(paths), folder.report, (model_path, spec_path, folder.assessment))
+    return Release(real, made_by, assessment, tuple(paths), folder.report, (model_path, spec_path, folder.assessment))
 
 
 def demo(
     out: PathLike,
     *,
-    method: str = "sequential",
+    method: str | None = None,
     model: str | int | None = None,
+    shrink: bool | None = None,
+    secret: Secrets = None,
+    max_loss: float | None = None,
     rows: int | None = None,
     copies: int = 1,
     seed: int | None = None,
@@ -153,10 +170,14 @@ def demo(
         out,
         method=method,
         model=model,
+        shrink=shrink,
+        secret=secret,
+        max_loss=max_loss,
         rows=rows,
         copies=copies,
         seed=seed,
         jobs=jobs,
         progress=progress,
+        policy=policy,
     )
     return replace(done, restricted=(registry, label, *done.restricted))

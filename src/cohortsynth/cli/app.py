@@ -1,10 +1,7 @@
 """The commands. Each passes its flags to the function of the same name."""
 
-import functools
-import inspect
 import sys
 import traceback
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,52 +9,15 @@ import typer
 
 import cohortsynth as cs
 from cohortsynth.cli import options as o
-from cohortsynth.cli import terminal
+from cohortsynth.cli import privacy, terminal
+from cohortsynth.cli.command import app, with_shared_flags
+from cohortsynth.cli.panel import commands as panel_commands
 from cohortsynth.store.folder import Folder
 
 if TYPE_CHECKING:
     from cohortsynth.api.release import Release
 
-NOT_PASSED, BAD_INPUT, FAULT = 1, 2, 3
-
-app = typer.Typer(
-    help="Synthetic patients that analyse like the real ones. Start with: cohortsynth demo --out demo",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-
-_READING = {
-    "spec": o.SpecFile, "min_count": o.MinCount,
-    "time": o.Time, "event": o.Event, "event_values": o.EventValues, "entry": o.Entry, "exit": o.Exit,
-    "time_unit": o.TimeUnit, "end_of_study": o.EndOfStudy,
-    "separator": o.Separator, "decimal": o.Decimal, "encoding": o.Encoding, "header_row": o.HeaderRow,
-    "sheet": o.Sheet, "date_order": o.DateOrder,
-}  # fmt: skip
-
-
-def _command(function: Callable[..., bool | None]) -> Callable[..., None]:
-    """Register a command. One that takes **reading gets the flags for roles and files; one that returns
-    False has not passed."""
-
-    @functools.wraps(function)
-    def command(**flags: Any) -> None:
-        if flags.get("separator") in ("tab", "\\t"):
-            flags["separator"] = "\t"
-        with terminal.notes_afterwards():
-            passed = function(**flags)
-        if passed is False:
-            raise typer.Exit(NOT_PASSED)
-
-    own = dict(inspect.signature(function).parameters)
-    shared = _READING if own.pop("reading", None) else {}
-    added = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-        for name, annotation in shared.items()
-    ]
-    vars(command)["__signature__"] = inspect.Signature([*own.values(), *added])
-    command.__annotations__ = {**function.__annotations__, **shared}
-    return app.command()(command)
+BAD_INPUT, FAULT = 2, 3
 
 
 def _version(asked: bool) -> None:
@@ -83,11 +43,15 @@ def _show(release: "Release") -> bool:
     return release.assessment.passed
 
 
-@_command
+@app.command()
+@with_shared_flags
 def demo(
     out: o.Folder,
-    method: o.Method = "sequential",
+    method: o.Method = None,
     model: o.ModelName = None,
+    shrink: o.Shrink = None,
+    secret: o.Secrets = None,
+    max_loss: o.MaxLoss = None,
     rows: o.Rows = None,
     copies: o.Copies = 1,
     seed: o.Seed = None,
@@ -97,17 +61,32 @@ def demo(
     """Do the whole job on a simulated colon cancer registry."""
     with terminal.progress() as bar:
         done = cs.demo(
-            out, method=method, model=model, rows=rows, copies=copies, seed=seed, jobs=jobs, progress=bar, policy=policy
+            out,
+            method=method,
+            model=model,
+            shrink=shrink,
+            secret=secret,
+            max_loss=max_loss,
+            rows=rows,
+            copies=copies,
+            seed=seed,
+            jobs=jobs,
+            progress=bar,
+            policy=policy,
         )
     return _show(done)
 
 
-@_command
+@app.command()
+@with_shared_flags
 def run(
     data: o.Data,
     out: o.Folder,
-    method: o.Method = "sequential",
+    method: o.Method = None,
     model: o.ModelName = None,
+    shrink: o.Shrink = None,
+    secret: o.Secrets = None,
+    max_loss: o.MaxLoss = None,
     rows: o.Rows = None,
     copies: o.Copies = 1,
     seed: o.Seed = None,
@@ -123,6 +102,9 @@ def run(
             out,
             method=method,
             model=model,
+            shrink=shrink,
+            secret=secret,
+            max_loss=max_loss,
             rows=rows,
             copies=copies,
             seed=seed,
@@ -135,7 +117,8 @@ def run(
     return _show(done)
 
 
-@_command
+@app.command()
+@with_shared_flags
 def init(
     data: o.Data,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The spec to write.")] = Path("spec.toml"),
@@ -148,59 +131,85 @@ def init(
     terminal.section("Wrote", [f"{out}: correct it, then pass it with --spec"])
 
 
-@_command
+@app.command()
+@with_shared_flags
 def fit(
     data: o.Data,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write, such as model.zip.")],
-    method: o.Method = "sequential",
+    method: o.Method = None,
     model: o.ModelName = None,
+    shrink: o.Shrink = None,
+    secret: o.Secrets = None,
+    max_loss: o.MaxLoss = None,
+    rows: Annotated[int | None, typer.Option(metavar="N", help="Rows a data set that --max-loss covers.")] = None,
+    copies: Annotated[int, typer.Option(metavar="M", help="Data sets that --max-loss covers.")] = 1,
     jobs: o.Jobs = None,
     **reading: Any,
 ) -> None:
     """Fit a model and save it."""
     with terminal.progress() as bar:
         cohort = cs.read(data, **reading)
-        fitted = cs.fit(cohort, method=method, model=model, jobs=jobs, progress=bar)
+        fitted = cs.fit(
+            cohort,
+            method=method,
+            model=model,
+            shrink=shrink,
+            secret=secret,
+            max_loss=max_loss,
+            rows=rows,
+            copies=copies,
+            jobs=jobs,
+            progress=bar,
+        )
         fitted.save(out)
     terminal.section("Read", cohort.summary().split("\n"))
     terminal.section("Fitted", fitted.summary().split("\n"))
     terminal.section("Wrote", [f"confidential: {out}"])
 
 
-@_command
+@app.command()
+@with_shared_flags
 def sample(
     model: Annotated[Path, typer.Argument(help="A model file from fit or run.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="Its extension names the format.")],
     rows: o.Rows = None,
     copies: o.Copies = 1,
     seed: o.Seed = None,
+    given: Annotated[str | None, typer.Option(metavar="RULE", help='Only patients who meet it: "age > 70".')] = None,
     jobs: o.Jobs = None,
 ) -> None:
     """Draw synthetic patients from a saved model, without the real data."""
     with terminal.progress() as bar:
-        written = cs.sample(model, out, rows=rows, copies=copies, seed=seed, jobs=jobs, progress=bar)
+        written = cs.sample(model, out, rows=rows, copies=copies, seed=seed, given=given, jobs=jobs, progress=bar)
     terminal.section("Wrote", [terminal.paths(written)])
 
 
-@_command
+@app.command()
+@with_shared_flags
 def assess(
     real: o.Data,
     synthetic: Annotated[Path, typer.Argument(help="The synthetic patients, from any tool.")],
     out: o.Folder,
     holdout: o.Holdout = None,
     policy: o.Policy = None,
+    panel: Annotated[Path | None, typer.Option(metavar="FILE", help="From 'panel score'.")] = None,
     seed: Annotated[int, typer.Option(metavar="S", help="For the splits and subsamples.")] = 0,
     **reading: Any,
 ) -> bool:
     """Judge a synthetic table: how faithful it is, and whether it gives real patients away."""
     with terminal.progress() as bar:
         cohort = cs.read(real, **reading)
-        result = cs.assess(cohort, synthetic, out, holdout=holdout, policy=policy, seed=seed, progress=bar)
+        result = cs.assess(cohort, synthetic, out, holdout=holdout, policy=policy, panel=panel, seed=seed, progress=bar)
     terminal.section("Read", cohort.summary().split("\n"))
     terminal.section("Verdict", result.summary().split("\n"))
     folder = Folder(out)
     terminal.section("Wrote", [str(folder.report), f"confidential: {folder.assessment}"])
     return result.passed
+
+
+for _function in privacy.COMMANDS:
+    app.command()(with_shared_flags(_function))
+app.add_typer(panel_commands, name="panel")
 
 
 def main() -> None:

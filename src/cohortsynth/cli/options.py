@@ -41,7 +41,14 @@ Holdout = Annotated[
 ]
 Policy = Annotated[Path | None, Option(metavar="FILE", help="The custodian's limits, in place of the default ones.")]
 
-Method = Annotated[str, Option(metavar="NAME", help="The generator.")]
+Shrink = Annotated[bool | None, Option("--shrink", help="Set each term's penalty by the evidence for it.")]
+Secrets = Annotated[
+    list[str] | None, Option("--secret", metavar="COL", help="A column whose privacy loss is audited. Repeat for more.")
+]
+MaxLoss = Annotated[float | None, Option(metavar="C", help="A budget for the privacy loss of any one patient.")]
+Cluster = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler to join, or 'local' to start one.")]
+
+Method = Annotated[str | None, Option(metavar="NAME", help="sequential (the default), or vae.")]
 ModelName = Annotated[str | None, Option(metavar="NAME", help="auto (the default), marginals, or 1 to 5.")]
 MinCount = Annotated[
     int | None, Option(metavar="N", help="Levels and extremes of fewer patients are withheld. Default: 5.")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import threadpool_limits
 
@@ -39,7 +39,7 @@ class _Threads:
 
 
 @contextmanager
-def workers(jobs: int | None) -> Iterator[Executor]:
+def workers(jobs: int | None, cluster: Any = None) -> Iterator[Executor]:
     """Threads over blocks. BLAS is held to one thread, since its own threading changes the rounding."""
     if jobs is not None and jobs < 1:
         raise InputError("--jobs must be at least 1. Leave it out to use every core.")

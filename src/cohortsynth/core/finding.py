@@ -15,7 +15,8 @@ class Estimate(Record):
 
 class Finding(Record):
     """`reference` is what real patients score against real ones. `real` and `synthetic` are the two figures
-    that the value compares, where there are two. `note` says why there is no value, or qualifies it."""
+    that the value compares, where there are two. `note` says why there is no value, or qualifies it.
+    `remark` is a detail that the tables of figures leave out."""
 
     measure: str
     subject: str = ""
@@ -26,3 +27,4 @@ class Finding(Record):
     real: Estimate | None = None
     synthetic: Estimate | None = None
     note: str = ""
+    remark: str = ""

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from cohortsynth.core.finding import Grade
+from cohortsynth.core.panel_result import Reliability
 from cohortsynth.core.record import Record
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -17,6 +18,7 @@ Check = Literal[
     "attribute_inference",
     "singling_out",
     "linkability",
+    "privacy_loss",
 ]
 
 
@@ -29,9 +31,11 @@ class Limits(Record):
     attribute_inference: Share = 0.1
     singling_out: Share = 0.1
     linkability: Share = 0.1
+    privacy_loss: Annotated[float, Field(gt=0)] | None = None
 
 
 class LowestGrades(Record):
+    reliability: Reliability | None = None
     representativeness: Grade | None = None
     confidentiality: Grade | None = None
 

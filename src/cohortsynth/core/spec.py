@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from cohortsynth.core.record import Record
+from cohortsynth.core.rule_spec import RulesSpec
 from cohortsynth.core.settings import parse_settings
+from cohortsynth.core.vae_spec import VaeSpec
 
 ColumnType = Literal["category", "number", "date", "id", "omit"]
 TimeUnit = Literal["days", "months", "years"]
@@ -87,9 +89,11 @@ class StepSpec(Terms):
 
 
 class ModelSpec(Terms):
+    method: Literal["sequential", "vae"] = "sequential"
     name: Annotated[ModelName, BeforeValidator(_as_text)] = "auto"
     min_count: Annotated[int, Field(ge=1, le=1_000_000)] = 5
     penalty: Annotated[float, Field(ge=0, le=1e6)] = 1.0
+    shrink: bool = False
     draw_parameters: bool | None = None
     order: Names = ()
     age: str | None = None
@@ -97,6 +101,11 @@ class ModelSpec(Terms):
     stage: str | None = None
     period: str | None = None
     steps: dict[str, StepSpec] = Field(default_factory=dict)
+
+
+class AuditSpec(Record):
+    secrets: Names = ()
+    max_loss: Annotated[float, Field(gt=0)] | None = None
 
 
 class Range(Record):
@@ -116,6 +125,9 @@ class Spec(Record):
     follow_up: FollowUpSpec = Field(default_factory=FollowUpSpec)
     file: FileSpec = Field(default_factory=FileSpec)
     model: ModelSpec = Field(default_factory=ModelSpec)
+    vae: VaeSpec = Field(default_factory=VaeSpec)
+    rules: RulesSpec = Field(default_factory=RulesSpec)
+    audit: AuditSpec = Field(default_factory=AuditSpec)
     assess: AssessSpec = Field(default_factory=AssessSpec)
     columns: dict[str, ColumnSpec] = Field(default_factory=dict)
 

@@ -1,12 +1,9 @@
 """The spec as commented TOML."""
 
-import re
 from collections.abc import Mapping
-from datetime import date
-from typing import Any
 
-from cohortsynth.core.record import Record
 from cohortsynth.core.spec import Spec
+from cohortsynth.core.toml_text import escaped, explained, stated, toml_key, toml_value
 
 # For each key: what it does, and an example to show while it is not set.
 _FOLLOW_UP = {
@@ -27,10 +24,16 @@ _FILE = {
     "sheet": ("of a workbook", '"Sheet1"'),
     "date_order": ("dmy, mdy or ymd, for dates that can be read more than one way", '"dmy"'),
 }
+_AUDIT = {
+    "secrets": ("columns whose privacy loss is audited; by default every category", '["stage"]'),
+    "max_loss": ("a budget for that loss, which the model is shrunk to meet", "1.0"),
+}
 _MODEL = {
+    "method": ("sequential, or vae", '"sequential"'),
     "name": ("auto, marginals, or 1 to 5", '"auto"'),
     "min_count": ("levels and extremes of fewer patients never reach the model", "5"),
     "penalty": ("multiplies the ridge penalty; 0 is maximum likelihood", "1.0"),
+    "shrink": ("set each term's penalty by the evidence for it", "true"),
     "draw_parameters": ("sample each copy at its own draw of the parameters", "true"),
     "order": ("columns to draw first", '["age", "sex", "stage"]'),
     "age": ("the column that plays age, if it has another name", '"age"'),
@@ -45,45 +48,6 @@ _MODEL = {
 }
 
 
-def _escaped(text: str) -> str:
-    return "".join(char if char.isprintable() else f"\\U{ord(char):08X}" for char in text)
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, str):
-        return '"' + _escaped(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
-    if isinstance(value, date):
-        return value.isoformat()
-    if isinstance(value, dict):
-        return (
-            "{ " + ", ".join(f"{_key(key)} = {_value(item)}" for key, item in value.items() if item is not None) + " }"
-        )
-    if isinstance(value, tuple):
-        items = (item[0] if isinstance(item, tuple) and len(item) == 1 else item for item in value)
-        return "[" + ", ".join(map(_value, items)) + "]"
-    return repr(value)
-
-
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
-
-
-def _explained(title: str, section: Record, keys: Mapping[str, tuple[str, str]]) -> list[str]:
-    lines = ["", f"[{title}]"]
-    for key, (meaning, example) in keys.items():
-        value = getattr(section, key)
-        unset = not value and value == type(section).model_fields[key].get_default(call_default_factory=True)
-        line = f"# {key} = {example}" if unset else f"{key} = {_value(value)}"
-        lines.append(f"{line:<38} # {meaning}")
-    return lines
-
-
-def _settings(section: Record) -> list[str]:
-    return [f"{key} = {_value(value)}" for key, value in section.model_dump(exclude_defaults=True).items()]
-
-
 def spec_text(spec: Spec, remarks: Mapping[str, str]) -> str:
     """TOML that loads as this spec, with a remark on each column."""
     lines = [
@@ -92,9 +56,9 @@ def spec_text(spec: Spec, remarks: Mapping[str, str]) -> str:
     ]
     if spec.seed is not None:
         lines.append(f"seed = {spec.seed}  # secret: with it, the rows are a known function of the model")
-    lines += _explained("follow_up", spec.follow_up, _FOLLOW_UP)
-    lines += _explained("file", spec.file, _FILE)
-    lines += _explained("model", spec.model, _MODEL)
+    lines += explained("follow_up", spec.follow_up, _FOLLOW_UP)
+    lines += explained("file", spec.file, _FILE)
+    lines += explained("model", spec.model, _MODEL)
     if not spec.model.steps:
         lines += [
             "",
@@ -103,18 +67,19 @@ def spec_text(spec: Spec, remarks: Mapping[str, str]) -> str:
             '# terms = ["age", "sex", ["age", "sex"]]',
         ]
     for name, step in spec.model.steps.items():
-        lines += ["", f"[model.steps.{_key(name)}]", *_settings(step)]
+        lines += ["", f"[model.steps.{toml_key(name)}]", *stated(step)]
+    lines += [*spec.vae.lines(), *spec.rules.lines(), *explained("audit", spec.audit, _AUDIT)]
     if spec.assess.subsets:
         subsets = spec.assess.model_dump()["subsets"]
-        lines += ["", "[assess.subsets]", *(f"{_key(name)} = {_value(rule)}" for name, rule in subsets.items())]
+        lines += ["", "[assess.subsets]", *(f"{toml_key(name)} = {toml_value(rule)}" for name, rule in subsets.items())]
     lines += [
         "",
         "# A column's type is category, number, date, id (comes back with fresh values) or omit (comes back",
         '# empty). It may also set date_format = "%d/%m/%Y", missing = ["999"] and keep_case = true.',
     ]
     for name, column in spec.columns.items():
-        lines += ["", f"[columns.{_key(name)}]"]
+        lines += ["", f"[columns.{toml_key(name)}]"]
         if remarks.get(name):
-            lines.append(f"# {_escaped(remarks[name])}")
-        lines += _settings(column)
+            lines.append(f"# {escaped(remarks[name])}")
+        lines += stated(column)
     return "\n".join(lines) + "\n"

@@ -1,6 +1,7 @@
 """Random streams, keyed by the work they serve and never by the worker that does it."""
 
 import secrets
+from collections.abc import Callable
 from numbers import Integral
 
 import numpy as np
@@ -8,6 +9,9 @@ import numpy as np
 from cohortsynth.core.errors import InputError
 
 SEED_BITS = 63  # the largest integer that TOML holds
+
+Streams = Callable[[int], np.random.Generator]
+"""The random streams of one block of rows, by number."""
 
 
 def settle_seed(seed: int | None) -> int:

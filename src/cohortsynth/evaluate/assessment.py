@@ -5,8 +5,12 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from cohortsynth.core.finding import Finding, Grade
+from cohortsynth.core.latent_result import Latent
+from cohortsynth.core.loss_result import Loss
+from cohortsynth.core.panel_result import Panel, Reliability
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.record import Record
+from cohortsynth.evaluate.rule_screen import RuleScreen
 
 Shares = tuple[float | None, ...]  # None is a hidden cell
 
@@ -61,13 +65,14 @@ class Charts(Record):
 class Grades(Record):
     """None is not measured."""
 
-    reliability: str | None = None
+    reliability: Reliability | None = None
     representativeness: Grade | None
     confidentiality: Grade | None
 
 
 class Verdict(Record):
     outcome: Literal["passed", "leakage", "policy not met"]
+    attacked: bool = True  # false when no attack could be made
     title: str
     reasons: tuple[str, ...]
 
@@ -86,4 +91,8 @@ class Result(Record):
     headlines: tuple[str, ...]
     findings: tuple[Finding, ...]
     charts: Charts
+    rules: RuleScreen | None = None
+    panel: Panel | None = None
+    latent: Latent | None = None
+    loss: Loss | None = None
     notes: tuple[str, ...]

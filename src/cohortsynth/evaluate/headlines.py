@@ -75,7 +75,7 @@ def _survival(findings: Sequence[Finding]) -> list[_Item]:
         return [_Item(_DAMAGE - 0.5, f"{sentence}, and no group stands out from chance.")]
     surprise, log_rank, worst = max(clear, key=lambda test: test[0])
     who = f"patients with {worst.subject}" if worst.subject else "all patients"
-    how = worst.note.partition(";")[0] if log_rank > 2 else "follow-up times are shifted"
+    how = worst.remark if log_rank > 2 else "follow-up times are shifted"
     gap = f"the curves are up to {100 * gaps[worst.subject]:.0f} percentage points apart"
     return [_Item(_DAMAGE + surprise, f"Survival differs among {who}: {how}, and {gap}.")]
 

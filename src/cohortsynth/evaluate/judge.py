@@ -7,6 +7,9 @@ from importlib.metadata import version
 
 from cohortsynth.core.blocks import Progress
 from cohortsynth.core.finding import Finding
+from cohortsynth.core.latent_result import Latent
+from cohortsynth.core.loss_result import Loss
+from cohortsynth.core.panel_result import Panel
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.streams import stream
 from cohortsynth.evaluate import charts, margins, propensity, survival
@@ -19,6 +22,7 @@ from cohortsynth.evaluate.hazard_ratios import CoxModel, hazard_ratios
 from cohortsynth.evaluate.headlines import headlines
 from cohortsynth.evaluate.patients import Patients, Schema, code_tables
 from cohortsynth.evaluate.reference import with_references
+from cohortsynth.evaluate.rule_screen import screen_rules
 from cohortsynth.evaluate.verdict import graded, grades_of, verdict_of
 from cohortsynth.tables.table import Table
 
@@ -47,6 +51,9 @@ class Case:
     generator: str | None = None
     further: Sequence[Finding] = ()  # of the other copies that were released
     notes: Sequence[str] = ()
+    panel: Panel | None = None
+    latent: Latent | None = None
+    loss: Loss | None = None
 
 
 def check_copy(real: Table, synthetic: Table, policy: Policy, subject: str) -> Finding:
@@ -103,8 +110,8 @@ def judge(case: Case, progress: Progress) -> Result:
     of_distance, ratios = distances(schema, real, synthetic, rng)
     progress("Assessing", 5, 6)
     findings = [graded(f) for f in (*findings, *of_follow_up, *of_distance, *leakage(case, schema, real, synthetic))]
-    grades, pairs = grades_of(findings), tuple(charts.pairs(schema, real, synthetic))
-    verdict = verdict_of(findings, grades, case.policy)
+    grades, pairs = grades_of(findings, case.panel), tuple(charts.pairs(schema, real, synthetic))
+    verdict = verdict_of(findings, grades, case.policy, case.loss)
     rehearsed = case.trial is not None and case.trial.release is not case.synthetic
     return Result(
         cohortsynth=version("cohortsynth"),
@@ -124,5 +131,9 @@ def judge(case: Case, progress: Progress) -> Result:
             survival=tuple(plots),
             nndr=None if of_distance[-1].value is None else charts.ratio_distribution(ratios, schema.least),
         ),
+        rules=screen_rules(case.real, case.synthetic),
+        panel=case.panel,
+        latent=case.latent,
+        loss=case.loss,
         notes=tuple(case.notes),
     )

@@ -59,7 +59,7 @@ def _number(name: str, a: Floats, b: Floats, is_date: bool, least: int) -> Itera
     for measure, real, made, scale in zip(_OF_A_NUMBER, ours, theirs, scales, strict=False):
         finding = measured(measure, name, abs(made - real) / scale, _TOO_FEW)
         if hidden:
-            yield finding._replace(note="the two figures are hidden, since a few patients dominate them")
+            yield finding._replace(remark="the two figures are hidden, since a few patients dominate them")
         else:
             yield finding._replace(real=Estimate(value=real), synthetic=Estimate(value=made))
     points, gaps = distribution_gaps(a, b)

@@ -138,7 +138,7 @@ def survival(plan: SurvivalPlan, real: Patients, other: Patients) -> Iterator[Fi
         yield measured("km_gap", title, gap, _TOO_FEW)
         statistic = measured("log_rank", title, z**2, _TOO_FEW)
         yield (
-            statistic._replace(note=f"synthetic survival is {'worse' if z > 0 else 'better'}")
+            statistic._replace(remark=f"synthetic survival is {'worse' if z > 0 else 'better'}")
             if abs(z) > 0
             else statistic
         )

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from cohortsynth.core.finding import GRADES, Finding, Grade
+from cohortsynth.core.loss_result import Loss
+from cohortsynth.core.panel_result import Panel
 from cohortsynth.core.policy import Policy
 from cohortsynth.evaluate.assessment import Grades, Verdict
 from cohortsynth.evaluate.attacks import ATTACKS, exceeds
@@ -12,6 +14,7 @@ _WITHIN_5_PERCENT = ("mean", "sd", "missing", "ks", "total_variation", "wasserst
 _DISTANCES = {"euclidean": (1, 0.5), "manhattan": (1, 0.5), "cosine": (0.3, 0.2)}
 REPRESENTATIVENESS = (*_WITHIN_5_PERCENT, "frobenius")
 CONFIDENTIALITY = (*_DISTANCES, "nndr")
+_RANKS = {"very good": 0, "good": 1, "average": 1, "poor": 2}
 
 CHECKS = {
     "copies": "Copied patients",
@@ -58,8 +61,9 @@ def worst_grade(findings: Sequence[Finding], measures: Sequence[str]) -> Grade |
     return max((f.grade for f in findings if f.grade and f.measure in measures), key=GRADES.index, default=None)
 
 
-def grades_of(findings: Sequence[Finding]) -> Grades:
+def grades_of(findings: Sequence[Finding], panel: Panel | None = None) -> Grades:
     return Grades(
+        reliability=panel.grade if panel else None,
         representativeness=worst_grade(findings, REPRESENTATIVENESS),
         confidentiality=worst_grade(findings, CONFIDENTIALITY),
     )
@@ -70,7 +74,7 @@ def unmeasured(findings: Sequence[Finding], checks: Sequence[str]) -> list[str]:
     return [c for c in checks if (own := [f for f in findings if f.measure == c]) and all(f.value is None for f in own)]
 
 
-def verdict_of(findings: Sequence[Finding], grades: Grades, policy: Policy) -> Verdict:
+def verdict_of(findings: Sequence[Finding], grades: Grades, policy: Policy, loss: Loss | None = None) -> Verdict:
     leaks = {check: f for check in CHECKS for f in reversed(findings) if f.measure == check and exceeds(f, policy)}
     unmet = [
         f"The policy requires the check {CHECKS[check].lower()!r}, which was not measured."
@@ -78,7 +82,7 @@ def verdict_of(findings: Sequence[Finding], grades: Grades, policy: Policy) -> V
     ]
     for score, lowest in policy.grades:
         grade = getattr(grades, score)
-        if lowest and (grade is None or GRADES.index(grade) > GRADES.index(lowest)):
+        if lowest and (grade is None or _RANKS[grade] > _RANKS[lowest]):
             unmet.append(f"The policy asks for {score} of at least {lowest!r}, and it is {grade or 'not measured'}.")
     if leaks:
         reasons = [_LEAKS[check].format(value=f.value, subject=f.subject) for check, f in leaks.items()]
@@ -86,9 +90,9 @@ def verdict_of(findings: Sequence[Finding], grades: Grades, policy: Policy) -> V
     if unmet:
         return Verdict(outcome="policy not met", title="Do not release: the policy is not met", reasons=tuple(unmet))
     absent = unmeasured(findings, list(CHECKS))
-    if set(ATTACKS) <= set(absent):
+    if not (attacked := not set(ATTACKS) <= set(absent)):
         title = "Not measured: no check could run" if "copies" in absent else "No copies found; attacks not measured"
     else:
         title = "No evidence of leakage"
     reasons = [f"Not measured: {'; '.join(CHECKS[check].lower() for check in absent)}."] if absent else []
-    return Verdict(outcome="passed", title=title, reasons=tuple(reasons))
+    return Verdict(outcome="passed", attacked=attacked, title=title, reasons=tuple(reasons))

@@ -1,6 +1,6 @@
 """The step that draws one column from those before it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from cohortsynth.generate.plan import Recipe
 from cohortsynth.generate.regression import Fitting, Regression, fit_regression, stated_terms
 from cohortsynth.generate.scales import Scale
 from cohortsynth.stats.design import Likelihood, Predictor
-from cohortsynth.stats.families import Softmax, draw_outcomes, make_blocks
+from cohortsynth.stats.families import Seen, Softmax, draw_outcomes, make_blocks
 
 _MOST_OUTCOMES = 300
 
@@ -40,8 +40,14 @@ class ColumnStep(Record):
             if regression:
                 regression.check(outcomes, earlier)
 
-    def drawn(self, rng: np.random.Generator) -> "ColumnStep":
-        return self._replace(kind=self.kind and self.kind.drawn(rng), bin=self.bin and self.bin.drawn(rng))
+    def with_regressions(self, others: Iterator[Regression]) -> "ColumnStep":
+        return self._replace(kind=self.kind and next(others), bin=self.bin and next(others))
+
+    def observe(self, own: Ints) -> list[Seen]:
+        """What each regression sees of patients with these codes."""
+        binned, ones = own < self.scale.bins, np.ones(len(own))
+        kind, bins = Seen(_kinds(self.scale)[own], ones, ones), Seen(own * binned, ones * binned, ones * binned)
+        return [seen for seen, regression in ((kind, self.kind), (bins, self.bin)) if regression]
 
     def draw_codes(self, codes: Ints, rng: np.random.Generator) -> Ints:
         rows, kinds = int(codes.shape[1]), _kinds(self.scale)

@@ -1,6 +1,6 @@
 """The last step: each way to leave follow-up draws a time, the earliest wins, and the end closes the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +9,9 @@ from cohortsynth.core.errors import InputError, counted
 from cohortsynth.core.record import Bools, Floats, Ints, Record, Vector, expect
 from cohortsynth.generate.clock import Clock, fit_clock
 from cohortsynth.generate.hazards import Cause, fit_cause, time_within_tick
-from cohortsynth.generate.regression import Fitting
+from cohortsynth.generate.regression import Fitting, Regression
 from cohortsynth.generate.scales import Scale
-from cohortsynth.stats.families import draw_outcomes, invert_hazard
+from cohortsynth.stats.families import Seen, draw_outcomes, invert_hazard
 from cohortsynth.tables.follow_up import FollowUp
 from cohortsynth.tables.table import Table, day_of, tally
 
@@ -23,6 +23,32 @@ class Outcome(NamedTuple):
     entry: Floats
     time: Floats | None
     exit: Floats | None
+
+
+class Reach(NamedTuple):
+    """How far each patient's follow-up went, in ticks, beside how far it could have gone."""
+
+    recorded: Ints
+    limit: Floats
+    beyond: Bools
+    at_limit: Bools
+    capped: Bools  # by the longest follow-up, before the end of the study
+
+    @classmethod
+    def of(cls, clock: Clock, follow_up: FollowUp) -> "Reach":
+        entry = np.zeros(len(follow_up.time)) if follow_up.entry is None else follow_up.entry
+        recorded, end_tick = clock.span.lattice.ticks(follow_up.time), np.floor(clock.until_end(entry))
+        slack = 0 if clock.exits else clock.span.slack(dated=True)
+        beyond = (recorded > clock.last) | (recorded > end_tick + slack)
+        at_limit = (recorded >= clock.last) | (recorded >= end_tick - slack)
+        capped = (recorded == clock.last) & (end_tick - slack > clock.last)
+        return cls(recorded, clock.limit(entry), beyond, at_limit, capped)
+
+    def at_risk(self, clock: Clock, follow_up: FollowUp, closing: Collection[str]) -> tuple[Floats, Bools]:
+        """Each patient's time at risk, and who was still followed when follow-up stopped."""
+        stays = (self.beyond & bool(closing)) | (self.at_limit & follow_up.status.is_in(list(closing)).to_numpy())
+        ticks = self.recorded.clip(clock.first, clock.last)
+        return np.where(stays, self.limit, np.minimum(ticks + time_within_tick(ticks, ~stays), self.limit)), stays
 
 
 class FollowUpStep(Record):
@@ -48,8 +74,13 @@ class FollowUpStep(Record):
         for cause in self.causes:
             cause.regression.check(len(cause.starts), earlier)
 
-    def drawn(self, rng: np.random.Generator) -> "FollowUpStep":
-        return self._replace(causes=tuple(c._replace(regression=c.regression.drawn(rng)) for c in self.causes))
+    def with_regressions(self, others: Iterator[Regression]) -> "FollowUpStep":
+        return self._replace(causes=tuple(cause._replace(regression=next(others)) for cause in self.causes))
+
+    def observe(self, follow_up: FollowUp) -> list[Seen]:
+        """What each hazard sees of these patients."""
+        time, stays = Reach.of(self.clock, follow_up).at_risk(self.clock, follow_up, self.closing)
+        return [cause.observe(time, (follow_up.status == cause.status).to_numpy() & ~stays) for cause in self.causes]
 
     def draw(self, codes: Ints, entry: Floats, rng: np.random.Generator) -> Outcome:
         rows, limit = len(entry), self.clock.limit(entry)
@@ -89,30 +120,22 @@ def fit_follow_up(fitting: Fitting, table: Table) -> FollowUpStep:
     assert roles.event
     entry_scale = fitting.scales[fitting.plan.order.index(roles.entry)] if roles.entry else None
     clock = fit_clock(table, follow_up, entry_scale)
-    entry = np.zeros(len(table)) if follow_up.entry is None else follow_up.entry
-    recorded, limit = clock.span.lattice.ticks(follow_up.time), clock.limit(entry)
-    slack = 0 if clock.exits else clock.span.slack(dated=True)
-    end_tick = np.floor(clock.until_end(entry))
-    beyond = (recorded > clock.last) | (recorded > end_tick + slack)
-    at_limit = (recorded >= clock.last) | (recorded >= end_tick - slack)
+    reach = Reach.of(clock, follow_up)
 
     common = [status for status, count in tally(follow_up.status).items() if count >= min_count]
     rows = {status: (follow_up.status == status).to_numpy() for status in common}
-    closing = _closing({s: rows[s] for s in common if s not in roles.event_values}, at_limit, min_count)
-    beyond &= bool(closing)
-    stays = beyond | (at_limit & follow_up.status.is_in(list(closing)).to_numpy())
+    closing = _closing({s: rows[s] for s in common if s not in roles.event_values}, reach.at_limit, min_count)
+    time, stays = reach.at_risk(clock, follow_up, closing)
     leaving = {status: gone for status in common if (gone := rows[status] & ~stays).sum() >= min_count}
     if not leaving and not closing:
         raise InputError(f"No value of {roles.event!r} is shared by {min_count} patients. Check --event.")
-    ticks = recorded.clip(clock.first, clock.last)
-    time = np.where(stays, limit, np.minimum(ticks + time_within_tick(ticks, ~stays), limit))
 
     recipe = fitting.plan.recipe(roles.event)
     causes = [
         fit_cause(fitting, recipe, clock, status, time, gone, status in roles.event_values)
         for status, gone in leaving.items()
     ]
-    capped = np.count_nonzero(stays & (recorded == clock.last) & (end_tick - slack > clock.last)) >= min_count
+    capped = np.count_nonzero(stays & reach.capped) >= min_count
     tied_to_end = entry_scale and closing and not capped and not closing.keys() & leaving.keys()
     step = FollowUpStep(
         clock=clock,
@@ -121,7 +144,8 @@ def fit_follow_up(fitting: Fitting, table: Table) -> FollowUpStep:
         closing_shares=np.array(list(closing.values())) / max(sum(closing.values()), 1),
         earliest_survivor=clock.earliest_entry_to_reach_the_end(entry_scale) if tied_to_end and entry_scale else None,
     )
-    fitting.notes.extend(_notes(step, table, follow_up, int(np.count_nonzero(beyond | (ticks != recorded)))))
+    moved = (reach.beyond & bool(closing)) | (reach.recorded < clock.first) | (reach.recorded > clock.last)
+    fitting.notes.extend(_notes(step, table, follow_up, int(moved.sum())))
     return step
 
 

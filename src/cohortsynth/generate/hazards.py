@@ -13,7 +13,7 @@ from cohortsynth.generate.plan import Recipe
 from cohortsynth.generate.regression import Fitting, Regression, fit_regression, is_crowded, stated_terms
 from cohortsynth.stats import cuts
 from cohortsynth.stats.design import Encoding, Likelihood, Predictor
-from cohortsynth.stats.families import Hazard, make_blocks
+from cohortsynth.stats.families import Hazard, Seen, make_blocks
 
 
 class Cause(Record):
@@ -26,6 +26,21 @@ class Cause(Record):
     def _consistent(self) -> Self:
         expect(len(self.starts) == len(self.stops) > 0 and (self.starts < self.stops).all(), "the intervals")
         return self
+
+    def observe(self, time: Floats, leaves: Bools) -> Seen:
+        return _placed(self.starts, self.stops, time, leaves)
+
+
+def _placed(starts: Floats, stops: Floats, time: Floats, leaves: Bools) -> Seen:
+    """Patients on a grid of intervals. One who leaves where there is none does so in the nearest."""
+    ticks = np.floor(time[leaves])
+    before = (np.searchsorted(starts, ticks, side="right") - 1).clip(0)
+    after = np.minimum(before + 1, len(starts) - 1)
+    nearest = np.where(ticks - (stops[before] - 1) > starts[after] - ticks, after, before)
+    time = time.copy()
+    time[leaves] = ticks.clip(starts[nearest], stops[nearest] - 1) + np.maximum(time[leaves] % 1, 0.01)
+    interval = (np.searchsorted(starts, time, side="right") - 1).clip(0)
+    return Seen(interval, leaves.astype(float), (np.minimum(time, stops[interval]) - starts[interval]).clip(0))
 
 
 def time_within_tick(ticks: Ints, leaves: Bools) -> Floats:
@@ -72,19 +87,16 @@ def fit_cause(
     fitting: Fitting, recipe: Recipe, clock: Clock, status: str, time: Floats, leaves: Bools, is_event: bool
 ) -> Cause:
     """`time` is every patient's time at risk, and `leaves` marks those who left in this way."""
-    min_count, time = fitting.plan.settings.min_count, time.copy()
+    min_count = fitting.plan.settings.min_count
     ticks = np.floor(time[leaves]).astype(np.int64).clip(clock.first)
     spikes = _spikes(np.sort(ticks), clock, min_count)
     # Censoring often cannot happen before some time, such as the last recruit's follow-up.
     first = clock.first if is_event else min([cuts.bounds(np.sort(ticks), min_count)[0], *spikes[:1].tolist()])
     ticks = _gathered(ticks.clip(first), spikes, min_count)
-    time[leaves] = ticks + np.maximum(time[leaves] % 1, 0.01)
     starts, stops = _grid(np.sort(ticks), spikes, first, clock.last, min_count)
-    interval = (np.searchsorted(starts, time, side="right") - 1).clip(0)
-    menus, family = fitting.menus(recipe), Hazard(stops - starts)
-    in_last = (np.minimum(time, stops[interval]) - starts[interval]).clip(0)
-    blocks = make_blocks(fitting.codes, list(menus), interval, leaves.astype(float), in_last)
-    events = np.bincount(interval, leaves).astype(float)
+    menus, family, seen = fitting.menus(recipe), Hazard(stops - starts), _placed(starts, stops, time, leaves)
+    blocks = make_blocks(fitting.codes, list(menus), *seen)
+    events = np.bincount(seen.outcome, leaves).astype(float)
     exposure = np.sum([family.exposure(block).sum(axis=1) for block in blocks], axis=0)
     offset, menu, patients = np.log(events / np.maximum(exposure, 1e-9)), time_menu(events), int(leaves.sum())
 

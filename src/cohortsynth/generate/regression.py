@@ -74,7 +74,7 @@ class Regression(Record):
 
     def check(self, outcomes: int, earlier: Sequence[Scale]) -> None:
         expect(len(self.predictor.offset) == outcomes, "a regression and its outcomes")
-        for factor in (factor for term in self.predictor.terms for factor in term.factors):
+        for factor in (factor for term in self.predictor.terms + self.predictor.barriers for factor in term.factors):
             expect(0 <= factor.column < len(earlier), "a regression and the columns before it")
             expect(len(factor.table) == earlier[factor.column].size, "a factor and its column")
 

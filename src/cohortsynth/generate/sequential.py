@@ -1,48 +1,44 @@
-"""The sequential generator: columns drawn one after another, each from a regression on those before it."""
+"""The sequential core: columns drawn one after another, each from a regression on those before it."""
 
-from functools import partial
-from typing import Annotated, Self
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import polars as pl
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
-from cohortsynth.core.blocks import Executor, Progress, slices
-from cohortsynth.core.record import Record, expect
-from cohortsynth.core.spec import AssessSpec, Spec
-from cohortsynth.core.streams import stream
+from cohortsynth.core.blocks import Executor, Progress
+from cohortsynth.core.errors import counted, listed
+from cohortsynth.core.record import Ints, Record
+from cohortsynth.core.spec import FollowUpSpec, Spec
+from cohortsynth.core.streams import Streams
 from cohortsynth.generate.calibration import MOST_PATIENTS, calibrate
 from cohortsynth.generate.column_step import ColumnStep, fit_column
 from cohortsynth.generate.follow_up_step import FollowUpStep, fit_follow_up
 from cohortsynth.generate.plan import make_plan
 from cohortsynth.generate.regression import Fitting, Regression
 from cohortsynth.generate.scales import fit_scale
-from cohortsynth.tables.follow_up import role_columns
-from cohortsynth.tables.identifiers import FreshIds
-from cohortsynth.tables.layout import Layout
-from cohortsynth.tables.table import Column, Table, nulls, tally
+from cohortsynth.stats.families import Family, Hazard, Seen, Softmax
+from cohortsynth.tables.follow_up import FollowUp
+from cohortsynth.tables.layout import Style
+from cohortsynth.tables.table import Column, Table
 
-_ROWS_PER_BLOCK = 8192  # part of what a seed means: changing it changes every sample
-_PARAMETERS, _ROWS = 0, 1
+
+class Observed(NamedTuple):
+    """Patients as the likelihood sees them."""
+
+    codes: Ints  # columns x patients
+    seen: list[Seen]  # by each regression
 
 
 class Sequential(Record):
-    """A fitted generator. This is what the model file holds."""
-
-    spec: Spec
-    layout: Layout
-    rows: Annotated[int, Field(ge=1)]
+    method: Literal["sequential"] = "sequential"
     steps: tuple[ColumnStep, ...]
     follow_up: FollowUpStep | None
-    ids: dict[str, FreshIds]
-    notes: tuple[str, ...]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        scales, roles = [step.scale for step in self.steps], self.spec.follow_up
-        named = {*(step.name for step in self.steps), *self.ids, *role_columns(roles).values()}
-        expect(named <= self.layout.styles.keys() == self.spec.columns.keys(), "the columns")
-        expect((self.follow_up is None) == (roles.event is None), "the roles and the follow-up")
+        scales = [step.scale for step in self.steps]
         for at, step in enumerate(self.steps):
             step.check(scales[:at])
         if self.follow_up:
@@ -53,69 +49,84 @@ class Sequential(Record):
         hazards = [cause.regression for cause in self.follow_up.causes] if self.follow_up else []
         return [regression for step in self.steps for regression in step.regressions()] + hazards
 
-    def _block(self, seed: int, copy: int, rows: slice) -> dict[str, Column]:
-        size, block = rows.stop - rows.start, rows.start // _ROWS_PER_BLOCK
-        styles, roles = self.layout.styles, self.spec.follow_up
+    def families(self) -> list[Family]:
+        """Of each regression."""
+        hazards = [Hazard(cause.stops - cause.starts) for cause in self.follow_up.causes] if self.follow_up else []
+        return [*(Softmax() for step in self.steps for _ in step.regressions()), *hazards]
+
+    def with_regressions(self, regressions: Iterable[Regression]) -> "Sequential":
+        others = iter(regressions)
+        steps = tuple(step.with_regressions(others) for step in self.steps)
+        return self._replace(steps=steps, follow_up=self.follow_up and self.follow_up.with_regressions(others))
+
+    def observe(self, table: Table) -> Observed:
+        """The patients that it was fitted to, or any others."""
+        codes = np.zeros((len(self.steps), len(table)), dtype=np.int64)
+        for at, step in enumerate(self.steps):
+            codes[at] = step.scale.encode(table.columns[step.name])
+        seen = [one for step, own in zip(self.steps, codes, strict=True) for one in step.observe(own)]
+        return Observed(codes, seen + (self.follow_up.observe(FollowUp.of(table)) if self.follow_up else []))
+
+    def drawn(self, rng: np.random.Generator) -> "Sequential":
+        """At one data set's own parameters, if the model draws them."""
+        return self.with_regressions([regression.drawn(rng) for regression in self.regressions()])
+
+    def draw(self, size: int, streams: Streams, styles: Mapping[str, Style], roles: FollowUpSpec) -> dict[str, Column]:
         codes = np.zeros((len(self.steps), size), dtype=np.int64)
         columns, entry = {}, np.zeros(size)
         for at, step in enumerate(self.steps):
-            rng = stream(seed, _ROWS, copy, at, block)
+            rng = streams(at)
             codes[at] = step.draw_codes(codes[:at], rng)
             numbers = step.scale.draw_numbers(codes[at], rng)
             columns[step.name] = step.scale.column(codes[at], numbers, styles[step.name])
             entry = numbers if step.name == roles.entry else entry
         if self.follow_up and roles.event:
-            outcome = self.follow_up.draw(codes, entry, stream(seed, _ROWS, copy, len(self.steps), block))
+            outcome = self.follow_up.draw(codes, entry, streams(len(self.steps)))
             status = pl.Series(self.follow_up.statuses).gather(outcome.status)
             columns[roles.event] = Column.of_levels(status, styles[roles.event])
-            for name, values in (
-                (roles.entry, outcome.entry),
-                (roles.time, outcome.time),
-                (roles.exit, outcome.exit),
-            ):
+            for name, values in ((roles.entry, outcome.entry), (roles.time, outcome.time), (roles.exit, outcome.exit)):
                 if name and values is not None:
                     marks = columns[name].marks if name in columns else None
                     columns[name] = Column.of_numbers(values, styles[name], marks)
         return columns
 
-    def sample(self, rows: int, seed: int, copy: int, executor: Executor, progress: Progress) -> Table:
-        """Each copy of a seed is an independent data set, at its own parameters if the model draws them."""
-        rng = stream(seed, _PARAMETERS, copy)
-        steps = tuple(step.drawn(rng) for step in self.steps)
-        drawn = self._replace(steps=steps, follow_up=self.follow_up and self.follow_up.drawn(rng))
-        parts, blocks = slices(rows, _ROWS_PER_BLOCK), []
-        for block in executor.map(partial(drawn._block, seed, copy), parts):
-            blocks.append(block)
-            progress("Sampling", len(blocks), len(parts))
-        columns = {}
-        for name, style in self.layout.styles.items():
-            if name in self.ids:
-                columns[name] = self.ids[name].make(rows)
-            elif name in blocks[0]:
-                columns[name] = Column.joined([block[name] for block in blocks])
-            else:
-                columns[name] = Column.of_levels(nulls(rows), style)
-        return Table(columns, self.layout, self.spec, np.arange(rows))
+    def levels(self, roles: FollowUpSpec) -> dict[str, set[str]]:
+        """The levels and marks that can be generated, by column."""
+        levels = {step.name: {level for level in step.scale.levels if level is not None} for step in self.steps}
+        return levels | ({roles.event: set(self.follow_up.statuses)} if self.follow_up and roles.event else {})
+
+    def description(self, spec: Spec) -> str:
+        """To follow 'generated by'."""
+        return f"sequential regressions (model {spec.model.name}{', shrunk by evidence' * spec.model.shrink})"
+
+    def summary(self, spec: Spec) -> list[str]:
+        regressions = self.regressions()
+        parameters = sum(regression.predictor.size for regression in regressions)
+        at = "drawn" if any(regression.root is not None for regression in regressions) else "the fitted"
+        lines = [
+            f"model {spec.model.name}: {counted(len(regressions), 'regression')}, "
+            f"{counted(parameters, 'parameter')}, sampled at {at} parameters"
+        ]
+        if self.steps:
+            lines.append(f"order: {listed((step.name for step in self.steps), 16)}")
+        if self.follow_up and self.follow_up.causes:
+            events, causes = spec.follow_up.event_values, [cause.status for cause in self.follow_up.causes]
+            lines.append("hazards: " + ", ".join(f"{s!r} ({'event' if s in events else 'censoring'})" for s in causes))
+        return lines
 
 
-def _publishable(table: Table, generated: dict[str, set[str]], ids: dict[str, FreshIds]) -> tuple[Spec, Layout]:
-    """The spec and the layout, without the seed and without a trace of any level that is not generated."""
-    styles = {}
-    for name, style in table.layout.styles.items():
-        levels = table.columns[name].levels() if style.value_labels or style.categories else nulls(0)
-        seen, common = tally(levels), generated.get(name, set())
-        if table.type_of(name) in ("number", "date"):
-            common = common | {code for code, count in seen.items() if count >= table.spec.model.min_count}
-        styles[name] = style.showing_only(common, seen)
-        if name in ids:
-            styles[name] = ids[name].styled(styles[name])
-    roles = table.spec.follow_up
-    events = tuple(value for value in roles.event_values if value in generated[roles.event or ""])
-    spec = table.spec._replace(seed=None, assess=AssessSpec(), follow_up=roles._replace(event_values=events))
-    return spec, table.layout._replace(styles=styles)
+def calibrated(core: Sequential, table: Table) -> Sequential:
+    """With its intercepts corrected anew, if it is a model that gets that. `table` is what it was fitted to."""
+    plan = make_plan(table)
+    if plan.on_ladder or len(table) > MOST_PATIENTS:
+        return core
+    core = core.with_regressions([regression._replace(correction=None) for regression in core.regressions()])
+    steps, follow_up = calibrate(plan, core.steps, core.follow_up, table.spec.follow_up.entry)
+    return core._replace(steps=tuple(steps), follow_up=follow_up)
 
 
-def fit_sequential(table: Table, executor: Executor, progress: Progress) -> Sequential:
+def fit_sequential(table: Table, executor: Executor, progress: Progress) -> tuple[Sequential, list[str]]:
+    """The core, and what was done to rare values."""
     plan = make_plan(table)
     notes, scales, total = plan.notes(), [], len(plan.order) + bool(plan.event)
     codes = np.zeros((len(plan.order), len(table)), dtype=np.int64)
@@ -127,27 +138,12 @@ def fit_sequential(table: Table, executor: Executor, progress: Progress) -> Sequ
         scales.append(scale)
         notes += said
         codes[at] = scale.encode(column)
-    fitting, steps = Fitting(plan, scales, codes, executor, notes), []
+    fitting, steps, follow_up = Fitting(plan, scales, codes, executor, notes), [], None
     for at in range(len(plan.order)):
         progress("Fitting", at, total)
         steps.append(fit_column(fitting, at))
-    generated = {step.name: {level for level in step.scale.levels if level is not None} for step in steps}
-    follow_up = None
     if plan.event:
         progress("Fitting", total - 1, total)
         follow_up = fit_follow_up(fitting, table)
-        generated[plan.event] = set(follow_up.statuses)
     progress("Fitting", total, total)
-    if not plan.on_ladder and len(table) <= MOST_PATIENTS:
-        steps, follow_up = calibrate(plan, steps, follow_up, table.spec.follow_up.entry)
-    ids = {name: FreshIds.avoiding(c) for name, c in table.columns.items() if table.type_of(name) == "id"}
-    spec, layout = _publishable(table, generated, ids)
-    return Sequential(
-        spec=spec,
-        layout=layout,
-        rows=len(table),
-        steps=tuple(steps),
-        follow_up=follow_up,
-        ids=ids,
-        notes=tuple(dict.fromkeys(notes)),
-    )
+    return calibrated(Sequential(steps=tuple(steps), follow_up=follow_up), table), notes

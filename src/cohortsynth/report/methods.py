@@ -40,4 +40,4 @@ def methods_paragraph(result: Result) -> str:
         text.append("There was evidence of leakage beyond the custodian's limits.")
     elif done:
         text.append("No interval lay wholly past the custodian's limit. This is not a guarantee against disclosure.")
-    return " ".join([*text, "Clinical reliability was not assessed."])
+    return " ".join([*text, result.panel.sentence() if result.panel else "Clinical reliability was not assessed."])

@@ -2,13 +2,13 @@
 
 from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cohortsynth.core.finding import GRADES, Finding
 from cohortsynth.evaluate.assessment import Result
 from cohortsynth.evaluate.attacks import exceeds
 from cohortsynth.evaluate.verdict import CHECKS, CONFIDENTIALITY, REPRESENTATIVENESS
-from cohortsynth.report import figures
+from cohortsynth.report import figures, latent_figure, loss_figures
 from cohortsynth.report.methods import methods_paragraph
 from cohortsynth.report.svg import shortened
 
@@ -86,14 +86,19 @@ class _View:
 
 
 def render(result: Result) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    loader = PackageLoader("cohortsynth.report", "")
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
     environment.filters |= {"number": number, "short": lambda text: shortened(text, 80)}
     folder = files("cohortsynth.report")
-    return environment.from_string((folder / "page.html").read_text(encoding="utf-8")).render(
+    return environment.get_template("page.html").render(
         style=(folder / "page.css").read_text(encoding="utf-8"),
         result=result,
         view=_View(result),
         figures=figures,
+        latent_figure=latent_figure,
+        loss_figures=loss_figures,
         titles=TITLES,
         checks=list(CHECKS),
         most=MOST_SUBJECTS,

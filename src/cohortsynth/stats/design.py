@@ -19,6 +19,7 @@ from cohortsynth.core.record import Floats, Ints, Matrix, Record, Vector, expect
 from cohortsynth.stats.families import Block, Family, RowWise
 
 _Key = TypeVar("_Key")
+BARRED = -1e4  # added to eta, this makes a probability exactly 0
 
 
 class Encoding(Record):
@@ -79,15 +80,19 @@ class Term(Record):
 
 
 class Predictor(Record):
-    """The shape of eta. Without a baseline, each outcome has an intercept of its own."""
+    """The shape of eta. Without a baseline, each outcome has an intercept of its own.
+
+    `barriers` are terms of indicators that have no coefficients: where one is 1, the outcome is impossible.
+    """
 
     offset: Vector
     baseline: Matrix | None = None
     terms: tuple[Term, ...] = ()
+    barriers: tuple[Term, ...] = ()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        tables = [term.basis.table for term in self.terms] + [self.offset]
+        tables = [term.basis.table for term in self.terms + self.barriers] + [self.offset]
         expect(self.baseline is None or len(self.baseline) == len(self.offset), "baseline and outcomes")
         expect(len({len(table) for table in tables}) == 1 and len(self.offset), "bases and outcomes")
         expect(all(1 <= len(term.factors) <= 3 and term.size for term in self.terms), "the factors")
@@ -100,6 +105,11 @@ class Predictor(Record):
     @property
     def size(self) -> int:
         return self.intercepts + sum(term.size for term in self.terms)
+
+    @property
+    def columns(self) -> list[int]:
+        """The earlier columns that eta depends on."""
+        return sorted({factor.column for term in self.terms + self.barriers for factor in term.factors})
 
     def with_terms(self, terms: Sequence[Term]) -> "Predictor":
         return self._replace(terms=(*self.terms, *terms))
@@ -121,7 +131,10 @@ class Design:
         columns = _ranges({name: basis.width for name, basis in bases.items()})
         pairs = [(rows[product_key(term.factors)], columns[term.basis.name]) for term in predictor.terms]
         none = np.empty(0, dtype=np.int64)
-        self.products = list(products.values())
+        self.products = [*products.values(), *(term.factors for term in predictor.barriers)]
+        # The barriers' features come last, and this table says which outcomes each of them rules out.
+        barred = (np.tile(t.basis.table.sum(axis=1), (product_width(t.factors), 1)) for t in predictor.barriers)
+        self.barred = np.vstack([np.empty((0, len(predictor.offset))), *barred]).T
         self.basis = np.hstack([np.empty((len(predictor.offset), 0)), *(b.table for b in bases.values())])
         self.feature = np.concatenate([none, *(np.repeat(f, len(b)) for f, b in pairs)])
         self.shape = np.concatenate([none, *(np.tile(b, len(f)) for f, b in pairs)])
@@ -131,7 +144,8 @@ class Design:
         alpha = coefficients[:split] if baseline is None else baseline @ coefficients[:split]
         theta = np.zeros((self.basis.shape[1], len(x)))
         theta[self.shape, self.feature] = coefficients[split:]
-        return np.asarray(self.basis @ (theta @ x) + (self.predictor.offset + alpha)[:, None])
+        eta = np.asarray(self.basis @ (theta @ x) + (self.predictor.offset + alpha)[:, None])
+        return eta + BARRED * (self.barred @ x[-self.barred.shape[1] :]) if self.barred.size else eta
 
     def at(self, coefficients: Floats, codes: Ints) -> Floats:
         return self.eta(coefficients, features(self.products, codes))

@@ -20,15 +20,18 @@ class Block:
     cell: Ints  # for each patient: outcome * number of patterns + pattern
     count: Floats  # for each patient: 1, or 0 if follow-up ended otherwise
     exposure: Floats  # for each patient: time at risk in the last interval reached
+    patients: Floats  # 1, or more where an entry is the sum of several patients
 
     def tally(self, weights: Floats, outcomes: int) -> Floats:
         cells = outcomes * self.patterns.shape[1]
         return np.asarray(np.bincount(self.cell, weights, cells), dtype=float).reshape(outcomes, -1)
 
 
-def make_blocks(codes: Ints, columns: list[int], outcome: Ints, count: Floats, exposure: Floats) -> list[Block]:
+def make_blocks(
+    codes: Ints, columns: list[int], outcome: Ints, count: Floats, exposure: Floats, patients: Floats | None = None
+) -> list[Block]:
     """Blocks in which patients who agree on these columns share a pattern. `codes` is columns x patients."""
-    blocks = []
+    blocks, patients = [], np.ones(len(outcome)) if patients is None else patients
     for chunk in slices(len(outcome), _ROWS_PER_CHUNK):
         key = np.zeros(chunk.stop - chunk.start, dtype=np.int64)
         for column in columns:
@@ -42,8 +45,16 @@ def make_blocks(codes: Ints, columns: list[int], outcome: Ints, count: Floats, e
             here = slice(*np.searchsorted(pattern, [part.start, part.stop]))
             cell = outcome[rows[here]] * (part.stop - part.start) + pattern[here] - part.start
             patterns = codes[:, first[part] + chunk.start]
-            blocks.append(Block(patterns, cell, count[rows[here]], exposure[rows[here]]))
+            blocks.append(Block(patterns, cell, count[rows[here]], exposure[rows[here]], patients[rows[here]]))
     return blocks
+
+
+class Seen(NamedTuple):
+    """What one regression sees of each patient, as in a block. One who takes no part has no count and no exposure."""
+
+    outcome: Ints
+    counts: Floats
+    exposure: Floats
 
 
 class RowWise(NamedTuple):
@@ -75,7 +86,7 @@ class Softmax:
         total = mean.sum(axis=0)
         loglik = np.vdot(counts, shifted) - patients @ np.log(total)
         mean *= patients / total
-        return RowWise(float(loglik), counts - mean, mean, mean / np.sqrt(patients))
+        return RowWise(float(loglik), counts - mean, mean, mean / np.sqrt(np.maximum(patients, 1e-300)))
 
 
 @dataclass(frozen=True)
@@ -85,7 +96,7 @@ class Hazard:
     widths: Floats
 
     def exposure(self, block: Block) -> Floats:
-        leaving = block.tally(np.ones(len(block.cell)), len(self.widths))
+        leaving = block.tally(block.patients, len(self.widths))
         passing = leaving.sum(axis=0) - np.cumsum(leaving, axis=0)
         return np.asarray(passing * self.widths[:, None] + block.tally(block.exposure, len(self.widths)))
 

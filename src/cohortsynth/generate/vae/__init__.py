@@ -1,0 +1,1 @@
+"""The Riemannian variational autoencoder. Private."""
