@@ -1,11 +1,165 @@
-"""Making a panel's pages, and scoring its answers."""
+"""Making a blinded panel's pages, and scoring its answers."""
 
-from typing import Any
+import os
+from collections.abc import Iterable, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any, Unpack
 
+from cohortsynth.api.assessment import read_beside
+from cohortsynth.api.cohort import Options, PathLike, announce, paths_among, read
+from cohortsynth.core.errors import InputError, counted
+from cohortsynth.core.files import staged
 from cohortsynth.core.panel_result import Panel
+from cohortsynth.core.streams import settle_seed
+from cohortsynth.panel.answers import collect
+from cohortsynth.panel.key import Key
+from cohortsynth.panel.making import Order, assemble, fingerprint
+from cohortsynth.panel.page import pages
+from cohortsynth.panel.remarks import remarks_csv
+from cohortsynth.panel.sample import cards_needed
+from cohortsynth.panel.scoring import Score, score
+from cohortsynth.panel.stored import load
+from cohortsynth.panel.summary import summary
+from cohortsynth.store.folder import Folder
+from cohortsynth.tables.column_types import least_shown
 from cohortsynth.tables.table import Table
 
+KEY, PAGES, SCORE, COMMENTS = "panel-key.json", "panel-pages", "panel-score.json", "panel-comments.csv"
+_PRECISION = 0.05
+_MOST_CARDS, _MOST_REVIEWERS = 5000, 100
 
-def panel_of(given: Any, synthetic: Table) -> Panel:
-    """What `assess --panel` was given, checked against the synthetic table, which is aligned with the real one."""
-    raise NotImplementedError
+
+class PanelScore:
+    """What a panel found; no patient and no comment. Get one from `score_panel`, and pass it to `assess`."""
+
+    def __init__(self, scored: Score) -> None:
+        self._score = scored
+
+    def __repr__(self) -> str:
+        return f"<PanelScore: reliability {self._score.result.stated_grade}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, in the shape of panel-score.json."""
+        return self._score.model_dump(mode="json")
+
+    def summary(self) -> str:
+        """The grade, the other figures and what became of each file, for people to read."""
+        return "\n".join(summary(self._score))
+
+
+def _whole(flag: str, number: int, least: int, most: int, limit: str = "") -> int:
+    if not isinstance(number, Integral) or not least <= number <= most:
+        raise InputError(f"{flag} must be a whole number from {least:,} to {most:,}{limit}.")
+    return int(number)
+
+
+def _cards(cards: int | None, precision: float | None, least: int, patients: int) -> int:
+    most = min(patients, _MOST_CARDS)
+    if cards is not None and precision is not None:
+        raise InputError("--cards and --precision both set the number of cards. Give one of them.")
+    if cards is not None:
+        return _whole(
+            "--cards", cards, min(least, most), most, ", the size of the synthetic table" * (most == patients)
+        )
+    if precision is not None and not 0.01 <= precision <= 0.25:
+        raise InputError("--precision must be from 0.01 to 0.25. For 5 points either way, give 0.05.")
+    needed = cards_needed(precision or _PRECISION)
+    if needed > most:
+        announce([f"The precision needs {needed:,} cards, and there are {most:,} synthetic patients. All get a card."])
+    return min(max(needed, least), most)
+
+
+def make_panel(
+    real: Any,
+    synthetic: Any,
+    out: PathLike,
+    *,
+    reviewers: int = 3,
+    cards: int | None = None,
+    precision: float | None = None,
+    real_cards: int = 0,
+    treatment: Sequence[str] | str | None = None,
+    seed: int | None = None,
+    **options: Unpack[Options],
+) -> list[Path]:
+    """Write a page for each reviewer, and the key, under OUT/restricted. Returns the paths of the pages.
+
+    Every reviewer gets the same `cards` synthetic patients, or as many as `precision` needs (by default 0.05), with
+    `real_cards` real ones mixed in blind. `treatment` names the columns that record one.
+    """
+    folder, cohort = Folder(Path(out)), read(real, **options)
+    table, made = cohort._table, read_beside(synthetic, cohort._table, "synthetic")
+    if not table.modelled():
+        raise InputError("Every column counts as an identifier, so a card would be empty. Set the types in the spec.")
+    least = least_shown(table.spec)
+    order = Order(
+        reviewers=_whole("--reviewers", reviewers, 1, _MOST_REVIEWERS),
+        cards=_cards(cards, precision, least, len(made)),
+        real_cards=real_cards and _whole("--real-cards", real_cards, least, min(len(table), _MOST_CARDS), ", or 0"),
+        treatment=(treatment,) if isinstance(treatment, str) else tuple(treatment or ()),
+        seed=settle_seed(seed),
+    )
+    deck = assemble(table, made, order)
+    key, content = folder.restricted(KEY), deck.key.model_dump_json().encode()
+    if key.is_file() and key.read_bytes() != content:
+        raise InputError(
+            f"{key} is the key to another panel, whose answers cannot be scored without it. Choose another --out, "
+            f"or delete it and {PAGES}/ if no page was handed out."
+        )
+    paths = [folder.restricted(PAGES) / f"reviewer-{number}.html" for number in range(1, order.reviewers + 1)]
+    with staged(paths_among(cohort, synthetic)) as staging:
+        staging.path_for(key).write_bytes(content)
+        for path, page in zip(paths, pages(deck), strict=True):
+            staging.path_for(path).write_bytes(page.encode())
+    blind = f"The pages hold {counted(order.real_cards, 'real patient')}: only people cleared to see them may review."
+    announce([*made.notes, *deck.notes, *[blind] * bool(order.real_cards)])
+    return paths
+
+
+def _answer_files(answers: Iterable[PathLike] | PathLike) -> list[Path]:
+    files = []
+    for path in map(Path, [answers] if isinstance(answers, str | os.PathLike) else answers):
+        if path.is_dir():
+            files += [own for own in sorted(path.glob("*.json")) if own.is_file() and own.name not in (KEY, SCORE)]
+        elif "*" in path.name and not path.exists():  # Windows leaves patterns to the program
+            files += sorted(path.parent.glob(path.name))
+        else:
+            files.append(path)
+    if not files:
+        raise InputError("No answer file was found. Name the .json files that the reviewers saved, or their folder.")
+    return files
+
+
+def score_panel(folder: PathLike, answers: Iterable[PathLike] | PathLike, out: PathLike | None = None) -> PanelScore:
+    """Score answer files, or folders of them, against the key that `make_panel` wrote under `folder`.
+
+    The score and the comments are written under `out`, by default the same folder.
+    """
+    target, path = Folder(Path(folder if out is None else out)), Path(folder) / "restricted" / KEY
+    if not path.is_file():
+        raise InputError(f"There is no {path}. Name first the folder that 'panel make' was given as --out.")
+    key, files = load(Key, path, "Restore it from a backup, or make the panel again."), _answer_files(answers)
+    usable, fates = collect(key, files)
+    if not usable:
+        why = "".join(f"\n{fate}" for fate in fates)
+        raise InputError(f"No file holds an answer for this panel. Ask the reviewers to save theirs again.{why}")
+    scored = score(key, usable, fates)
+    with staged([path, *files]) as staging:
+        staging.path_for(target.restricted(SCORE)).write_bytes(scored.model_dump_json(indent=1).encode())
+        staging.path_for(target.restricted(COMMENTS)).write_bytes(remarks_csv(key, usable))
+    return PanelScore(scored)
+
+
+def panel_of(given: PathLike | PanelScore, synthetic: Table) -> Panel:
+    """The panel's result, if its cards came from this synthetic table."""
+    if isinstance(given, PanelScore):
+        scored = given._score
+    else:
+        scored = load(Score, Path(given), f"Give --panel the {SCORE} that 'cohortsynth panel score' wrote.")
+    if scored.synthetic != fingerprint(synthetic):
+        raise InputError(
+            "The panel judged another synthetic table than this one. Assess the table that 'panel make' was given, "
+            "with the same columns and types, or leave out --panel."
+        )
+    return scored.result

@@ -1,0 +1,33 @@
+"""The objections and comments, as a table for the statistician. Comments may quote patients, so it is restricted."""
+
+from collections.abc import Iterator, Mapping
+
+import polars as pl
+
+from cohortsynth.panel.answers import ASPECTS, Answers
+from cohortsynth.panel.key import Key
+from cohortsynth.tables.cells.spell import guard_formulas
+
+_COLUMNS = ("reviewer", "about", "card on the page", "data row", "inconsistent", "comment")
+
+
+def _rows(key: Key, answers: Mapping[int, Answers]) -> Iterator[tuple[str, ...]]:
+    for number, own in answers.items():
+        who = f"{number} (scripted)" if own.scripted else str(number)
+        for title, vote in zip(key.trends, own.trends, strict=True):
+            if vote.comment or vote.trend == "inconsistent":
+                yield who, title, "", "", "trend" * (vote.trend == "inconsistent"), vote.comment
+        for place, (at, answer) in enumerate(zip(key.pages[number - 1].order, own.cards, strict=True), 1):
+            faults = ", ".join(name for name in ASPECTS if getattr(answer, name) == "inconsistent")
+            if faults or answer.comment:
+                about = "real patient" if key.cards[at].real else "synthetic patient"
+                yield who, about, str(place), str(key.cards[at].row), faults, answer.comment
+
+
+def remarks_csv(key: Key, answers: Mapping[int, Answers]) -> bytes:
+    """With a byte order mark, which Excel needs."""
+    rows = sorted(_rows(key, answers), key=lambda row: (row[1], int(row[3] or 0)))
+    # A browser can save half of a surrogate pair, which no encoding holds.
+    cells = [[text.encode(errors="replace").decode() or None for text in row] for row in rows]
+    frame = pl.DataFrame(cells, dict.fromkeys(_COLUMNS, pl.String), orient="row")
+    return pl.DataFrame({column.name: guard_formulas(column) for column in frame}).write_csv().encode("utf-8-sig")

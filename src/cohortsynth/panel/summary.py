@@ -1,0 +1,37 @@
+"""A score in words, for the terminal."""
+
+from collections.abc import Iterator
+
+from cohortsynth.core.panel_result import Consistency
+from cohortsynth.panel.answers import ASPECTS
+from cohortsynth.panel.scoring import Score
+
+
+def _consistency(kind: str, own: Consistency) -> Iterator[str]:
+    overall = own.overall
+    yield (
+        f"{kind} cards found consistent: {overall}. Judgements of the {own.cards:,} cards: {overall.yes:,} passed, "
+        f"{overall.no:,} failed, {overall.cannot_say:,} 'cannot say' left out."
+    )
+    shares = {name: getattr(own, name).estimate for name in ASPECTS}
+    yield "  " + ", ".join(f"{n} {f'{e.value:.1%}' if e else 'not measured'}" for n, e in shares.items())
+
+
+def summary(score: Score) -> Iterator[str]:
+    result = score.result
+    caveat = ". A script is not a panel of medical experts" * bool(result.scripted)
+    yield f"Reliability {result.synthetic.grade or 'not measured'}, by {result.who}{caveat}."
+    yield from _consistency("Synthetic", result.synthetic)
+    if result.real:
+        yield from _consistency("Real", result.real)
+        yield f"The real cards would grade: {result.real.grade or 'not measured'}."
+        yield f"Real told from synthetic, where 50% is guessing: {result.told_apart}."
+    yield f"Agreement between reviewers: {result.agreement or 'not measured: no card was judged twice'}."
+    for trend in result.trends:
+        votes = f"{trend.consistent} consistent, {trend.inconsistent} inconsistent, {trend.cannot_say} cannot say"
+        yield f"Trend, {trend.title}: {votes}."
+    yield result.rejections
+    for pattern in result.patterns:
+        yield f"  {' and '.join(pattern.traits)}: {pattern.rejected} of {pattern.cards} such cards"
+    yield from result.notes
+    yield from map(str, score.files)

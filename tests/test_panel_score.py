@@ -1,0 +1,196 @@
+"""Scripted reviewers with known error rates, files that must not count, and the way into the report."""
+
+import json
+import re
+import shutil
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from helpers import DATES, command, planted
+from panel_helpers import FAIL, PASS, UNSURE, answer, careful, key_of, make, patients, scored, share
+
+import cohortsynth as cs
+
+FROZEN = Path(__file__).parent / "frozen"
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("large")
+    return folder, make(folder, synthetic=patients(2000, 1), cards=300, real_cards=60)
+
+
+@pytest.mark.parametrize(
+    ("errors", "grade"), [(0, "very good"), (0.02, "very good"), (0.15, "average"), (0.35, "poor")]
+)
+def test_scripted_reviewers_who_wrongly_fail_a_known_share_give_the_known_grade(large, errors, grade):
+    (folder, pages), rng = large, np.random.default_rng(0)
+    result = scored(folder, [answer(page, lambda card: FAIL if rng.random() < errors else PASS) for page in pages])
+    for kind in ("synthetic", "real"):
+        low, high = result[kind]["overall"]["estimate"]["interval"]
+        assert result[kind]["grade"] == grade
+        assert low <= 1 - errors <= high
+        assert share(result, kind, "diagnosis") == share(result, kind) and share(result, kind, "outcome") == 1
+    assert share(result) == pytest.approx(1 - errors, abs=0.03)
+    assert result["agreement"]["observed"] == pytest.approx(1 - 2 * errors * (1 - errors), abs=0.04)
+    assert abs(result["agreement"]["kappa"] or 0) < 0.08
+    assert (result["reviewers"], result["scripted"], result["patterns"]) == (3, 3, [])
+
+
+@pytest.mark.parametrize(
+    ("wrong", "grade"), [(0.04, "very good"), (0.05, "average"), (0.25, "average"), (0.26, "poor")]
+)
+def test_careful_scripted_reviewers_find_the_planted_share_and_its_cause(tmp_path, wrong, grade):
+    pages = make(tmp_path, synthetic=patients(200, 1, wrong), cards=200, real_cards=20)
+    result = scored(tmp_path, map(answer, pages))
+    assert (share(result), result["synthetic"]["grade"], share(result, "real")) == (1 - wrong, grade, 1)
+    assert result["patterns"] == [
+        {"traits": ["sex: F", "site: Prostate"], "cards": 200 * wrong, "rejected": 200 * wrong}
+    ]
+    assert result["agreement"]["kappa"] == 1
+    assert "the grade is not certain" in " ".join(result["notes"])
+
+
+def test_dates_out_of_order_are_found_as_a_pattern(tmp_path):
+    def operated(frame, days):
+        return frame.with_columns(surgery_date=pl.col("dx") + pl.duration(days=pl.Series(days)))
+
+    pages = make(tmp_path, operated(patients(), [9] * 400), operated(patients(100, 1), [9, 9, 9, -9] * 25), reviewers=1)
+
+    def judge(card):
+        first, second = pl.Series([card["dx"], card["surgery_date"]]).str.to_date("%d %b %Y")
+        return PASS if first < second else FAIL
+
+    found = scored(tmp_path, answer(pages[0], judge))["patterns"]
+    assert found == [{"traits": ["surgery_date before dx"], "cards": 25, "rejected": 25}]
+
+
+def test_a_rare_stratum_is_seen_and_counts_only_for_its_share(tmp_path):
+    made = patients(1000, 1).with_columns(stage=pl.Series(["Distant"] * 10 + ["Local"] * 990), status=pl.lit("Dead"))
+    (page,) = make(tmp_path, synthetic=made, cards=20, reviewers=1)
+    result = scored(tmp_path, answer(page, lambda card: FAIL if card["stage"] == "Distant" else PASS))
+    assert result["synthetic"]["overall"]["no"] >= 2 and share(result) == 0.99
+    skipping = scored(tmp_path, answer(page, lambda card: {} if card["stage"] == "Distant" else PASS))
+    assert "strata that hold 1.0% of the synthetic patients" in " ".join(skipping["notes"])
+
+
+def test_cannot_say_is_left_out_and_counted(tmp_path):
+    (page,) = make(tmp_path, synthetic=patients(20, 1), reviewers=1)
+    given = [PASS] * 12 + [FAIL] * 2 + [FAIL | {"outcome": "cannot say"}] + [UNSURE] * 5
+    overall = scored(tmp_path, answer(page, cards=given))["synthetic"]["overall"]
+    assert (overall["yes"], overall["no"], overall["cannot_say"], overall["estimate"]["value"]) == (12, 3, 5, 0.8)
+    for given, why in (([PASS] * 9 + [UNSURE] * 11, "most answers"), ([PASS] * 4 + [{}] * 16, "fewer than 5")):
+        result = cs.score_panel(tmp_path, answer(page, cards=given))
+        assert "Reliability not measured" in result.summary() and why in result.summary()
+
+
+def test_how_well_real_was_told_from_synthetic(tmp_path):
+    pages = make(tmp_path, synthetic=patients(100, 1).with_columns(cea=0.0), cards=60, real_cards=10, reviewers=2)
+
+    def told(guess):
+        files = [answer(page, lambda card: PASS | {"origin": guess(card)}) for page in pages]
+        return scored(tmp_path, files)["told_apart"]["estimate"]
+
+    assert told(lambda card: "synthetic" if card["cea"] == "0.0" else "real")["interval"][0] > 0.85
+    assert told(lambda card: "synthetic")["value"] == told(lambda card: "cannot say")["value"] == 0.5
+    assert told(lambda card: "cannot say" if card["cea"] == "0.0" else "real")["value"] == 0.75
+    assert told(lambda card: None) is None
+
+
+def test_files_that_are_partial_duplicated_foreign_or_damaged_are_named(tmp_path):
+    first, second, third = make(tmp_path, synthetic=patients(20, 1))
+    (other,) = make(tmp_path / "other", cards=20, reviewers=1)
+    good, failing = answer(first), lambda card: FAIL
+    (tmp_path / "cut.json").write_bytes(good.read_bytes()[:200])
+    (tmp_path / "utf16.json").write_bytes(good.read_text().encode("utf-16"))
+    files = {
+        answer(first, name="halfway.json", cards=[FAIL] * 10 + [{}] * 10, saved="2027-01-01T00:00:00Z"): "duplicated",
+        answer(first, failing, "earlier.json", saved="2025-01-01T00:00:00Z"): "duplicated",
+        good: "complete",
+        tmp_path / "utf16.json": "duplicated",
+        answer(second, cards=[PASS] * 7 + [{"diagnosis": "consistent"}] * 13): "partial",
+        answer(other, failing, "other.json"): "from another panel",
+        tmp_path / "cut.json": "damaged",
+        answer(third, name="short.json", cards=[FAIL] * 19): "damaged",
+        answer(third, lambda card: {"diagnosis": "CANARY"}, "word.json"): "damaged",
+        answer(third, failing, "unsaid.json", scripted=None): "damaged",
+        answer(third, failing, "newer.json", format=2): "damaged",
+        third: "damaged",
+    }
+    score = cs.score_panel(tmp_path, files)
+    result = score.to_dict()["result"]
+    assert [(file["name"], file["state"]) for file in score.to_dict()["files"]] == [
+        (p.name, s) for p, s in files.items()
+    ]
+    assert (result["reviewers"], result["synthetic"]["overall"]["yes"], share(result)) == (2, 27, 1)
+    for words in ("finished 7 of 20 cards", "with the same answers", "upgrade", "No answers came from 1 of the 3"):
+        assert words in score.summary()
+    assert "CANARY" not in score.summary()
+    with pytest.raises(cs.InputError, match=r"(?s)No file holds an answer.*cut.json is damaged"):
+        cs.score_panel(tmp_path, [tmp_path / "cut.json"])
+    with pytest.raises(cs.InputError, match="There is no"):
+        cs.score_panel(tmp_path / "nowhere", good)
+
+
+def test_a_damaged_key_is_refused(tmp_path):
+    (page,) = make(tmp_path, cards=10, reviewers=1)
+    key = key_of(tmp_path)
+    (tmp_path / "restricted/panel-key.json").write_text(json.dumps(key | {"cards": key["cards"][1:]}))
+    with pytest.raises(cs.InputError, match="is damaged"):
+        cs.score_panel(tmp_path, answer(page))
+
+
+def test_from_the_command_line_to_the_report(tmp_path, capsys):
+    real, made = tmp_path / "real.csv", tmp_path / "made.csv"
+    planted(patients(100), site=["CANARY"] * 4).write_csv(real)
+    planted(patients(100, 1, 0.1), stage=["<b>odd</b>"] * 3).write_csv(made)
+    roles, out = ("--entry", "dx", "--exit", "last", "--event", "status", "--event-value", "Dead"), tmp_path / "out"
+    assert command("panel", "make", real, made, *roles, "--out", out, "--cards", 100, "--real-cards", 100) == 0
+    number = count()
+    for page in (out / "restricted/panel-pages").iterdir():
+        answer(page, lambda card: careful(card) | {"origin": "real", "comment": f"=CANARY({next(number)})\ud83d"})
+    assert command("panel", "score", out, out / "restricted/panel-pages") == 0
+    assert "Reliability average, by 3 scripted reviewers" in capsys.readouterr().out
+    comments = pl.read_csv(out / "restricted/panel-comments.csv")
+    assert len(comments) == 600 and comments["comment"].str.starts_with("'=CANARY").all()
+    assert set(comments["reviewer"]) == {f"{n} (scripted)" for n in (1, 2, 3)}
+    failed = pl.read_csv(made)[comments.filter(inconsistent="diagnosis")["data row"] - 1]
+    assert failed.select("sex", "site").rows() == [("F", "Prostate")] * 30
+
+    score = out / "restricted/panel-score.json"
+    assert command("assess", real, made, *roles, "--out", out, "--panel", score) == 0
+    assert "reliability average" in capsys.readouterr().out
+    report = (out / "release/report.html").read_text(encoding="utf-8")
+    text = " ".join(re.sub(r"<[^>]*>", " ", report).split())
+    assert "Reliability average (scripted reviewers)" in text and "90.0%" in text
+    assert "sex: F and site: Prostate" in text and "reliability was not assessed" not in text
+    assert "scripted" in text.partition("For a methods section")[2]
+    assert not re.search(r"CANARY|reviewer-1", report + (out / "restricted/assessment.json").read_text("utf-8"))
+    cs.load_assessment(out / "restricted/assessment.json").save_report(tmp_path / "again.html")
+    assert (tmp_path / "again.html").read_text(encoding="utf-8") == report
+
+
+def test_a_score_is_only_for_its_own_table_in_whatever_format(tmp_path):
+    real, made = cs.read(patients(40), **DATES), patients(30, 1)
+    pages = make(tmp_path, real, made, {}, reviewers=2)
+    score = cs.score_panel(tmp_path, [answer(pages[0]), answer(pages[1], scripted=False)])
+    made.write_csv(tmp_path / "made.csv")
+    assert cs.assess(real, tmp_path / "made.csv", panel=score).to_dict()["panel"] == score.to_dict()["result"]
+    assert "2 reviewers, 1 of them scripted" in score.summary() and "scripted" in repr(score)
+    with pytest.raises(cs.InputError, match="another synthetic table"):
+        cs.assess(real, planted(made, age=[19]), panel=score)
+    with pytest.raises(cs.InputError, match=r"Give --panel the panel-score\.json"):
+        cs.assess(real, made, panel=tmp_path / "restricted/panel-key.json")
+
+
+def test_a_key_answers_and_a_score_of_format_1_open_whole(tmp_path):
+    (tmp_path / "restricted").mkdir()
+    shutil.copy(FROZEN / "panel-key-1.json", tmp_path / "restricted/panel-key.json")
+    stored = json.loads((FROZEN / "panel-score-1.json").read_bytes())["result"]
+    result = scored(tmp_path, FROZEN / "panel-answers-1.json")
+    assert (share(result), share(result, "real"), result["patterns"]) == (0.8, 1, stored["patterns"])
+    made = FROZEN / "panel-synthetic-1.csv"
+    assert cs.assess(patients(40), made, panel=FROZEN / "panel-score-1.json", **DATES).to_dict()["panel"] == stored
