@@ -11,27 +11,36 @@ from cohortsynth.core.errors import InputError
 if TYPE_CHECKING:
     from cohortsynth.api.assessment import Assessment, assess, load_assessment
     from cohortsynth.api.cohort import Cohort, init, read
+    from cohortsynth.api.compare import Comparison, compare
     from cohortsynth.api.model import Model, fit, load, sample
+    from cohortsynth.api.pooling import Pooled, pool
+    from cohortsynth.api.privacy import Audit, audit
     from cohortsynth.api.release import Release, demo, run
 
 __version__ = "0.1.0"
 __all__ = [
     "Assessment",
+    "Audit",
     "Cohort",
+    "Comparison",
     "InputError",
     "Model",
+    "Pooled",
     "Release",
     "assess",
+    "audit",
+    "compare",
     "demo",
     "fit",
     "init",
     "load",
     "load_assessment",
+    "pool",
     "read",
     "run",
     "sample",
 ]
-_HOMES = ("cohort", "model", "assessment", "privacy", "release", "panel", "geometry")
+_HOMES = ("cohort", "model", "assessment", "privacy", "release", "pooling", "compare", "panel", "geometry")
 
 
 def __getattr__(name: str) -> object:

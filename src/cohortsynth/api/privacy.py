@@ -1,14 +1,147 @@
 """Auditing a release for the privacy loss of each patient."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from importlib.metadata import version
+from numbers import Integral
+from pathlib import Path
+from statistics import fmean
+from typing import Any, BinaryIO
 
-from cohortsynth.core.blocks import Executor, Progress
-from cohortsynth.core.files import Staging
-from cohortsynth.core.loss_result import Loss
+import polars as pl
+
+from cohortsynth.api.assessment import PolicyLike, described, read_beside
+from cohortsynth.api.cohort import Cohort, PathLike, paths_among, read
+from cohortsynth.api.model import Model, Secrets, fitted, load
+from cohortsynth.core.blocks import Executor, Progress, silent, workers
+from cohortsynth.core.errors import InputError, listed
+from cohortsynth.core.files import Staging, staged
+from cohortsynth.core.loss_result import Cost, EstimatorName, Loss
+from cohortsynth.core.policy import Policy
+from cohortsynth.core.settings import load_settings
+from cohortsynth.core.spec import AuditSpec, overridden
+from cohortsynth.core.streams import settle_seed, stream
+from cohortsynth.evaluate.assessment import AuditResult
+from cohortsynth.evaluate.loss_words import loss_headline
+from cohortsynth.evaluate.utility import utility
+from cohortsynth.evaluate.verdict import loss_objections
 from cohortsynth.generate.generator import Generator
+from cohortsynth.generate.loss.fits import Unmeasurable, core_of, fits_of
+from cohortsynth.generate.loss.measure import QUICK, THOROUGH, Audited, Effort, Lines, measure_loss
+from cohortsynth.generate.loss.secrets import categories_within_reach, named_secrets
+from cohortsynth.generate.sampling import sample_table
 from cohortsynth.store.folder import Folder
+from cohortsynth.tables.align import aligned
+from cohortsynth.tables.cells.spell import guard_formulas
 from cohortsynth.tables.parts import Parts
 from cohortsynth.tables.table import Table
+
+PATIENT_LOSS = "patient-loss.csv"
+_TEXTS = ("secret", "alternative", "note")
+_COST_COPIES, _COST_STREAM = 3, 12
+
+
+class Audit:
+    """The privacy loss of a release. Get one from `audit`."""
+
+    def __init__(self, result: AuditResult, patients: pl.DataFrame | Path | None, report: Path | None) -> None:
+        self._result = result
+        self._patients = patients
+        self._report = report
+
+    def __repr__(self) -> str:
+        return f"<Audit: {loss_headline(self._result.loss)}>"
+
+    @property
+    def passed(self) -> bool:
+        """False when the loss is above the model's budget or the policy's limit."""
+        return not self._result.objections
+
+    @property
+    def maximum(self) -> float | None:
+        """The loss of the most exposed patient, or None if it was not measured."""
+        return next((one.maximum for one in self._result.loss.measured), None)
+
+    def patients(self) -> pl.DataFrame:
+        """The lines of patient-loss.csv. They are as confidential as the real data."""
+        if self._patients is None:
+            raise InputError(f"There is no line for any patient. {loss_headline(self._result.loss)}")
+        if isinstance(self._patients, Path):
+            return pl.read_csv(self._patients, glob=False, schema_overrides=dict.fromkeys(_TEXTS, pl.String))
+        return self._patients
+
+    def to_dict(self) -> dict[str, Any]:
+        """The aggregates, in the shape of audit.json."""
+        return self._result.model_dump(mode="json")
+
+    def summary(self) -> str:
+        """For people to read."""
+        return "\n".join([*self._result.objections, loss_headline(self._result.loss), *self._result.loss.warnings])
+
+
+@contextmanager
+def _csv_lines(staging: Staging, folder: Folder) -> Iterator[Lines]:
+    """The file comes into being with its first lines."""
+    files: list[BinaryIO] = []
+
+    def write(lines: pl.DataFrame) -> None:
+        if first := not files:
+            files.append(staging.path_for(folder.restricted(PATIENT_LOSS)).open("wb"))
+        lines.with_columns(guard_formulas(lines[name]).alias(name) for name in _TEXTS).write_csv(
+            files[0], include_header=first
+        )
+
+    try:
+        yield write
+    finally:
+        for file in files:
+            file.close()
+
+
+def _costs(generator: Generator, table: Table, real: Parts, seed: int, executor: Executor) -> tuple[Cost, ...]:
+    """From data sets that are drawn for this alone, with and without the budget, and never written."""
+    if not generator.budget or generator.budget.tightening is None:
+        return ()
+    free = replace(table, spec=table.spec._replace(audit=AuditSpec(), model=generator.spec.model))
+    seed, means = int(stream(seed, _COST_STREAM).integers(2**62)), []
+    for model in (fitted(free, real, None, 1, executor, silent), generator):
+        made = (sample_table(model, len(table), seed, copy, executor, silent) for copy in range(_COST_COPIES))
+        scores = [utility(table, aligned(one, table, "synthetic"), seed) for one in made]
+        means.append({measure: fmean(s[measure] for s in scores if measure in s) for measure in scores[0]})
+    without, within = means
+    return tuple(Cost(measure=m, without_budget=without[m], with_budget=within[m]) for m in without if m in within)
+
+
+def _loss_of(
+    generator: Generator,
+    table: Table,
+    real: Parts,
+    copies: Sequence[Parts],
+    seed: int,
+    executor: Executor,
+    progress: Progress,
+    write: Lines,
+    refits: int | None = None,
+    estimator: EstimatorName = "refit",
+) -> Loss:
+    """For the secrets in the table's spec and in the budget; without any, for each category."""
+    budgeted = generator.budget.secrets if generator.budget else ()
+    secrets, beyond, effort = named_secrets(table, [*table.spec.audit.secrets, *budgeted]), list[str](), THOROUGH
+    try:
+        core_of(generator)
+        if not secrets:
+            (secrets, beyond), effort = categories_within_reach(generator, table), QUICK
+        if not secrets:
+            raise Unmeasurable("no category can be screened unasked; name a column with --secret")
+        progress("Auditing", 0, 1)
+        effort = effort if refits is None else Effort(None, refits)
+        audited = Audited(generator, fits_of(generator, real, executor), real, secrets, effort, estimator)
+        loss = measure_loss(audited, copies, seed, executor, progress, write)
+    except Unmeasurable as why:
+        return Loss(note=str(why), budget=generator.budget)
+    note = f"Not measured, being past the cap on work: {listed(beyond)}. Name them with --secret." * bool(beyond)
+    return loss._replace(note=note, costs=_costs(generator, table, real, seed, executor))
 
 
 def stage_audit(
@@ -22,4 +155,75 @@ def stage_audit(
     executor: Executor,
     progress: Progress,
 ) -> Loss:
-    return Loss()
+    with _csv_lines(staging, folder) as write:
+        return _loss_of(generator, table, real, copies, seed, executor, progress, write)
+
+
+def _as_fitted(real: Any, generator: Generator) -> Cohort:
+    """A file or a frame is read with the roles and types that the model has."""
+    if not isinstance(real, Cohort):
+        return read(real, spec=generator.spec.model_dump())
+    if real._table.spec.columns.keys() != generator.spec.columns.keys():
+        raise InputError("The model was fitted to a table with other columns. Give the real table that was fitted.")
+    return real
+
+
+def audit(
+    model: Model | PathLike,
+    real: Any,
+    synthetic: Any,
+    out: PathLike | None = None,
+    *,
+    secret: Secrets = None,
+    estimator: str = "refit",
+    refits: int | None = None,
+    policy: PolicyLike = None,
+    seed: int | None = None,
+    jobs: int | None = None,
+    cluster: Any = None,
+    progress: Progress | None = None,
+) -> Audit:
+    """Measure how much a release says about each patient's `secret`. `synthetic` is a table, or a list of all the
+    copies released. `refits` refits that many alternatives, where the default stops once the worst are settled.
+    """
+    from cohortsynth.report.pages import audit_page, page_path
+
+    if estimator not in ("refit", "importance"):
+        raise InputError(f"There is no estimator {estimator!r}. Use 'refit' or 'importance'.")
+    if refits is not None and (not isinstance(refits, Integral) or refits < 0):
+        raise InputError("--refits must be a whole number, 0 or more.")
+    released = list(synthetic) if isinstance(synthetic, list | tuple) else [synthetic]
+    if not released:
+        raise InputError("Give at least one synthetic table.")
+    rules, folder = load_settings(Policy, policy), None if out is None else Folder(Path(out))
+    model = model if isinstance(model, Model) else load(model)
+    generator, cohort = model._generator, _as_fitted(real, model._generator)
+    spec = cohort._table.spec._replace(model=generator.spec.model, audit=generator.spec.audit)
+    table = replace(cohort._table, spec=overridden(spec, audit={"secrets": secret or None}))
+    copies = [read_beside(one, table, "synthetic", least=1) for one in released]
+    inputs = [
+        described("real", cohort, table),
+        *(described("synthetic", *pair) for pair in zip(released, copies, strict=True)),
+    ]
+    if len({one.sha256 for one in inputs[1:]}) < len(copies):
+        raise InputError("One synthetic table is given twice. Give each released copy once.")
+
+    frames: list[pl.DataFrame] = []
+    protected = (*model._inputs, *paths_among(cohort, policy, *released))
+    with staged(protected) as staging, workers(jobs, cluster) as executor:
+        with _csv_lines(staging, folder) if folder else nullcontext(frames.append) as write:
+            given = generator, table, cohort._parts, [Parts.of(one) for one in copies], settle_seed(seed or 0)
+            name: EstimatorName = "importance" if estimator == "importance" else "refit"
+            loss = _loss_of(*given, executor, progress or silent, write, refits, name)
+        result = AuditResult(
+            cohortsynth=version("cohortsynth"),
+            inputs=tuple(inputs),
+            limit=rules.limits.privacy_loss,
+            objections=tuple(loss_objections(loss, rules)),
+            loss=loss,
+        )
+        if not folder:
+            return Audit(result, pl.concat(frames) if frames else None, None)
+        staging.path_for(report := page_path(folder.report, "audit")).write_bytes(audit_page(result).encode())
+        staging.path_for(folder.restricted("audit.json")).write_bytes(result.model_dump_json(indent=1).encode())
+    return Audit(result, folder.restricted(PATIENT_LOSS) if loss.secrets else None, report)

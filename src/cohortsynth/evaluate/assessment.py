@@ -96,3 +96,14 @@ class Result(Record):
     latent: Latent | None = None
     loss: Loss | None = None
     notes: tuple[str, ...]
+
+
+class AuditResult(Record):
+    """The format of audit.json. `objections` say where the loss is above a budget or the policy's `limit`."""
+
+    format: Literal[1] = 1
+    cohortsynth: str
+    inputs: tuple[Input, ...]
+    limit: float | None
+    objections: tuple[str, ...]
+    loss: Loss

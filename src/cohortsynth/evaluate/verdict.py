@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from cohortsynth.core.finding import GRADES, Finding, Grade
-from cohortsynth.core.loss_result import Loss
+from cohortsynth.core.loss_result import Loss, loss_text
 from cohortsynth.core.panel_result import Panel
 from cohortsynth.core.policy import Policy
 from cohortsynth.evaluate.assessment import Grades, Verdict
@@ -74,12 +74,36 @@ def unmeasured(findings: Sequence[Finding], checks: Sequence[str]) -> list[str]:
     return [c for c in checks if (own := [f for f in findings if f.measure == c]) and all(f.value is None for f in own)]
 
 
-def verdict_of(findings: Sequence[Finding], grades: Grades, policy: Policy, loss: Loss | None = None) -> Verdict:
+def loss_objections(loss: Loss | None, policy: Policy) -> list[str]:
+    """The privacy loss fails a release only against a budget or a limit that the user set."""
+    measured, budget, limit = loss.measured if loss else [], loss.budget if loss else None, policy.limits.privacy_loss
+    objections = []
+    for one in measured:
+        bounds = {
+            "the policy's limit": limit,
+            "the budget": budget and one.secret in budget.secrets and budget.max_loss,
+        }
+        objections += [
+            f"The privacy loss for {one.secret!r} is {loss_text(one.maximum)}, above {name} of {bound:g}."
+            for name, bound in bounds.items()
+            if bound and (one.maximum or 0) > bound
+        ]
+    if "privacy_loss" in policy.require and not measured:
+        objections.append("The policy requires the privacy loss, which was not measured.")
+    if loss and budget and not measured:
+        objections.append("The model has a budget for the privacy loss, which was not measured.")
+    return objections
+
+
+def verdict_of(
+    findings: Sequence[Finding], grades: Grades, policy: Policy, loss: Loss | None = None, panel: Panel | None = None
+) -> Verdict:
     leaks = {check: f for check in CHECKS for f in reversed(findings) if f.measure == check and exceeds(f, policy)}
     unmet = [
         f"The policy requires the check {CHECKS[check].lower()!r}, which was not measured."
         for check in unmeasured(findings, policy.require)
     ]
+    unmet += loss_objections(loss, policy)
     for score, lowest in policy.grades:
         grade = getattr(grades, score)
         if lowest and (grade is None or _RANKS[grade] > _RANKS[lowest]):

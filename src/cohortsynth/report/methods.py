@@ -1,6 +1,7 @@
 """A methods paragraph for a paper. It states only what was measured."""
 
 from cohortsynth.evaluate.assessment import Result
+from cohortsynth.evaluate.loss_words import loss_method
 from cohortsynth.evaluate.verdict import CHECKS
 
 
@@ -40,4 +41,5 @@ def methods_paragraph(result: Result) -> str:
         text.append("There was evidence of leakage beyond the custodian's limits.")
     elif done:
         text.append("No interval lay wholly past the custodian's limit. This is not a guarantee against disclosure.")
+    text += [loss_method(result.loss)] if result.loss else []
     return " ".join([*text, result.panel.sentence() if result.panel else "Clinical reliability was not assessed."])

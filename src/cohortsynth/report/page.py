@@ -4,9 +4,13 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from cohortsynth.core.errors import counted
 from cohortsynth.core.finding import GRADES, Finding
+from cohortsynth.core.loss_result import loss_text
+from cohortsynth.evaluate import loss_words
 from cohortsynth.evaluate.assessment import Result
 from cohortsynth.evaluate.attacks import exceeds
+from cohortsynth.evaluate.utility import UTILITY
 from cohortsynth.evaluate.verdict import CHECKS, CONFIDENTIALITY, REPRESENTATIVENESS
 from cohortsynth.report import figures, latent_figure, loss_figures
 from cohortsynth.report.methods import methods_paragraph
@@ -14,16 +18,13 @@ from cohortsynth.report.svg import shortened
 
 MOST_SUBJECTS = 120  # in one table or one grid of figures, which keeps the page under 2 MB
 
-TITLES = CHECKS | {
+TITLES = CHECKS | UTILITY | {
     "mean": "Mean", "sd": "SD", "missing": "Missing", "skewness": "Skewness", "kurtosis": "Excess kurtosis",
     "ks": "Kolmogorov-Smirnov", "ks_p_value": "Its p-value", "total_variation": "Total variation",
     "wasserstein": "Wasserstein", "jensen_shannon": "Jensen-Shannon", "lost_level": "Lost category, real share",
     "frobenius": "Frobenius distance of covariances, standardised", "frobenius_raw": "The same, in raw units",
     "conditional_mean": "Worst mean", "conditional_covariance": "Worst covariance",
-    "univariate": "Univariate: sum of Jensen-Shannon distances",
-    "bivariate": "Bivariate: Frobenius distance of correlations",
-    "multivariate": "Multivariate: propensity mean squared error", "detection": "The same classifier's AUC",
-    "survival_mean": "Survival: mean gap", "survival_median": "Survival: median gap",
+    "detection": "The same classifier's AUC", "survival_median": "Survival: median gap",
     "impossible": "Share with impossible follow-up", "km_gap": "Largest gap between curves",
     "log_rank": "Log-rank chi-squared", "log_rank_p_value": "Its p-value",
     "time_ks": "Follow-up times: scaled Kolmogorov-Smirnov",
@@ -85,23 +86,35 @@ class _View:
         )
 
 
-def render(result: Result) -> str:
-    loader = PackageLoader("cohortsynth.report", "")
+def filled(template: str, **values: object) -> str:
     environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=PackageLoader("cohortsynth.report", ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters |= {"number": number, "short": lambda text: shortened(text, 80)}
-    folder = files("cohortsynth.report")
-    return environment.get_template("page.html").render(
-        style=(folder / "page.css").read_text(encoding="utf-8"),
+    return environment.get_template(template).render(
+        style=(files("cohortsynth.report") / "page.css").read_text(encoding="utf-8"),
+        titles=TITLES,
+        most=MOST_SUBJECTS,
+        counted=counted,
+        loss_text=loss_text,
+        loss_figures=loss_figures,
+        words=loss_words,
+        **values,
+    )
+
+
+def render(result: Result) -> str:
+    return filled(
+        "page.html",
         result=result,
         view=_View(result),
         figures=figures,
         latent_figure=latent_figure,
-        loss_figures=loss_figures,
-        titles=TITLES,
         checks=list(CHECKS),
-        most=MOST_SUBJECTS,
         exceeds=lambda finding: exceeds(finding, result.policy),
         methods=methods_paragraph(result),
     )

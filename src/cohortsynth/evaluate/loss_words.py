@@ -1,0 +1,41 @@
+"""The privacy loss in plain sentences."""
+
+from cohortsynth.core.errors import counted
+from cohortsynth.core.loss_result import Loss, SecretLoss, loss_text
+
+
+def percent(share: float) -> str:
+    """Short of certainty is never rounded to it."""
+    return "over 99%" if 0.995 <= share < 1 else "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def belief(one: SecretLoss) -> str:
+    return (
+        f"An intruder who knew everything but one patient's {one.secret}, and thought every value equally likely, "
+        f"would at worst go from {percent(one.prior)} to {percent(one.posterior)} sure of the right one."
+    )
+
+
+def loss_headline(loss: Loss) -> str:
+    if not loss.measured:
+        return f"The privacy loss was not measured: {loss.secrets[0].note if loss.secrets else loss.note}."
+    worst = loss.measured[0]
+    return f"The most exposed patient's privacy loss is {loss_text(worst.maximum)}, for {worst.secret}. {belief(worst)}"
+
+
+def loss_method(loss: Loss) -> str:
+    """For a methods section."""
+    if not loss.measured:
+        return "The privacy loss of single patients was not measured."
+    worst = loss.measured[0]
+    how = (
+        "importance sampling"
+        if loss.estimator == "importance"
+        else "screening every alternative and refitting the largest"
+    )
+    budget = f" The model was fitted to a budget of {loss.budget.max_loss:g}." if loss.budget else ""
+    return (
+        f"The local privacy loss of {counted(loss.copies, 'data set')}, sampled at "
+        f"{'drawn' if loss.drawn else 'the fitted'} parameters, was measured for {counted(len(loss.measured), 'column')} "
+        f"by {how}; it was at most {loss_text(worst.maximum)}, for {worst.secret}.{budget}"
+    )

@@ -1,0 +1,29 @@
+"""The four published measures of utility on their own, for comparing many data sets. Lower is better."""
+
+from dataclasses import replace
+
+from cohortsynth.evaluate.associations import associations
+from cohortsynth.evaluate.hazard_ratios import CoxModel
+from cohortsynth.evaluate.margins import margins
+from cohortsynth.evaluate.patients import code_tables
+from cohortsynth.evaluate.propensity import propensity
+from cohortsynth.evaluate.survival import plan_survival, survival
+from cohortsynth.tables.table import Table
+
+UTILITY = {
+    "univariate": "Univariate: sum of Jensen-Shannon distances",
+    "bivariate": "Bivariate: Frobenius distance of correlations",
+    "multivariate": "Multivariate: propensity mean squared error",
+    "survival_mean": "Survival: mean gap",
+}
+
+
+def utility(real: Table, synthetic: Table, seed: int) -> dict[str, float]:
+    """Those that can be measured. The synthetic table has been aligned with the real one."""
+    schema, (ours, theirs) = code_tables([real, synthetic])
+    found = [*margins(schema, ours, theirs), *associations(schema, {}, ours, theirs)]
+    found += propensity(schema, seed, ours, theirs)
+    if schema.spec.follow_up.event:
+        plan = plan_survival(schema, ours, CoxModel.choose(schema, ours))
+        found += survival(replace(plan, groups={}, causes={}), ours, theirs)
+    return {f.measure: f.value for f in found if f.measure in UTILITY and f.value is not None}

@@ -1,0 +1,86 @@
+"""Changes to single patients: which regressions they touch, and the few that are kept for a closer look."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortsynth.core.record import Floats, Ints
+from cohortsynth.core.streams import stream
+from cohortsynth.generate.loss.fits import rows_of
+from cohortsynth.generate.sequential import Observed
+from cohortsynth.stats.families import Seen
+from cohortsynth.stats.influence import Rows
+
+
+def taken(observed: Observed, rows: Ints | slice) -> Observed:
+    return Observed(observed.codes[:, rows], [Seen(*(part[rows] for part in seen)) for seen in observed.seen])
+
+
+def touched(own: Observed, other: Observed, columns: Sequence[list[int]]) -> Iterator[tuple[int, Rows, Rows]]:
+    """The regressions that see a difference, with what they see before and after."""
+    moved = (own.codes != other.codes).any(axis=1)
+    for at, (before, after) in enumerate(zip(own.seen, other.seen, strict=True)):
+        if moved[columns[at]].any() or (before is not after and not all(map(np.array_equal, before, after))):
+            yield at, rows_of(own, columns, at), rows_of(other, columns, at)
+
+
+def _arrays(observed: Observed) -> list[Floats | Ints]:
+    return [*observed.codes, *(part for seen in observed.seen for part in seen)]
+
+
+@cache
+def _weights(count: int, which: int) -> Floats:
+    return 1 + stream(which).random(count)
+
+
+def fingerprint(observed: Observed, which: int) -> Floats:
+    """A number that is equal for patients whom the model cannot tell apart, wherever they stand."""
+    arrays, total = _arrays(observed), np.zeros(observed.codes.shape[1])
+    for weight, array in zip(_weights(len(arrays), which), arrays, strict=True):
+        total += weight * array
+    return total
+
+
+def _unpacked(packed: Floats, columns: int) -> Observed:
+    seen = [Seen(part[0].astype(np.int64), *part[1:]) for part in packed[columns:].reshape(-1, 3, packed.shape[1])]
+    return Observed(packed[:columns].astype(np.int64), seen)
+
+
+class Changes(NamedTuple):
+    """Distinct changes, the most pressing first. The last axis of each array runs over them."""
+
+    priority: Floats
+    key: Floats
+    patient: Floats  # the fingerprint before the change
+    screened: Floats
+    before: Floats
+    after: Floats
+
+    @classmethod
+    def among(cls, figures: Floats, own: Observed, other: Observed, most: int) -> "Changes":
+        """`figures` holds the first four fields for every patient. A priority below 0 rules one out."""
+        kept = _foremost(figures[0], figures[1], most)
+        before, after = (np.array([array[kept] for array in _arrays(side)], dtype=float) for side in (own, other))
+        priority, key, patient, screened = figures[:, kept]
+        return cls(priority, key, patient, screened, before, after)
+
+    def joined(self, others: "Changes | None", most: int) -> "Changes":
+        if others is None:
+            return self
+        both = Changes(*(np.concatenate(pair, axis=-1) for pair in zip(self, others, strict=True)))
+        return both.take(_foremost(both.priority, both.key, most))
+
+    def take(self, rows: Ints | slice) -> "Changes":
+        return Changes(*(array[..., rows] for array in self))
+
+    def sides(self, columns: int) -> tuple[Observed, Observed]:
+        """Before and after. `columns` is how many the model has."""
+        return _unpacked(self.before, columns), _unpacked(self.after, columns)
+
+
+def _foremost(priority: Floats, key: Floats, most: int) -> Ints:
+    first = np.unique(key, return_index=True)[1]
+    first = first[priority[first] >= 0]
+    return first[np.argsort(-priority[first], kind="stable")[:most]]

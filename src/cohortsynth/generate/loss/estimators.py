@@ -1,0 +1,131 @@
+"""Quick estimates of the log ratio for every patient at once: our screen, and the published importance sampler."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from cohortsynth.core.record import Floats, Ints
+from cohortsynth.generate.loss.changes import touched
+from cohortsynth.generate.sequential import Observed
+from cohortsynth.stats.families import Hazard
+from cohortsynth.stats.influence import Exposure, Fit, Rows
+from cohortsynth.stats.tallies import distinct
+
+DRAWS = 50
+_DOUBT = 0.5
+
+Estimate = Callable[[Observed], tuple[Floats, Floats]]
+"""From the patients as changed to each one's log ratio, and how much it calls for a refit."""
+
+
+class Estimator(Protocol):
+    def around(self, own: Observed) -> Estimate: ...
+
+
+def _once(fit: Fit, *sides: Rows) -> tuple[Ints, Ints]:
+    """Patients to work out, and which of them stands for each. Hardly any two share a time at risk."""
+    size = len(sides[0].seen.outcome)
+    if isinstance(fit.real.family, Hazard):
+        return np.arange(size), np.arange(size)
+    parts = (part for side in sides for part in (*side.codes, side.seen.outcome, side.seen.counts.astype(np.int64)))
+    return distinct(parts, size)
+
+
+@dataclass(frozen=True)
+class Influences:
+    """The regressions, for the changes in patients' scores."""
+
+    fits: Sequence[Fit]
+    columns: Sequence[list[int]]
+
+    def around(self, own: Observed) -> Callable[[Observed], Iterator[tuple[int, Floats, Ints]]]:
+        """For each regression that a change touches: its place, the changes in score, and which is each patient's."""
+        kept: dict[int, Floats] = {}
+
+        def changes(other: Observed) -> Iterator[tuple[int, Floats, Ints]]:
+            for at, before, after in touched(own, other, self.columns):
+                fit = self.fits[at]
+                (first, whose), estimate = _once(fit, before, after), fit.estimate.coefficients
+                true = kept[at] if at in kept else fit.real.scores(estimate, before.take(first))
+                if isinstance(fit.real.family, Hazard):
+                    kept[at] = true
+                yield at, fit.real.scores(estimate, after.take(first)) - true, whose
+
+        return changes
+
+
+def spread(matrix: Floats, changes: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->j", matrix @ changes, changes))
+
+
+@dataclass(frozen=True)
+class Screen:
+    """Second order in the change of score. Its error grows with the patient's leverage, and so does the priority."""
+
+    influences: Influences
+    slopes: Sequence[Floats]
+    curvatures: Sequence[Floats]
+
+    @classmethod
+    def of(cls, exposures: Sequence[Exposure], columns: Sequence[list[int]]) -> "Screen":
+        influences = Influences([exposure.fit for exposure in exposures], columns)
+        return cls(influences, [one.slope for one in exposures], [one.curvature for one in exposures])
+
+    def around(self, own: Observed) -> Estimate:
+        changes = self.influences.around(own)
+
+        def estimate(other: Observed) -> tuple[Floats, Floats]:
+            ratio, variance = np.zeros((2, own.codes.shape[1]))
+            for at, change, whose in changes(other):
+                ratio += (self.slopes[at] @ change)[whose]
+                variance += spread(self.curvatures[at], change)[whose]
+            ratio -= variance / 2
+            return ratio, np.abs(ratio) + _DOUBT * variance
+
+        return estimate
+
+
+def _log_sum(values: Floats) -> Floats:
+    """Over the first axis."""
+    top = values.max(axis=0)
+    return np.asarray(top + np.log(np.exp(values - top).sum(axis=0)))
+
+
+@dataclass(frozen=True)
+class Importance:
+    """Hu, Reiter and Wang (2014): parameters drawn given the real patients, and weighted by each release."""
+
+    influences: Influences
+    draws: Sequence[Floats]  # for each regression: draws x coefficients
+    log_weights: Floats  # releases x draws, normalised
+
+    @classmethod
+    def of(cls, exposures: Sequence[Exposure], columns: Sequence[list[int]], rng: np.random.Generator) -> "Importance":
+        draws, logs = [], np.zeros((len(exposures[0].releases), DRAWS))
+        for exposure in exposures:
+            centre, precision, _ = exposure.fit.estimate
+            values, axes = np.linalg.eigh(precision + (0 if exposure.fit.narrowing is None else exposure.fit.narrowing))
+            draws.append(centre + rng.standard_normal((DRAWS, len(centre))) @ (axes / np.sqrt(values.clip(1e-8))).T)
+            logs += [[release(draw).loglik for draw in draws[-1]] for release in exposure.releases]
+        return cls(Influences([one.fit for one in exposures], columns), draws, logs - _log_sum(logs.T)[:, None])
+
+    @property
+    def effective_draws(self) -> float:
+        """The effective sample size of the release that has the smallest."""
+        return float(1 / np.exp(2 * self.log_weights).sum(axis=1).max())
+
+    def around(self, own: Observed) -> Estimate:
+        def estimate(other: Observed) -> tuple[Floats, Floats]:
+            logs = np.zeros((DRAWS, own.codes.shape[1]))
+            for at, before, after in touched(own, other, self.influences.columns):
+                fit = self.influences.fits[at]
+                first, whose = _once(fit, before, after)
+                true, changed = (fit.real.each(self.draws[at], side.take(first)) for side in (before, after))
+                logs += (changed - true)[:, whose]
+            mean = _log_sum(logs) - np.log(DRAWS)
+            ratio = np.sum([_log_sum(logs + weights[:, None]) - mean for weights in self.log_weights], axis=0)
+            return ratio, np.abs(ratio)
+
+        return estimate

@@ -1,0 +1,127 @@
+"""The audit from end to end: screen every alternative, refit the worst, and total up."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from cohortsynth.core.blocks import Executor, Progress
+from cohortsynth.core.errors import InputError, counted, listed
+from cohortsynth.core.loss_result import EstimatorName, Loss
+from cohortsynth.core.streams import stream
+from cohortsynth.generate.generator import Generator
+from cohortsynth.generate.loss.changes import Changes
+from cohortsynth.generate.loss.estimators import DRAWS, Importance, Screen
+from cohortsynth.generate.loss.fits import Unmeasurable, columns_of, core_of, exposures_of
+from cohortsynth.generate.loss.patients import Totals, exposed, lines
+from cohortsynth.generate.loss.refits import Refitted, Refitter
+from cohortsynth.generate.loss.sweep import Sweep, Swept, merged
+from cohortsynth.stats.influence import Exposure, Fit
+from cohortsynth.tables.parts import Parts
+
+_ALL_REFITTED = 64  # with no more distinct changes than this
+_MOST_KEPT = 10_000_000  # log ratios; with more, they are worked out again rather than held
+_COLLAPSED = 10  # effective draws
+_IMPORTANCE_STREAM = 11
+
+Lines = Callable[[pl.DataFrame], None]
+
+
+class Effort(NamedTuple):
+    """For each secret: how many of the worst patients are to be settled (None: go on to the cap), and the cap."""
+
+    worst: int | None
+    cap: int
+
+
+THOROUGH, QUICK = Effort(10, 400), Effort(1, 24)
+
+
+class Audited(NamedTuple):
+    """What is audited, and how."""
+
+    generator: Generator
+    fits: Sequence[Fit]
+    real: Parts
+    secrets: Sequence[str]
+    effort: Effort = THOROUGH
+    estimator: EstimatorName = "refit"
+
+
+def _log_likelihood(exposures: Sequence[Exposure]) -> float:
+    values = [found.value for exposure in exposures for found in exposure.evidence]
+    if not np.isfinite(values).all() or any(one.is_barred() for exposure in exposures for one in exposure.releases):
+        raise InputError("This model cannot have generated the synthetic table. Give the model that it was drawn from.")
+    return float(sum(values))
+
+
+def _warnings(loss: Loss) -> tuple[str, ...]:
+    lines = []
+    if loss.effective_draws is not None and loss.effective_draws < _COLLAPSED:
+        lines.append(
+            f"The importance sampler has collapsed: its effective sample size is {loss.effective_draws:.1f} of "
+            f"{DRAWS} draws, so its losses say little about who is exposed. Use the default estimator."
+        )
+    if loss.estimator == "importance" and not loss.drawn:
+        lines.append("The importance sampler presumes drawn parameters, but this model samples at the fitted ones.")
+    if loss.estimator == "refit" and (open_ := [one.secret for one in loss.measured if not one.settled]):
+        lines.append(
+            f"The worst privacy loss for {listed(open_)} was not settled within {counted(loss.cap, 'refit')}, and "
+            "rests in part on the screen. Run 'cohortsynth audit' with a larger --refits."
+        )
+    return tuple(lines)
+
+
+def measure_loss(
+    audited: Audited,
+    copies: Sequence[Parts],
+    seed: int,
+    executor: Executor,
+    progress: Progress,
+    write: Lines | None = None,
+) -> Loss:
+    """`write` gets the patients' lines, a block at a time."""
+    generator, fits, real, secrets, (worst, cap), name = audited
+    if not fits:
+        raise Unmeasurable("the model has no regression, since no column varies")
+    columns, exposures = columns_of(generator), exposures_of(generator, fits, copies, executor)
+    log_likelihood = _log_likelihood(exposures)
+    sampler = Importance.of(exposures, columns, stream(seed, _IMPORTANCE_STREAM)) if name == "importance" else None
+    sweep = Sweep(generator, secrets, sampler or Screen.of(exposures, columns), max(cap, _ALL_REFITTED) + 1)
+
+    kept: list[Swept] = []
+    pressing: list[Changes | None] = [None] * len(secrets)
+    done = cells = 0
+    for swept in sweep.over(real, executor):
+        pressing = merged(pressing, swept.pressing, sweep.most)
+        done, cells = done + len(swept.rows), cells + sum(ratios.values.size for ratios in swept.ratios)
+        kept = [*kept, swept._replace(pressing=[])] if cells <= _MOST_KEPT else []
+        progress("Screening", done, real.rows)
+
+    refitter, totals = Refitter(exposures, columns, len(core_of(generator).steps)), []
+    for at, (secret, changes) in enumerate(zip(secrets, pressing, strict=True)):
+        progress("Refitting", at, len(secrets))
+        if sampler or changes is None:
+            totals.append(Totals(secret, Refitted({}, settled=False)))
+        else:
+            few = len(changes.key) <= min(cap, _ALL_REFITTED)
+            totals.append(Totals(secret, refitter.settle(changes, None if few else worst, cap, executor)))
+
+    for swept in kept or sweep.over(real, executor):
+        found = [exposed(ratios, total.refitted.ratios) for ratios, total in zip(swept.ratios, totals, strict=True)]
+        for total, one in zip(totals, found, strict=True):
+            total.add(one)
+        if write:
+            write(lines(swept.rows, secrets, found))
+    loss = Loss(
+        secrets=tuple(total.result() for total in totals),
+        estimator=name,
+        drawn=fits[0].narrowing is not None,
+        copies=len(copies),
+        cap=cap,
+        log_likelihood=log_likelihood,
+        effective_draws=sampler.effective_draws if sampler else None,
+        budget=generator.budget,
+    )
+    return loss._replace(warnings=_warnings(loss))

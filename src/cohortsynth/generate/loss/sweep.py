@@ -1,0 +1,80 @@
+"""Going through every patient and every alternative, a block at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortsynth.core.blocks import Executor, slices
+from cohortsynth.core.record import Floats, Ints
+from cohortsynth.generate.alternatives import alternatives
+from cohortsynth.generate.generator import Generator
+from cohortsynth.generate.loss.changes import Changes, fingerprint, taken
+from cohortsynth.generate.loss.estimators import Estimator
+from cohortsynth.generate.loss.fits import observe
+from cohortsynth.generate.sequential import Observed
+from cohortsynth.tables.parts import Parts
+from cohortsynth.tables.table import Table
+
+_ROWS = 4096
+
+
+class Ratios(NamedTuple):
+    """Of one secret. The arrays are alternatives x patients, and NaN where an alternative is not possible."""
+
+    labels: list[str]
+    values: Floats
+    keys: Floats  # equal for equal changes
+
+
+class Swept(NamedTuple):
+    rows: Ints
+    ratios: list[Ratios]  # for each secret
+    pressing: list[Changes | None]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """`most` is how many changes are kept for each secret."""
+
+    generator: Generator
+    secrets: Sequence[str]
+    estimator: Estimator
+    most: int
+
+    def block(self, patients: tuple[Table, Observed]) -> Swept:
+        table, own = patients
+        estimate, patient, swept = self.estimator.around(own), fingerprint(own, 0), Swept(table.rows, [], [])
+        for secret in self.secrets:
+            labels, figures, pressing = [], [np.empty((0, 2, len(table)))], None
+            for label, possible, other in alternatives(self.generator, secret, table, own):
+                labels.append(label)
+                if not possible.any():
+                    figures.append(np.full((1, 2, len(table)), np.nan))
+                    continue
+                (ratio, priority), key = estimate(other), patient + fingerprint(other, 1)
+                figures.append(np.where(possible, [[ratio, key]], np.nan))
+                ranked = np.array([np.where(possible, priority, -1), np.where(possible, key, -1), patient, ratio])
+                pressing = Changes.among(ranked, own, other, self.most).joined(pressing, self.most)
+            swept.ratios.append(Ratios(labels, *np.concatenate(figures).swapaxes(0, 1)))
+            swept.pressing.append(pressing)
+        return swept
+
+    def over(self, real: Parts, executor: Executor) -> Iterator[Swept]:
+        """In the order of the rows."""
+        for load in real.loaders:
+            yield from executor.map(self.block, _blocks(self.generator, load))
+
+
+def _blocks(generator: Generator, load: Callable[[], Table]) -> list[tuple[Table, Observed]]:
+    table = load()
+    observed, places = observe(generator, table), np.arange(len(table))
+    return [
+        (table.filter(places // _ROWS == at), taken(observed, rows))
+        for at, rows in enumerate(slices(len(table), _ROWS))
+    ]
+
+
+def merged(total: Sequence[Changes | None], more: Sequence[Changes | None], most: int) -> list[Changes | None]:
+    return [new.joined(old, most) if new else old for old, new in zip(total, more, strict=True)]

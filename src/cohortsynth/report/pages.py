@@ -1,0 +1,40 @@
+"""The pages of an audit and of a comparison."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+
+from cohortsynth.evaluate.assessment import AuditResult
+from cohortsynth.evaluate.comparison import Study, title_of
+from cohortsynth.report.page import filled
+
+_CAPTIONS = {
+    "trade-off": (
+        "The trade-off",
+        "Each point is a model's median, with its quartiles. Lower left is better, and the line joins the frontier: "
+        "the models that no other beats on both counts.",
+    ),
+    "utility": ("Utility", "Each box is a model's data sets. Lower is closer to the real patients."),
+    "privacy-loss": ("Privacy loss", "The loss of the most exposed patient in each data set."),
+}
+
+
+def page_path(report: Path, kind: str) -> Path:
+    """The report's own path, unless a page of another kind lies there."""
+    if not report.is_file():
+        return report
+    with report.open("rb") as file:
+        ours = f'<meta name="cohortsynth" content="{kind}">'.encode() in file.read(4096)
+    return report if ours else report.with_name(f"{kind}.html")
+
+
+def audit_page(result: AuditResult) -> str:
+    return filled("audit.html", result=result)
+
+
+def comparison_page(study: Study, files: Mapping[str, bytes]) -> str:
+    """`files` are the figures, by file name."""
+    drawn = [name for name in _CAPTIONS if f"{name}.svg" in files]
+    pictures = [(*_CAPTIONS[name], b64encode(files[f"{name}.svg"]).decode()) for name in drawn]
+    return filled("comparison.html", study=study, pictures=pictures, title_of=title_of, version=version("cohortsynth"))
