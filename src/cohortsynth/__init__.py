@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from cohortsynth.api.cohort import Cohort, init, read
     from cohortsynth.api.compare import Comparison, compare
     from cohortsynth.api.model import Model, fit, load, sample
+    from cohortsynth.api.panel import PanelScore, make_panel, score_panel
     from cohortsynth.api.pooling import Pooled, pool
     from cohortsynth.api.privacy import Audit, audit
     from cohortsynth.api.release import Release, demo, run
@@ -25,6 +26,7 @@ __all__ = [
     "Comparison",
     "InputError",
     "Model",
+    "PanelScore",
     "Pooled",
     "Release",
     "assess",
@@ -35,17 +37,19 @@ __all__ = [
     "init",
     "load",
     "load_assessment",
+    "make_panel",
     "pool",
     "read",
     "run",
     "sample",
+    "score_panel",
 ]
 _HOMES = ("cohort", "model", "assessment", "privacy", "release", "pooling", "compare", "panel", "geometry")
 
 
 def __getattr__(name: str) -> object:
     """Import the numerical libraries on first use, so that --help answers at once."""
-    if name not in (*__all__, "make_panel", "score_panel", "PanelScore", "geometry", "Geometry"):
+    if name not in (*__all__, "geometry", "Geometry"):
         raise AttributeError(f"module 'cohortsynth' has no attribute {name!r}")
     modules = (import_module(f"cohortsynth.api.{part}") for part in _HOMES)
     return next(getattr(module, name) for module in modules if hasattr(module, name))

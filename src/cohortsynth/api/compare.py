@@ -124,7 +124,9 @@ class _Entrant:
 def _entrant(name: str, table: Table, real: Parts, seed: int, executor: Executor, notes: list[str]) -> _Entrant:
     if name == RESAMPLING:
         return _Entrant(name, table, seed)
-    own = {"method": "vae", "shrink": False} if name == "vae" else {"method": "sequential", "name": name}
+    own = (
+        {"method": "vae", "name": "auto", "shrink": False} if name == "vae" else {"method": "sequential", "name": name}
+    )
     spec = overridden(table.spec._replace(audit=AuditSpec()), model=own)
     generator = fitted(replace(table, spec=spec), real, None, 1, executor, silent)
     announce(generator.notes)

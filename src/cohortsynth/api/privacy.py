@@ -200,7 +200,7 @@ def audit(
     generator, cohort = model._generator, _as_fitted(real, model._generator)
     spec = cohort._table.spec._replace(model=generator.spec.model, audit=generator.spec.audit)
     table = replace(cohort._table, spec=overridden(spec, audit={"secrets": secret or None}))
-    copies = [read_beside(one, table, "synthetic", least=1) for one in released]
+    copies = [read_beside(one, table, "synthetic") for one in released]
     inputs = [
         described("real", cohort, table),
         *(described("synthetic", *pair) for pair in zip(released, copies, strict=True)),

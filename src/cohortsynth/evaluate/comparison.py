@@ -91,6 +91,6 @@ class Study:
             "the best of any audited model" if best == model else f"within 5% of the best, that of {title_of(best)}"
         )
         return (
-            f"Use --model {model}{' --shrink' * self.shrunk}. Its {YARDSTICKS[self.yardstick]} ({gap:.3g}) is {beside}, "
-            f"and no model that comes as close has a lower privacy loss (median {loss_text(loss)})."
+            f"Use --model {model}{' --shrink' * self.shrunk}. Its {YARDSTICKS[self.yardstick]} ({gap:.3g}) is "
+            f"{beside}, and no model that comes as close has a lower privacy loss (median {loss_text(loss)})."
         )

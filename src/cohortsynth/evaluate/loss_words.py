@@ -36,6 +36,7 @@ def loss_method(loss: Loss) -> str:
     budget = f" The model was fitted to a budget of {loss.budget.max_loss:g}." if loss.budget else ""
     return (
         f"The local privacy loss of {counted(loss.copies, 'data set')}, sampled at "
-        f"{'drawn' if loss.drawn else 'the fitted'} parameters, was measured for {counted(len(loss.measured), 'column')} "
-        f"by {how}; it was at most {loss_text(worst.maximum)}, for {worst.secret}.{budget}"
+        f"{'drawn' if loss.drawn else 'the fitted'} parameters, was measured for "
+        f"{counted(len(loss.measured), 'column')} by {how}; it was at most "
+        f"{loss_text(worst.maximum)}, for {worst.secret}.{budget}"
     )

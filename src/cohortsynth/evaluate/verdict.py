@@ -104,6 +104,8 @@ def verdict_of(
         for check in unmeasured(findings, policy.require)
     ]
     unmet += loss_objections(loss, policy)
+    if policy.grades.reliability and panel and panel.scripted:
+        unmet.append("The policy asks for a reliability grade, and scripted reviewers had a part in this one.")
     for score, lowest in policy.grades:
         grade = getattr(grades, score)
         if lowest and (grade is None or _RANKS[grade] > _RANKS[lowest]):

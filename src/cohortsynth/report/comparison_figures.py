@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Iterable, Sequence
 from math import ceil, isfinite
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -112,7 +113,13 @@ def figure_files(study: Study) -> dict[str, bytes]:
     )
     files["trade-off.csv"] = _csv(["model", *measures, "frontier", "recommended"], medians)
     drawers = {"utility": _utility} | ({"privacy-loss": _loss, "trade-off": _trade_off} if front else {})
-    style = {"text.parse_math": False, "text.usetex": False, "svg.hashsalt": "", "pdf.fonttype": 42, "font.size": 9}
+    style: Any = {
+        "text.parse_math": False,
+        "text.usetex": False,
+        "svg.hashsalt": "",
+        "pdf.fonttype": 42,
+        "font.size": 9,
+    }
     with rc_context(style | {"axes.spines.top": False, "axes.spines.right": False}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # a column's name in a script that the font lacks
         for name, draw in drawers.items():

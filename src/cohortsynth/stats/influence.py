@@ -17,6 +17,10 @@ _TOLERANCE = 1e-7
 _STILL_FALLING = 0.3  # of a log probability in a Newton step that gains nothing: it is on its way to minus infinity
 
 
+def seen_of(seen: Seen, rows: Ints | slice) -> Seen:
+    return Seen(seen.outcome[rows], seen.counts[rows], seen.exposure[rows])
+
+
 class Rows(NamedTuple):
     """Single patients, in a regression's own columns."""
 
@@ -24,7 +28,7 @@ class Rows(NamedTuple):
     seen: Seen
 
     def take(self, rows: Ints | slice) -> "Rows":
-        return Rows(self.codes[:, rows], Seen(*(part[rows] for part in self.seen)))
+        return Rows(self.codes[:, rows], seen_of(self.seen, rows))
 
     def block(self) -> Block:
         size = len(self.seen.outcome)
@@ -107,11 +111,7 @@ def _estimate(derivatives: "Sums | _Changed", start: Floats, prior: Floats) -> E
 
     solution = newton(remembered, start, prior, _TOLERANCE)
     at, here = last[0]
-    return Estimate(*solution[:2], np.linalg.solve(solution.precision, here.gradient - prior * at))
-
-
-def _combined(whole: Derivatives, without: Derivatives, with_: Derivatives) -> Derivatives:
-    return Derivatives(*(whole[at] - without[at] + with_[at] for at in range(3)))  # type: ignore[arg-type]
+    return Estimate(*solution[:2], np.asarray(np.linalg.solve(solution.precision, here.gradient - prior * at)))
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,8 @@ class _Changed:
 
     def __call__(self, at: Floats) -> Derivatives:
         whole = self.fit.here if at is self.fit.estimate.coefficients else self.fit.real(at)
-        return _combined(whole, self.without(at), self.with_(at))
+        old, new = self.without(at), self.with_(at)
+        return Derivatives(whole[0] - old[0] + new[0], whole[1] - old[1] + new[1], whole[2] - old[2] + new[2])
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,8 @@ class Fit:
             kept, axes = np.linalg.eigh(root.T @ estimate.precision @ root)
             added = np.linalg.solve(root.T, axes[:, kept < 0.5]) * np.sqrt(1 - kept[kept < 0.5])
             narrowing = added @ added.T
-        return cls(real, prior, estimate, real(estimate.coefficients), np.linalg.inv(estimate.precision), narrowing)
+        covariance = np.asarray(np.linalg.inv(estimate.precision))
+        return cls(real, prior, estimate, real(estimate.coefficients), covariance, narrowing)
 
     def drawing(self) -> "Fit":
         """Sampled at draws from its own covariance."""
@@ -155,7 +157,7 @@ class Fit:
     def distance_to(self, coefficients: Floats) -> float:
         """In posterior standard deviations."""
         gap = coefficients - self.estimate.coefficients
-        return float(max(gap @ self.estimate.precision @ gap, 0) ** 0.5)
+        return float(np.sqrt(np.abs(gap @ self.estimate.precision @ gap)))
 
     def refitted(self, without: Rows, with_: Rows) -> Estimate:
         changed = _Changed(self, self.real.of(without), self.real.of(with_))

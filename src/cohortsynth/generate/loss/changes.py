@@ -11,11 +11,11 @@ from cohortsynth.core.streams import stream
 from cohortsynth.generate.loss.fits import rows_of
 from cohortsynth.generate.sequential import Observed
 from cohortsynth.stats.families import Seen
-from cohortsynth.stats.influence import Rows
+from cohortsynth.stats.influence import Rows, seen_of
 
 
 def taken(observed: Observed, rows: Ints | slice) -> Observed:
-    return Observed(observed.codes[:, rows], [Seen(*(part[rows] for part in seen)) for seen in observed.seen])
+    return Observed(observed.codes[:, rows], [seen_of(seen, rows) for seen in observed.seen])
 
 
 def touched(own: Observed, other: Observed, columns: Sequence[list[int]]) -> Iterator[tuple[int, Rows, Rows]]:
