@@ -1,99 +1,23 @@
 """One patient's influence on one regression, and through it on the probability of a release."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.blocks import Serial
-from cohortsynth.core.record import Floats, Ints
-from cohortsynth.stats.design import BARRED, Derivatives, Design, Likelihood, Predictor, Term, features
-from cohortsynth.stats.families import Block, Family, Hazard, Seen, log_softmax
+from cohortsynth.core.record import Floats
+from cohortsynth.stats.design import Derivatives
+from cohortsynth.stats.families import Hazard
 from cohortsynth.stats.newton import newton, penalised
+from cohortsynth.stats.quasi_newton import climb
+from cohortsynth.stats.sums import Rows, Sums
 
 _TOLERANCE = 1e-7
 _STILL_FALLING = 0.3  # of a log probability in a Newton step that gains nothing: it is on its way to minus infinity
-
-
-def seen_of(seen: Seen, rows: Ints | slice) -> Seen:
-    return Seen(seen.outcome[rows], seen.counts[rows], seen.exposure[rows])
-
-
-class Rows(NamedTuple):
-    """Single patients, in a regression's own columns."""
-
-    codes: Ints
-    seen: Seen
-
-    def take(self, rows: Ints | slice) -> "Rows":
-        return Rows(self.codes[:, rows], seen_of(self.seen, rows))
-
-    def block(self) -> Block:
-        size = len(self.seen.outcome)
-        return Block(self.codes, self.seen.outcome * size + np.arange(size), *self.seen[1:], np.ones(size))
-
-
-def on_own_columns(predictor: Predictor) -> Predictor:
-    """For codes that hold only `predictor.columns`."""
-    place = {column: at for at, column in enumerate(predictor.columns)}
-
-    def moved(terms: Sequence[Term]) -> tuple[Term, ...]:
-        return tuple(t._replace(factors=tuple(f._replace(column=place[f.column]) for f in t.factors)) for t in terms)
-
-    return predictor._replace(terms=moved(predictor.terms), barriers=moved(predictor.barriers))
-
-
-@dataclass(frozen=True)
-class Sums:
-    """A log likelihood of the coefficients."""
-
-    family: Family
-    design: Design
-    blocks: Sequence[Block]
-
-    def __call__(self, coefficients: Floats) -> Derivatives:
-        return Likelihood(self.family, self.blocks, Serial()).derivatives(self.design, coefficients)
-
-    def of(self, rows: Rows) -> "Sums":
-        return Sums(self.family, self.design, [rows.block()])
-
-    def scores(self, coefficients: Floats, rows: Rows) -> Floats:
-        """Coefficients x patients: the gradient of each one's own log likelihood."""
-        design, baseline = self.design, self.design.predictor.baseline
-        x = features(design.products, rows.codes)
-        residual = self.family.evaluate(design.eta(coefficients, x), rows.block()).residual
-        slopes = (design.basis.T @ residual)[design.shape] * x[design.feature]
-        return np.vstack([residual if baseline is None else baseline.T @ residual, slopes])
-
-    def each(self, draws: Floats, rows: Rows) -> Floats:
-        """Draws x patients: each one's own log likelihood."""
-        x, block, seen = features(self.design.products, rows.codes), rows.block(), rows.seen
-        exposure = self.family.exposure(block) if isinstance(self.family, Hazard) else None
-        values = np.zeros((len(draws), len(seen.outcome)))
-        for value, coefficients in zip(values, draws, strict=True):
-            logs = self._logs(self.design.eta(coefficients, x))
-            value += seen.counts * logs.ravel()[block.cell]
-            value -= 0 if exposure is None else (exposure * np.exp(np.minimum(logs, 200))).sum(axis=0)
-        return values
-
-    def _logs(self, eta: Floats) -> Floats:
-        return eta if isinstance(self.family, Hazard) else log_softmax(eta)
-
-    def is_barred(self) -> bool:
-        """Whether an outcome occurred that the predictor rules out."""
-        nil = np.zeros(self.design.predictor.size)
-        etas = (self.design.at(nil, block.patterns).ravel()[block.cell[block.count > 0]] for block in self.blocks)
-        return bool(self.design.predictor.barriers) and any((eta < BARRED / 2).any() for eta in etas)
-
-    def steepest_fall(self, coefficients: Floats, step: Floats) -> float:
-        """The most that this step lowers the log probability of an outcome that did occur."""
-        falls = [0.0]
-        for block in self.blocks:
-            here, there = (self._logs(self.design.at(at, block.patterns)) for at in (coefficients, coefficients + step))
-            falls.append((here - there).ravel()[block.cell[block.count > 0]].max(initial=0))
-        return float(max(falls))
+_NEAR = 3.0  # standard deviations: a refit that moves further may have emptied a cell
+_MOST_KEPT_READY = 3_000_000
 
 
 class Estimate(NamedTuple):
@@ -102,7 +26,7 @@ class Estimate(NamedTuple):
     onward: Floats  # the next Newton step, which is nil unless an empty cell has no penalty to hold it
 
 
-def _estimate(derivatives: "Sums | _Changed", start: Floats, prior: Floats) -> Estimate:
+def _estimate(derivatives: Callable[[Floats], Derivatives], start: Floats, prior: Floats) -> Estimate:
     last: list[tuple[Floats, Derivatives]] = []
 
     def remembered(at: Floats) -> Derivatives:
@@ -114,18 +38,8 @@ def _estimate(derivatives: "Sums | _Changed", start: Floats, prior: Floats) -> E
     return Estimate(*solution[:2], np.asarray(np.linalg.solve(solution.precision, here.gradient - prior * at)))
 
 
-@dataclass(frozen=True)
-class _Changed:
-    """The real patients, with one of them exchanged."""
-
-    fit: "Fit"
-    without: Sums
-    with_: Sums
-
-    def __call__(self, at: Floats) -> Derivatives:
-        whole = self.fit.here if at is self.fit.estimate.coefficients else self.fit.real(at)
-        old, new = self.without(at), self.with_(at)
-        return Derivatives(whole[0] - old[0] + new[0], whole[1] - old[1] + new[1], whole[2] - old[2] + new[2])
+def _kept_ready(sums: Sums, copies: int = 1) -> Sums:
+    return sums.prepared() if isinstance(sums.family, Hazard) and copies * sums.cells <= _MOST_KEPT_READY else sums
 
 
 @dataclass(frozen=True)
@@ -142,13 +56,15 @@ class Fit:
 
     @classmethod
     def of(cls, real: Sums, prior: Floats, start: Floats, root: Floats | None) -> "Fit":
-        estimate, narrowing = _estimate(real, start, prior), None
+        real, narrowing = _kept_ready(real), None
+        estimate = _estimate(real, start, prior)
+        here = real(estimate.coefficients)
+        estimate = estimate._replace(precision=penalised(here.information, prior))
         if root is not None:
             kept, axes = np.linalg.eigh(root.T @ estimate.precision @ root)
             added = np.linalg.solve(root.T, axes[:, kept < 0.5]) * np.sqrt(1 - kept[kept < 0.5])
             narrowing = added @ added.T
-        covariance = np.asarray(np.linalg.inv(estimate.precision))
-        return cls(real, prior, estimate, real(estimate.coefficients), covariance, narrowing)
+        return cls(real, prior, estimate, here, np.asarray(np.linalg.inv(estimate.precision)), narrowing)
 
     def drawing(self) -> "Fit":
         """Sampled at draws from its own covariance."""
@@ -160,8 +76,29 @@ class Fit:
         return float(np.sqrt(np.abs(gap @ self.estimate.precision @ gap)))
 
     def refitted(self, without: Rows, with_: Rows) -> Estimate:
-        changed = _Changed(self, self.real.of(without), self.real.of(with_))
-        return _estimate(changed, self.estimate.coefficients, self.prior)
+        """With one patient exchanged. The precision is worked out anew only where draws need it."""
+        start, real, gone, come = (
+            self.estimate.coefficients,
+            self.real.prepared(),
+            self.real.of(without),
+            self.real.of(with_),
+        )
+
+        def changed(at: Floats, curved: bool = True) -> Derivatives:
+            whole, old, new = self.here if at is start else real(at, curved), gone(at, curved), come(at, curved)
+            information = whole.information - old.information + new.information if curved else old.information
+            return Derivatives(whole.loglik - old.loglik + new.loglik, whole[1] - old[1] + new[1], information)
+
+        def posterior(at: Floats) -> tuple[float, Floats]:
+            loglik, gradient, _ = changed(at, curved=False)
+            return loglik - float(self.prior @ at**2) / 2, gradient - self.prior * at
+
+        found = climb(posterior, start, self.covariance, _TOLERANCE)
+        if found is None or self.distance_to(found) > _NEAR:
+            return _estimate(changed, start, self.prior)
+        if self.narrowing is None:
+            return Estimate(found, self.estimate.precision, 0 * found)
+        return Estimate(found, penalised(changed(found).information, self.prior), 0 * found)
 
     def curvature(self, information: Floats) -> Floats:
         """Q in the screen a'g - g'Qg / 2, for a data set with this information."""
@@ -171,32 +108,45 @@ class Fit:
         return self.covariance @ information @ self.covariance
 
 
-def _posterior(release: Sums, centre: Floats, precision: Floats, at: Floats) -> Derivatives:
-    loglik, gradient, information = release(at)
-    pull = precision @ (at - centre)
-    return Derivatives(loglik - float(pull @ (at - centre)) / 2, gradient - pull, information + precision)
-
-
 class Evidence(NamedTuple):
-    """log p(release | real patients), and the parameters under which the release is likeliest to have been drawn."""
+    """log p(release | real patients). `mode` are the parameters that the release most likely was drawn at, and for
+    drawn ones `covariance` is the spread about them."""
 
     value: float
     mode: Floats
+    covariance: Floats | None = None
 
 
-def log_evidence(release: Sums, estimate: Estimate, narrowing: Floats | None, start: Floats | None = None) -> Evidence:
+def _posterior(release: Sums, centre: Floats, precision: Floats, at: Floats, curved: bool = True) -> Derivatives:
+    loglik, gradient, information = release(at, curved)
+    pull = precision @ (at - centre)
+    return Derivatives(
+        loglik - float(pull @ (at - centre)) / 2, gradient - pull, information + precision if curved else information
+    )
+
+
+def _log_determinant(precision: Floats) -> float:
+    try:
+        return float(2 * np.log(np.diag(np.linalg.cholesky(precision))).sum())
+    except np.linalg.LinAlgError:
+        return float(np.linalg.slogdet(precision)[1])
+
+
+def log_evidence(release: Sums, estimate: Estimate, narrowing: Floats | None, near: Evidence | None = None) -> Evidence:
     """At the estimate or, by Laplace's method, over drawn parameters. An empty cell has a probability of exactly 0."""
     centre = estimate.coefficients
     if narrowing is None:
         empty = np.abs(estimate.onward).max() > 0.01 and release.steepest_fall(centre, estimate.onward) > _STILL_FALLING
-        return Evidence(-np.inf if empty else release(centre).loglik, centre)
-    precision, flat = estimate.precision + narrowing, np.zeros(len(centre))
-    posterior = partial(_posterior, release, centre, precision)
-    mode = newton(posterior, centre if start is None else start, flat, 1e-4).coefficients
-    height, gradient, joint = posterior(mode)
-    joint = penalised(joint, flat)
-    volume = np.linalg.slogdet(penalised(precision, flat))[1] - np.linalg.slogdet(joint)[1]
-    return Evidence(float(height + (gradient @ np.linalg.solve(joint, gradient) + volume) / 2), mode)
+        return Evidence(-np.inf if empty else release(centre, curved=False).loglik, centre)
+    precision, mode = estimate.precision + narrowing, None
+    posterior = partial(_posterior, release.prepared(), centre, precision)
+    if near and near.covariance is not None:
+        mode = climb(lambda at: posterior(at, curved=False)[:2], near.mode, near.covariance, 10 * _TOLERANCE)
+    if mode is None:
+        mode = newton(posterior, near.mode if near else centre, np.zeros(len(centre)), _TOLERANCE).coefficients
+    height, _, joint = posterior(mode)
+    value = height + (_log_determinant(precision) - _log_determinant(joint)) / 2
+    return Evidence(value, mode, None if near else np.asarray(np.linalg.inv(joint)))
 
 
 @dataclass(frozen=True)
@@ -212,6 +162,7 @@ class Exposure:
 
     @classmethod
     def of(cls, fit: Fit, releases: Sequence[Sums]) -> "Exposure":
+        releases = [_kept_ready(release, len(releases)) for release in releases]
         evidence = [log_evidence(release, fit.estimate, fit.narrowing) for release in releases]
         there = [release(found.mode) for release, found in zip(releases, evidence, strict=True)]
         slope = fit.covariance @ np.sum([one.gradient for one in there], axis=0)
@@ -220,8 +171,7 @@ class Exposure:
     def log_ratio(self, without: Rows, with_: Rows) -> float:
         """log p(release | the changed patients) - log p(release | the real ones), by refitting."""
         changed = self.fit.refitted(without, with_)
-        shift = (changed.coefficients - self.fit.estimate.coefficients) / 2
         return sum(
-            log_evidence(release, changed, self.fit.narrowing, before.mode + shift).value - before.value
+            log_evidence(release, changed, self.fit.narrowing, before).value - before.value
             for release, before in zip(self.releases, self.evidence, strict=True)
         )

@@ -11,7 +11,7 @@ from cohortsynth.core.streams import stream
 from cohortsynth.generate.loss.fits import rows_of
 from cohortsynth.generate.sequential import Observed
 from cohortsynth.stats.families import Seen
-from cohortsynth.stats.influence import Rows, seen_of
+from cohortsynth.stats.sums import Rows, seen_of
 
 
 def taken(observed: Observed, rows: Ints | slice) -> Observed:

@@ -10,7 +10,8 @@ from cohortsynth.core.record import Floats, Ints
 from cohortsynth.generate.loss.changes import touched
 from cohortsynth.generate.sequential import Observed
 from cohortsynth.stats.families import Hazard
-from cohortsynth.stats.influence import Exposure, Fit, Rows
+from cohortsynth.stats.influence import Exposure, Fit
+from cohortsynth.stats.sums import Rows
 from cohortsynth.stats.tallies import distinct
 
 DRAWS = 50
@@ -108,7 +109,7 @@ class Importance:
             centre, precision, _ = exposure.fit.estimate
             values, axes = np.linalg.eigh(precision + (0 if exposure.fit.narrowing is None else exposure.fit.narrowing))
             draws.append(centre + rng.standard_normal((DRAWS, len(centre))) @ (axes / np.sqrt(values.clip(1e-8))).T)
-            logs += [[release(draw).loglik for draw in draws[-1]] for release in exposure.releases]
+            logs += [[release(draw, curved=False).loglik for draw in draws[-1]] for release in exposure.releases]
         return cls(Influences([one.fit for one in exposures], columns), draws, logs - _log_sum(logs.T)[:, None])
 
     @property

@@ -10,7 +10,8 @@ from cohortsynth.generate.regression import Regression
 from cohortsynth.generate.sequential import Observed, Sequential
 from cohortsynth.stats.design import Design
 from cohortsynth.stats.families import Family
-from cohortsynth.stats.influence import Exposure, Fit, Rows, Sums, on_own_columns
+from cohortsynth.stats.influence import Exposure, Fit
+from cohortsynth.stats.sums import Rows, Sums, on_own_columns
 from cohortsynth.stats.tallies import Tally
 from cohortsynth.tables.parts import Parts
 from cohortsynth.tables.table import Table

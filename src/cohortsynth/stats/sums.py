@@ -1,0 +1,138 @@
+"""A regression's log likelihood on given patients, for evaluating many times over."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortsynth.core.record import Floats, Ints
+from cohortsynth.stats.design import BARRED, Derivatives, Design, Predictor, Term, features
+from cohortsynth.stats.families import Block, Family, Hazard, RowWise, Seen, log_softmax
+
+
+def seen_of(seen: Seen, rows: Ints | slice) -> Seen:
+    return Seen(seen.outcome[rows], seen.counts[rows], seen.exposure[rows])
+
+
+class Rows(NamedTuple):
+    """Single patients, in a regression's own columns."""
+
+    codes: Ints
+    seen: Seen
+
+    def take(self, rows: Ints | slice) -> "Rows":
+        return Rows(self.codes[:, rows], seen_of(self.seen, rows))
+
+    def block(self) -> Block:
+        size = len(self.seen.outcome)
+        return Block(self.codes, self.seen.outcome * size + np.arange(size), *self.seen[1:], np.ones(size))
+
+
+def on_own_columns(predictor: Predictor) -> Predictor:
+    """For codes that hold only `predictor.columns`."""
+    place = {column: at for at, column in enumerate(predictor.columns)}
+
+    def moved(terms: Sequence[Term]) -> tuple[Term, ...]:
+        return tuple(t._replace(factors=tuple(f._replace(column=place[f.column]) for f in t.factors)) for t in terms)
+
+    return predictor._replace(terms=moved(predictor.terms), barriers=moved(predictor.barriers))
+
+
+class _Ready(NamedTuple):
+    """What does not change with the coefficients. Only a hazard's counts and exposure are worth keeping."""
+
+    x: Floats
+    tallied: tuple[Floats, Floats] | None
+
+
+@dataclass(frozen=True)
+class Sums:
+    family: Family
+    design: Design
+    blocks: Sequence[Block]
+    ready: Sequence[_Ready] = ()
+
+    @property
+    def cells(self) -> int:
+        return sum(block.patterns.shape[1] for block in self.blocks) * (
+            2 * len(self.design.basis) + len(self.design.feature)
+        )
+
+    def _ready(self, block: Block) -> _Ready:
+        family, x = self.family, features(self.design.products, block.patterns)
+        hazard = isinstance(family, Hazard) and (block.tally(block.count, len(family.widths)), family.exposure(block))
+        return _Ready(x, hazard or None)
+
+    def prepared(self) -> "Sums":
+        """The same, several times faster, and larger by `cells` numbers."""
+        return self if self.ready else replace(self, ready=[self._ready(block) for block in self.blocks])
+
+    def _on_baseline(self, array: Floats) -> Floats:
+        baseline = self.design.predictor.baseline
+        return (
+            array if baseline is None else np.concatenate([baseline.T @ array[: len(baseline)], array[len(baseline) :]])
+        )
+
+    def __call__(self, coefficients: Floats, curved: bool = True) -> Derivatives:
+        """Unless `curved`, the information is left empty."""
+        size = len(self.design.basis) + len(self.design.feature)
+        loglik, gradient, information = 0.0, np.zeros(size), np.zeros((size * curved,) * 2)
+        for block, (x, tallied) in zip(self.blocks, self.ready or map(self._ready, self.blocks), strict=True):
+            eta = self.design.eta(coefficients, x)
+            if tallied:
+                counts, mean = tallied[0], tallied[1] * np.exp(np.minimum(eta, 200))
+                rows = RowWise(float(np.vdot(counts, eta) - mean.sum()), counts - mean, mean, None)
+            else:
+                rows = self.family.evaluate(eta, block)
+            loglik += rows.loglik
+            gradient += self.design.score(x, rows)
+            information += self.design.information(x, rows) if curved else 0
+        information = self._on_baseline(self._on_baseline(information).T) if curved else information
+        return Derivatives(loglik, self._on_baseline(gradient), information)
+
+    def of(self, rows: Rows) -> "Sums":
+        return Sums(self.family, self.design, [rows.block()]).prepared()
+
+    def scores(self, coefficients: Floats, rows: Rows) -> Floats:
+        """Coefficients x patients: the gradient of each one's own log likelihood."""
+        design, x = self.design, features(self.design.products, rows.codes)
+        eta = design.eta(coefficients, x)
+        if isinstance(self.family, Hazard):
+            residual = -np.exp(np.minimum(eta, 200, out=eta), out=eta)
+            last = rows.seen.outcome, np.arange(len(rows.seen.outcome))
+            in_last = rows.seen.counts + residual[last] * rows.seen.exposure
+            residual *= self.family.widths[:, None]
+            residual *= np.arange(len(eta))[:, None] < rows.seen.outcome
+            residual[last] = in_last
+        else:
+            residual = self.family.evaluate(eta, rows.block()).residual
+        return np.vstack([self._on_baseline(residual), (design.basis.T @ residual)[design.shape] * x[design.feature]])
+
+    def each(self, draws: Floats, rows: Rows) -> Floats:
+        """Draws x patients: each one's own log likelihood."""
+        x, block, seen = features(self.design.products, rows.codes), rows.block(), rows.seen
+        exposure = self.family.exposure(block) if isinstance(self.family, Hazard) else None
+        values = np.zeros((len(draws), len(seen.outcome)))
+        for value, coefficients in zip(values, draws, strict=True):
+            logs = self._logs(self.design.eta(coefficients, x))
+            value += seen.counts * logs.ravel()[block.cell]
+            value -= 0 if exposure is None else (exposure * np.exp(np.minimum(logs, 200))).sum(axis=0)
+        return values
+
+    def _logs(self, eta: Floats) -> Floats:
+        return eta if isinstance(self.family, Hazard) else log_softmax(eta)
+
+    def is_barred(self) -> bool:
+        """Whether an outcome occurred that the predictor rules out."""
+        nil = np.zeros(self.design.predictor.size)
+        etas = (self.design.at(nil, block.patterns).ravel()[block.cell[block.count > 0]] for block in self.blocks)
+        return bool(self.design.predictor.barriers) and any((eta < BARRED / 2).any() for eta in etas)
+
+    def steepest_fall(self, coefficients: Floats, step: Floats) -> float:
+        """The most that this step lowers the log probability of an outcome that did occur."""
+        falls = [0.0]
+        for block in self.blocks:
+            here, there = (self._logs(self.design.at(at, block.patterns)) for at in (coefficients, coefficients + step))
+            falls.append((here - there).ravel()[block.cell[block.count > 0]].max(initial=0))
+        return float(max(falls))
