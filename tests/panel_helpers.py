@@ -3,6 +3,7 @@
 import html
 import json
 import re
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -24,8 +25,15 @@ def patients(rows=400, seed=0, impossible=0.0):
     return frame.with_columns(sex=sex, site=site, surgery=pl.Series(rng.choice(["Yes", "No"], rows)))
 
 
+@cache
+def _usual():
+    return cs.read(patients(), **DATES), patients(seed=1)
+
+
 def make(folder, real=None, synthetic=None, roles=DATES, **options):
-    real, synthetic = patients() if real is None else real, patients(seed=1) if synthetic is None else synthetic
+    if real is None:
+        real, roles = _usual()[0], {}
+    synthetic = _usual()[1] if synthetic is None else synthetic
     return cs.make_panel(real, synthetic, folder, **{"seed": 1, **roles, **options})
 
 

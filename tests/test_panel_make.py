@@ -141,6 +141,12 @@ def test_cards_show_labels_in_place_of_codes(tmp_path, write, name):
     assert "<h3>Treatment</h3>" in sections(page, "cards")[0]
 
 
+def test_absurd_synthetic_values_are_shown_and_stop_nothing(tmp_path):
+    made = planted(patients(10, 1), cea=[1e308, -5.0], dx=[date(1, 1, 1), None], stage=["new", None], status=[None])
+    (page,) = make(tmp_path, synthetic=made, reviewers=1)
+    assert {"1e+70", "-5.0", "1 Jan 1", "new"} <= {text for card in cards_of(page) for text in card.values()}
+
+
 def test_it_says_how_many_cards_a_precision_needs(tmp_path, caplog):
     assert len(cards_of(make(tmp_path, precision=0.1, reviewers=1, treatment="site")[0])) == 44
     assert "158 for 5" in caplog.text and "'site' as treatment" in caplog.text

@@ -68,6 +68,14 @@ def test_dates_out_of_order_are_found_as_a_pattern(tmp_path):
     assert found == [{"traits": ["surgery_date before dx"], "cards": 25, "rejected": 25}]
 
 
+@pytest.mark.parametrize(("sharing", "named"), [(4, "site: another value"), (5, "site: CANARY")])
+def test_a_pattern_names_no_level_of_a_few_real_patients(tmp_path, sharing, named):
+    real, made = planted(patients(40), site=["CANARY"] * sharing), planted(patients(40, 1), site=["CANARY"] * 10)
+    (page,) = make(tmp_path, real, made, reviewers=1)
+    result = scored(tmp_path, answer(page, lambda card: FAIL if card["site"] == "CANARY" else PASS))
+    assert [pattern["traits"] for pattern in result["patterns"]] == [[named]]
+
+
 def test_a_rare_stratum_is_seen_and_counts_only_for_its_share(tmp_path):
     made = patients(1000, 1).with_columns(stage=pl.Series(["Distant"] * 10 + ["Local"] * 990), status=pl.lit("Dead"))
     (page,) = make(tmp_path, synthetic=made, cards=20, reviewers=1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Ints
+from cohortsynth.core.record import Floats, Ints
 from cohortsynth.panel.parts import Parts
 from cohortsynth.panel.wording import date_text, level_text, number_text, precision_of, title_of
 from cohortsynth.tables.follow_up import FollowUp
@@ -41,6 +41,11 @@ def lapse(days: float) -> str:
     return f"{count} {unit}{'s' * (abs(count) != 1)}"
 
 
+def _numbers(table: Table, name: str, rows: Ints) -> Floats:
+    """Within a range that can be rounded and subtracted without overflow."""
+    return table.columns[name].numbers()[rows].clip(-1e70, 1e70)
+
+
 class Printer:
     """Writes the cards of any table that is aligned with the real one."""
 
@@ -55,7 +60,7 @@ class Printer:
 
     def rounded(self, table: Table, rows: Ints) -> list[str]:
         """The columns in which these patients have more decimals than any real one, which the cards leave off."""
-        values = {name: table.columns[name].numbers()[rows] for name, own in self._precisions.items() if own.exact}
+        values = {name: _numbers(table, name, rows) for name, own in self._precisions.items() if own.exact}
         return [
             name
             for name, own in values.items()
@@ -64,7 +69,7 @@ class Printer:
 
     def cards(self, table: Table, rows: Ints) -> list[Card]:
         levels = {name: table.columns[name].levels().gather(rows).to_list() for name in self._names}
-        numbers = {name: table.columns[name].numbers()[rows].round(p.decimals) for name, p in self._precisions.items()}
+        numbers = {name: _numbers(table, name, rows).round(p.decimals) for name, p in self._precisions.items()}
         numbers |= {n: table.columns[n].numbers()[rows] for n in self._names if self._real.type_of(n) == "date"}
         cards = []
         for at in range(len(rows)):

@@ -99,10 +99,10 @@ def _survival(real: Table, synthetic: Table, across: Grouping, down: Grouping, l
     roles = real.spec.follow_up
     assert roles.event
     events = [level_text(real, roles.event, x) for x in common_levels(real, roles.event) if x in roles.event_values]
-    which = f" That is {title_of(real, roles.event)}: {', or '.join(events)}." * bool(events)
+    which = f" ({title_of(real, roles.event)}: {' or '.join(events)})" * bool(events)
     for name, horizon in _horizons(real, both[0].time).items():
         cells = [[cell(r, c, horizon) for c in range(len(across.labels))] for r in range(len(down.labels))]
-        reading = f"The Kaplan-Meier estimate of the share who have not had the event.{which}"
+        reading = f"The Kaplan-Meier estimate of the share who have not had the event{which}."
         yield from _trend(_by(f"Survival at {name}", down, across), reading, across, down, cells)
 
 
