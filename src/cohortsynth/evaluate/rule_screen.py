@@ -1,13 +1,95 @@
 """The share of patients who break no rule. An automatic screen, never a panel's grade."""
 
-from cohortsynth.core.record import Record
-from cohortsynth.tables.table import Table
+import numpy as np
+
+from cohortsynth.core.record import Bools, Record
+from cohortsynth.tables.column_types import least_shown
+from cohortsynth.tables.rules.expression import Expr, call, column
+from cohortsynth.tables.rules.rule import Rule
+from cohortsynth.tables.rules.settle import rules_of, shortened, withholding
+from cohortsynth.tables.rules.survey import lattice_of
+from cohortsynth.tables.rules.values import Cells
+from cohortsynth.tables.study_end import DAYS_IN
+from cohortsynth.tables.table import Table, day_number
+
+_LONGEST_TEXT = 600
+
+
+class Breaches(Record):
+    """Patients who break a rule. `real` is None where they are too few to be shown, but not none."""
+
+    rule: str
+    real: int | None
+    synthetic: int
 
 
 class RuleScreen(Record):
+    """The shares are of patients who break no rule. If too few real patients break one to be shown, `real` is a
+    share that they exceed, and `real_is_bound` is set."""
+
+    synthetic: float
+    real: float
+    real_is_bound: bool
+    rules: tuple[Breaches, ...]
     warnings: tuple[str, ...] = ()  # these reach the terminal too
+
+
+def _of_follow_up(table: Table) -> list[Rule]:
+    """What the roles imply: follow-up is not negative, and stops with the study."""
+    roles, found = table.spec.follow_up, []
+    if roles.time:
+        found.append(call("<", column(roles.time), 0))
+    if roles.entry and roles.exit:
+        found.append(call("<", column(roles.exit), column(roles.entry)))
+    if roles.entry and roles.end_of_study:
+        end = Expr(op="date", number=day_number(roles.end_of_study))
+        if roles.exit:
+            found.append(call(">", column(roles.exit), end))
+        elif roles.time and roles.time_unit:
+            length = DAYS_IN[roles.time_unit][0]
+            days = column(roles.time) if length == 1 else call("*", column(roles.time), length)
+            # The time is rounded, and months and years are reckoned in more than one way.
+            slack = np.ceil(
+                lattice_of(table, roles.time).spacing * length * (1 if length == 1 else 2) + 2 * (length > 1)
+            )
+            found.append(call(">", call("+", column(roles.entry), days), call("+", end, float(slack))))
+    return [Rule(expr=expr) for expr in found]
+
+
+def _broken(rules: list[Rule], table: Table) -> Bools:
+    cells = Cells(table.columns)
+    return np.array([cells.truth(rule.breach) for rule in rules])
 
 
 def screen_rules(real: Table, synthetic: Table) -> RuleScreen | None:
     """The rules are in the real table's spec, and the synthetic table has been aligned with it."""
-    return None
+    if not (rules := list(dict.fromkeys(rules_of(real) + _of_follow_up(real)))):
+        return None
+    least, ours, theirs = least_shown(real.spec), _broken(rules, real), _broken(rules, synthetic)
+    shown = withholding(real, least)
+    listing = [
+        Breaches(rule=shortened(str(shown(rule)), _LONGEST_TEXT), real=None if 0 < a < least else a, synthetic=b)
+        for rule, a, b in zip(rules, ours.sum(axis=1).tolist(), theirs.sum(axis=1).tolist(), strict=True)
+    ]
+    # The total would give away a hidden count, so it then leaves room for any number of those.
+    hidden = np.array([entry.real is None for entry in listing])
+    breaking = int(ours[~hidden].any(axis=0).sum()) + least * int(hidden.sum())
+    screen = RuleScreen(
+        synthetic=float(1 - theirs.any(axis=0).mean()),
+        real=max(1 - breaking / len(real), 0),
+        real_is_bound=bool(hidden.any()),
+        rules=tuple(sorted(listing, key=lambda entry: -entry.synthetic)),
+    )
+    if not theirs.any():
+        return screen
+    warning = (
+        f"Automatic screen: {_percent(screen.synthetic)} of synthetic patients break no rule, and "
+        f"{'over ' * screen.real_is_bound}{_percent(screen.real)} of real ones. "
+        f'Broken most, by {screen.rules[0].synthetic:,}: "{shortened(screen.rules[0].rule)}".'
+    )
+    return screen._replace(warnings=(warning,))
+
+
+def _percent(share: float) -> str:
+    """Rounded down, so that 100% means everyone."""
+    return f"{np.floor(1000 * share + 1e-9) / 10:g}%"

@@ -1,12 +1,20 @@
-"""What else each patient's secret could have been, as the core would have seen them."""
+"""What else each patient's secret could have been, as the core would have seen them.
+
+A secret changes together with what the rules tie to it. The core sees gaps and ages, so a date takes those along
+by itself; levels that would become impossible are changed to the nearest that are not.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Bools
+from cohortsynth.core.record import Bools, Ints
 from cohortsynth.generate.generator import Generator
+from cohortsynth.generate.obeying.bounded import Bounded
+from cohortsynth.generate.obeying.derived import Derived, Solved
+from cohortsynth.generate.obeying.masks import masks_of
+from cohortsynth.generate.obeying.repairs import Repairs
 from cohortsynth.generate.other_outcomes import bin_label, other_outcomes, with_codes
 from cohortsynth.generate.sequential import Observed, Sequential
 from cohortsynth.tables.table import Table
@@ -23,17 +31,54 @@ class Alternative(NamedTuple):
     observed: Observed
 
 
+def _other_codes(generator: Generator, name: str, table: Table, observed: Observed) -> Iterator[Alternative]:
+    core, reduction = generator.core, generator.reduction
+    assert isinstance(core, Sequential)
+    names, scales = [step.name for step in core.steps], [step.scale for step in core.steps]
+    masks = masks_of(reduction.forbidden(), names, scales, reduction.styles(generator.layout.styles))
+    derived = {names.index(s.name) for s in reduction.steps if isinstance(s, Derived) and s.name in names}
+    at = names.index(name)
+    repairs = Repairs(masks, at, derived, observed.codes)
+
+    def seen(codes: Ints) -> Observed:
+        columns = core.seen_in_columns(codes)
+        return Observed(codes, columns + observed.seen[len(columns) :])
+
+    for code in range(scales[at].size):
+        label, other = bin_label(scales[at], code), observed.codes[at] != code
+        if repairs.masks:
+            yield from (Alternative(label, other & found, seen(codes)) for found, codes in repairs.ways(code))
+        else:
+            yield Alternative(label, other, with_codes(core, table, observed, {at: np.full(len(table), code)}))
+
+
 def alternatives(generator: Generator, secret: str, table: Table, observed: Observed) -> Iterator[Alternative]:
     """`table` is a block of real patients, and `observed` is what the core sees of them once reduced.
 
     Every block gives the same labels in the same order. The secret is any modelled column.
     """
-    core, roles = generator.core, table.spec.follow_up
+    core, roles, reduction = generator.core, table.spec.follow_up, generator.reduction
     assert isinstance(core, Sequential)
-    if secret in (roles.event, roles.time, roles.exit):
-        yield from (Alternative(*other) for other in other_outcomes(core, generator.reduced(table), observed))
-        return
-    at = [step.name for step in core.steps].index(secret)
-    for code in range(core.steps[at].scale.size):
-        changed = with_codes(core, table, observed, {at: np.full(len(table), code)})
-        yield Alternative(bin_label(core.steps[at].scale, code), observed.codes[at] != code, changed)
+    outcome = (roles.event, roles.time, roles.exit, *(reduction.merged.names if reduction.merged else ()))
+    solved = {step.name: step.rule.target or "" for step in reduction.steps if isinstance(step, Solved)}
+    steps, modelled, tried = {step.name: step for step in reduction.steps}, {step.name for step in core.steps}, set()
+
+    def through(name: str) -> Iterator[Alternative]:
+        """A column that the core lacks changes through those that it has."""
+        step, key = steps.get(name), roles.event if name in outcome else name
+        if key in tried:
+            return
+        tried.add(key)
+        if name in outcome:
+            yield from (Alternative(*other) for other in other_outcomes(core, generator.reduced(table), observed))
+        if name in modelled:
+            prefix = f"{name}: " * (name != secret) + "gap of " * (isinstance(step, Bounded) and bool(step.origin))
+            for other in _other_codes(generator, name, table, observed):
+                yield other._replace(label=prefix + other.label)
+        if name in solved:
+            yield from through(solved[name])
+        elif isinstance(step, Derived) and step.in_core != "itself":
+            for source in step.rule.expr.columns():
+                yield from through(source)
+
+    yield from through(secret)

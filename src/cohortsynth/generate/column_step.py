@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cohortsynth.core.record import Floats, Ints, Record, expect
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.record import Bools, Floats, Ints, Record, expect
 from cohortsynth.generate.encodings import Menu, bin_menu, level_menu
+from cohortsynth.generate.obeying.masks import Box
 from cohortsynth.generate.plan import Recipe
 from cohortsynth.generate.regression import Fitting, Regression, fit_regression, stated_terms
 from cohortsynth.generate.scales import Scale
-from cohortsynth.stats.design import Likelihood, Predictor
+from cohortsynth.stats.design import BARRED, Encoding, Factor, Likelihood, Predictor, Term, features
 from cohortsynth.stats.families import Seen, Softmax, draw_outcomes, make_blocks
 
 _MOST_OUTCOMES = 300
@@ -49,6 +51,15 @@ class ColumnStep(Record):
         kind, bins = Seen(_kinds(self.scale)[own], ones, ones), Seen(own * binned, ones * binned, ones * binned)
         return [seen for seen, regression in ((kind, self.kind), (bins, self.bin)) if regression]
 
+    def without_barred(self, seen: Sequence[Seen], codes: Ints) -> Iterator[Seen]:
+        """As in the fit, a patient whose outcome a rule bars has no part in it."""
+        for regression, one in zip(self.regressions(), seen, strict=True):
+            predictor = regression.predictor
+            if predictor.barriers or predictor.offset.min() <= BARRED:
+                allowed = _allowed(predictor.barriers, codes, one.outcome) & (predictor.offset[one.outcome] > BARRED)
+                one = Seen(one.outcome, one.counts * allowed, one.exposure * allowed)
+            yield one
+
     def draw_codes(self, codes: Ints, rng: np.random.Generator) -> Ints:
         rows, kinds = int(codes.shape[1]), _kinds(self.scale)
         kind = draw_outcomes(self.kind.eta(codes), rng.random(rows)) if self.kind else np.zeros(rows, np.int64)
@@ -62,26 +73,57 @@ class ColumnStep(Record):
         return drawn
 
 
-def _fit_softmax(fitting: Fitting, recipe: Recipe, codes: Ints, outcome: Ints, menu: Menu) -> Regression:
-    menus, counts = fitting.menus(recipe), np.bincount(outcome)
-    ones: Floats = np.ones(len(outcome))
-    likelihood = Likelihood(Softmax(), make_blocks(codes, list(menus), outcome, ones, ones), fitting.executor)
+def _allowed(barriers: Sequence[Term], codes: Ints, outcome: Ints) -> Bools:
+    allowed = np.ones(len(outcome), dtype=bool)
+    for term in barriers:
+        allowed &= features([term.factors], codes)[0] * term.basis.table[outcome, 0] == 0
+    return allowed
+
+
+def _barriers(boxes: Sequence[Box], outcomes: Ints, size: int) -> tuple[list[Term], Bools]:
+    """The terms, and the outcomes that are never allowed. `outcomes` has one for each of the first codes, and it
+    is barred where all its codes are."""
+    terms, never = [], np.zeros(size, dtype=bool)
+    for earlier, own in boxes:
+        barred = np.bincount(outcomes, ~own[: len(outcomes)], size) == 0
+        if not earlier:
+            never |= barred
+        elif barred.any():
+            factors = (
+                Factor(column=at, name="barrier", table=np.c_[codes].astype(float)) for at, codes in earlier.items()
+            )
+            terms.append(Term(factors=tuple(factors), basis=Encoding(name="barrier", table=barred[:, None] * 1.0)))
+    return terms, never
+
+
+def _fit_softmax(
+    fitting: Fitting, recipe: Recipe, codes: Ints, outcome: Ints, menu: Menu, boxes: Sequence[Box], outcomes: Ints
+) -> Regression:
+    barriers, never = _barriers(boxes, outcomes, int(outcomes[-1]) + 1)
+    weights: Floats = (_allowed(barriers, codes, outcome) & ~never[outcome]).astype(float)
+    if not weights.any():
+        raise InputError(f"The rules on {recipe.name!r} cannot be met: every real patient breaks one. Correct them.")
+    menus, counts = fitting.menus(recipe), np.bincount(outcome, weights, len(never))
+    offset = np.where(counts > 0, np.log(np.maximum(counts, 1) / counts.sum()), BARRED)
     terms = stated_terms(recipe.terms, menus, menu.main + menu.flags)
-    predictor = Predictor(offset=np.log(counts / len(outcome)), terms=tuple(terms))
-    return fit_regression(fitting, recipe, likelihood, predictor, menus, menu, int(len(outcome) - counts.max()))
+    predictor = Predictor(offset=offset, terms=tuple(terms), barriers=tuple(barriers))
+    blocks = make_blocks(codes, sorted({*menus, *predictor.columns}), outcome, weights, weights)
+    likelihood = Likelihood(Softmax(), blocks, fitting.executor)
+    return fit_regression(fitting, recipe, likelihood, predictor, menus, menu, int(counts.sum() - counts.max()))
 
 
-def fit_column(fitting: Fitting, at: int) -> ColumnStep:
+def fit_column(fitting: Fitting, at: int, boxes: Sequence[Box] = ()) -> ColumnStep:
+    """`boxes` are what the rules bar in this step."""
     name, scale, own = fitting.plan.order[at], fitting.scales[at], fitting.codes[at]
     recipe, kinds, earlier = fitting.plan.recipe(name), _kinds(scale), fitting.codes[:at]
     kind = bins = None
     if kinds[-1]:
-        kind = _fit_softmax(fitting, recipe, earlier, kinds[own], level_menu(int(kinds[-1]) + 1))
+        kind = _fit_softmax(fitting, recipe, earlier, kinds[own], level_menu(int(kinds[-1]) + 1), boxes, kinds)
     if scale.margin and scale.bins > 1:
         if fitting.plan.by_periods(name):
             menu = level_menu(scale.bins, scale.bins)
         else:
             menu = bin_menu(scale.shares[: scale.bins], scale.margin.masses)
         binned = own < scale.bins
-        bins = _fit_softmax(fitting, recipe, earlier[:, binned], own[binned], menu)
+        bins = _fit_softmax(fitting, recipe, earlier[:, binned], own[binned], menu, boxes, np.arange(scale.bins))
     return ColumnStep(name=name, scale=scale, kind=kind, bin=bins)

@@ -1,28 +1,44 @@
 """A fitted generator: a core that draws patients, and all that is the same for every core."""
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import Annotated, NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from cohortsynth.core.blocks import Executor, Progress
+from cohortsynth.core.errors import listed
 from cohortsynth.core.loss_result import Budget
-from cohortsynth.core.record import Record, expect
+from cohortsynth.core.record import Bools, Record, expect
 from cohortsynth.core.spec import AssessSpec, Spec
-from cohortsynth.core.streams import stream
+from cohortsynth.core.streams import Streams, stream
+from cohortsynth.generate.obeying.balance import Balance, fit_balance
+from cohortsynth.generate.obeying.derived import Derived, Solved
+from cohortsynth.generate.obeying.given import condition_of
+from cohortsynth.generate.obeying.planning import plan_reduction
+from cohortsynth.generate.obeying.redraw import Drawn as Drawn
+from cohortsynth.generate.obeying.redraw import breaches, cannot_be_met, draw_obeying, obeying, redraw_notes
+from cohortsynth.generate.obeying.reduction import Reduction
 from cohortsynth.generate.sequential import Sequential, fit_sequential
 from cohortsynth.generate.vae.model import Vae, fit_vae
 from cohortsynth.tables.follow_up import role_columns
 from cohortsynth.tables.identifiers import FreshIds
 from cohortsynth.tables.layout import Layout
+from cohortsynth.tables.rules.expression import Expr
+from cohortsynth.tables.rules.settle import spec_of
 from cohortsynth.tables.table import Column, Table, nulls, tally
 
 _PARAMETERS, _ROWS = 0, 1
+_RESTORING = 2**20  # a stream that no core uses
+_TRIAL, _POOL = 4096, 16_384
+_NEGLIGIBLE, _BALANCED_FROM = 0.005, 0.02  # of the patients; below the second, the pool's noise outweighs the drift
 
 
 class Generator(Record):
-    """This is what the model file holds."""
+    """This is what the model file holds. A large share of patients `redrawn` calls for a `balance`.
+    `replaced` are columns that the core draws, and that their formula then often overrules."""
 
     spec: Spec
     layout: Layout
@@ -31,6 +47,10 @@ class Generator(Record):
     ids: dict[str, FreshIds]
     notes: tuple[str, ...]
     budget: Budget | None = None
+    reduction: Reduction = Field(default_factory=Reduction)
+    balance: Balance | None = None
+    redrawn: float = 0.0
+    replaced: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -40,7 +60,11 @@ class Generator(Record):
 
     def reduced(self, table: Table) -> Table:
         """The patients as the core models them, row for row."""
-        return table
+        return self.reduction.reduced(table)
+
+    def draw_core(self, size: int, streams: Streams) -> dict[str, Column]:
+        styles, roles = self.reduction.styles(self.layout.styles), self.reduction.spec(self.spec).follow_up
+        return self.core.draw(size, streams, styles, roles)
 
     def unauditable(self) -> str | None:
         """Why the core's likelihood is not that of the data as sampled, if it is not."""
@@ -48,19 +72,26 @@ class Generator(Record):
             return "the VAE has no likelihood that can be evaluated"
         if self.core.follow_up and not self.core.follow_up.closing and self.core.follow_up.clock.end is not None:
             return "no patient is censored, so times are redrawn until they fit the study, which the likelihood omits"
+        if self.redrawn > _NEGLIGIBLE:
+            return f"about {self.redrawn:.1%} of the patients break a rule and are redrawn, which the likelihood omits"
+        if self.replaced:
+            return f"{listed(self.replaced)} is modelled and then replaced by its formula, which the likelihood omits"
         return None
 
     def summary(self) -> list[str]:
-        return self.core.summary(self.spec)
+        lines, rules = self.core.summary(self.reduction.spec(self.spec)), len(self.reduction.rules)
+        how = f"by a redraw of about {self.redrawn:.1%} of the patients" if self.redrawn else "by construction"
+        return lines + [f"rules: {rules}, obeyed {how}"] * bool(rules)
 
     def sampler(self, seed: int, copy: int, given: str | None = None) -> "Sampler":
         """Each copy of a seed is an independent data set, at its own parameters if the model draws them."""
-        return Sampler(self._replace(core=self.core.drawn(stream(seed, _PARAMETERS, copy))), seed, copy)
-
-
-class Drawn(NamedTuple):
-    columns: dict[str, Column]  # all but the identifiers
-    counts: Counter[str]  # of what the notes report; they add up over blocks
+        condition = None
+        if given is not None:
+            levels = self.reduction.levels(self.core.levels(self.reduction.spec(self.spec).follow_up))
+            computed = {rule.target for rule in self.reduction.rules if rule.lattice}
+            known = {name: own for name, own in levels.items() if name not in computed}
+            condition = condition_of(given, self.spec, self.layout, known)
+        return Sampler(self._replace(core=self.core.drawn(stream(seed, _PARAMETERS, copy))), seed, copy, condition)
 
 
 @dataclass(frozen=True)
@@ -70,19 +101,21 @@ class Sampler:
     generator: Generator
     seed: int
     copy: int
+    given: Expr | None = None
+
+    def _batch(self, number: int, attempt: int, size: int) -> tuple[dict[str, Column], np.random.Generator]:
+        def streams(step: int) -> np.random.Generator:
+            return stream(self.seed, _ROWS, self.copy, step, number, *[attempt] * bool(attempt))
+
+        made, rng = self.generator, streams(_RESTORING)
+        return made.reduction.restored(made.draw_core(size, streams), made.layout.styles, rng), rng
 
     def block(self, number: int, size: int) -> Drawn:
         made = self.generator
-        columns = made.core.draw(
-            size,
-            lambda step: stream(self.seed, _ROWS, self.copy, step, number),
-            made.layout.styles,
-            made.spec.follow_up,
-        )
-        return Drawn(columns, Counter())
+        return draw_obeying(partial(self._batch, number), size, made.reduction.rules, made.balance, self.given)
 
     def notes(self, counts: Counter[str], rows: int) -> list[str]:
-        return []
+        return redraw_notes(counts, self.generator.reduction.rules, self.given is not None)
 
 
 def _publishable(table: Table, generated: dict[str, set[str]], ids: dict[str, FreshIds]) -> tuple[Spec, Layout]:
@@ -91,7 +124,7 @@ def _publishable(table: Table, generated: dict[str, set[str]], ids: dict[str, Fr
     for name, style in table.layout.styles.items():
         levels = table.columns[name].levels() if style.value_labels or style.categories else nulls(0)
         seen, common = tally(levels), generated.get(name, set())
-        if table.type_of(name) in ("number", "date"):
+        if table.type_of(name) in ("number", "date") or name in table.spec.rules.derive:
             common = common | {code for code, count in seen.items() if count >= table.spec.model.min_count}
         styles[name] = style.showing_only(common, seen)
         if name in ids:
@@ -102,8 +135,52 @@ def _publishable(table: Table, generated: dict[str, set[str]], ids: dict[str, Fr
     return spec, table.layout._replace(styles=styles)
 
 
+def _tried_out(generator: Generator, table: Table) -> Generator:
+    """With what a generated pool shows of the rules: what the core gets wrong, and the balance that makes up for it."""
+    reduction, roles, styles = generator.reduction, table.spec.follow_up, generator.layout.styles
+
+    def pool(size: int) -> tuple[dict[str, Column], dict[str, Column], Bools]:
+        drawn = generator.draw_core(size, partial(stream, 0))
+        columns = reduction.restored(drawn, styles, stream(1))
+        return drawn, columns, breaches(reduction.rules, columns)
+
+    drawn, columns, broken = pool(_TRIAL)
+    solved = {step.rule.target for step in reduction.steps if isinstance(step, Solved)}
+    kept = [s for s in reduction.steps if isinstance(s, Derived) and s.in_core == "itself" and s.name not in solved]
+    replaced = {s.name: float(breaches([s.rule], columns | {s.name: drawn[s.name]}).mean()) for s in kept}
+    generator = generator._replace(replaced=tuple(name for name, share in replaced.items() if share > _NEGLIGIBLE))
+    if (redrawn := float(broken.any(axis=0).mean())) <= _BALANCED_FROM:
+        return generator._replace(redrawn=redrawn)
+    _, columns, broken = pool(_POOL)
+    obeys, worst = obeying(broken), np.argsort(-broken.sum(axis=1), kind="stable")
+    if obeys.mean() < 0.01:
+        raise cannot_be_met(reduction.rules[worst[0]])
+    names = [name for at in worst if broken[at].mean() > _NEGLIGIBLE / 5 for name in reduction.rules[at].columns()]
+    names += [name for name in (roles.time, roles.exit, roles.entry) if name and roles.event in names]
+    real = table.filter(obeying(breaches([rule for rule in reduction.rules if not rule.target], table.columns)))
+    names = names or reduction.rules[worst[0]].columns()
+    balance = fit_balance(real, {name: own.filter(obeys) for name, own in columns.items()}, [*dict.fromkeys(names)])
+    return generator._replace(balance=balance, redrawn=float(1 - obeys.mean()))
+
+
 def fit_generator(table: Table, executor: Executor, progress: Progress) -> Generator:
-    core, notes = (fit_vae if table.spec.model.method == "vae" else fit_sequential)(table, executor, progress)
+    reduction = plan_reduction(table)
+    reduced = reduction.reduced(table)
+    core: Sequential | Vae
+    if table.spec.model.method == "vae":
+        core, notes = fit_vae(reduced, executor, progress)
+    else:
+        core, notes = fit_sequential(reduced, executor, progress, reduction.forbidden())
     ids = {name: FreshIds.avoiding(c) for name, c in table.columns.items() if table.type_of(name) == "id"}
-    spec, layout = _publishable(table, core.levels(table.spec.follow_up), ids)
-    return Generator(spec=spec, layout=layout, rows=len(table), core=core, ids=ids, notes=tuple(dict.fromkeys(notes)))
+    table = replace(table, spec=table.spec._replace(rules=spec_of(reduction.rules)))
+    spec, layout = _publishable(table, reduction.levels(core.levels(reduced.spec.follow_up)), ids)
+    made = Generator(
+        spec=spec,
+        layout=layout,
+        rows=len(table),
+        core=core,
+        ids=ids,
+        notes=tuple(dict.fromkeys(notes)),
+        reduction=reduction,
+    )
+    return _tried_out(made, table) if reduction.rules else made

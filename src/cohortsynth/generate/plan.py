@@ -113,7 +113,8 @@ class Plan:
         )
 
 
-def _check_names(table: Table, modelled: list[str]) -> None:
+def _named(table: Table) -> dict[str, list[str]]:
+    """The columns under each key of [model]."""
     model, roles = table.spec.model, table.spec.follow_up
     named = {"order": list(model.order), "steps": [name for name in model.steps if name != roles.event]}
     named |= {part: [name] for part in _PARTS if (name := getattr(model, part))}
@@ -124,7 +125,23 @@ def _check_names(table: Table, modelled: list[str]) -> None:
         named[f"{prefix}df"] = list(terms.df)
         for key in ("terms", "interactions", "time_varying"):
             named[prefix + key] = [name for term in getattr(terms, key, None) or () for name in term]
-    for key, names in named.items():
+    return named
+
+
+def columns_in_terms(table: Table) -> set[str]:
+    """Those that the core must model as they are: age, any that the spec's terms name, and the ladder's parts."""
+    model, roles = table.spec.model, table.spec.follow_up
+    parts = {part for part in _PARTS if getattr(model, part) is None}
+    parts -= {"period"} if roles.entry and table.type_of(roles.entry) == "date" else set()
+    parts |= {"year"} if "period" in parts else set()
+    parts &= {"age"} if model.name == "auto" or model.method == "vae" else parts
+    named = {name for key, names in _named(table).items() if key != "order" for name in names}
+    return named | {name for name in table.modelled() if name.casefold() in parts}
+
+
+def _check_names(table: Table, modelled: list[str]) -> None:
+    model, roles = table.spec.model, table.spec.follow_up
+    for key, names in _named(table).items():
         for name in names:
             require_column(name, table.columns, f"model.{key} in the spec")
             if name not in modelled:

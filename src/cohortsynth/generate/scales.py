@@ -1,5 +1,6 @@
 """A column as codes: its levels, or its bins and marks. Nothing of fewer than `min_count` patients stays."""
 
+from collections.abc import Sequence
 from datetime import date
 from typing import Literal, Self
 
@@ -103,9 +104,14 @@ def _period_cuts(ticks: Ints, lattice: Lattice, dates: bool, min_count: int) -> 
 
 
 def fit_scale(
-    name: str, kind: Literal["category", "number", "date"], column: Column, min_count: int, periods: bool
+    name: str,
+    kind: Literal["category", "number", "date"],
+    column: Column,
+    min_count: int,
+    periods: bool,
+    edges: Sequence[tuple[float, bool]] = (),
 ) -> tuple[Scale, list[str]]:
-    """The scale, and what was done to rare values."""
+    """The scale, and what was done to rare values. `edges` are values that a bin should start at, or just above."""
     notes = []
     counts = tally(_texts(kind, column))
     levels: list[str | None] = [level for level, count in counts.items() if count >= min_count]
@@ -118,6 +124,9 @@ def fit_scale(
         ticks = lattice.ticks(numbers)
         bin_cuts = _period_cuts(ticks, lattice, kind == "date", min_count) if periods else None
         margin, moved = fit_margin(ticks, min_count, dates=kind == "date", bin_cuts=bin_cuts)
+        places = ((lattice.position(np.array([value]))[0], above) for value, above in edges)
+        if wanted := [int(np.floor(at + 1e-6) + 1 if above else np.ceil(at - 1e-6)) for at, above in places]:
+            margin, _ = fit_margin(ticks, min_count, dates=kind == "date", bin_cuts=wanted + margin.starts.tolist())
         if moved:
             notes.append(f"{name!r}: extreme values of {counted(moved, 'patient')} pulled in.")
     else:

@@ -1,6 +1,6 @@
 """The sequential core: columns drawn one after another, each from a regression on those before it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -15,12 +15,14 @@ from cohortsynth.core.streams import Streams
 from cohortsynth.generate.calibration import MOST_PATIENTS, calibrate
 from cohortsynth.generate.column_step import ColumnStep, fit_column
 from cohortsynth.generate.follow_up_step import FollowUpStep, fit_follow_up
+from cohortsynth.generate.obeying.masks import boxes_of, edges_of, masks_of
 from cohortsynth.generate.plan import make_plan
 from cohortsynth.generate.regression import Fitting, Regression
 from cohortsynth.generate.scales import fit_scale
 from cohortsynth.stats.families import Family, Hazard, Seen, Softmax
 from cohortsynth.tables.follow_up import FollowUp
 from cohortsynth.tables.layout import Style
+from cohortsynth.tables.rules.expression import Expr
 from cohortsynth.tables.table import Column, Table
 
 
@@ -64,8 +66,13 @@ class Sequential(Record):
         codes = np.zeros((len(self.steps), len(table)), dtype=np.int64)
         for at, step in enumerate(self.steps):
             codes[at] = step.scale.encode(table.columns[step.name])
-        seen = [one for step, own in zip(self.steps, codes, strict=True) for one in step.observe(own)]
-        return Observed(codes, seen + (self.follow_up.observe(FollowUp.of(table)) if self.follow_up else []))
+        hazards = self.follow_up.observe(FollowUp.of(table)) if self.follow_up else []
+        return Observed(codes, self.seen_in_columns(codes) + hazards)
+
+    def seen_in_columns(self, codes: Ints) -> list[Seen]:
+        """By every regression but the hazards."""
+        steps = zip(self.steps, codes, strict=True)
+        return [one for step, own in steps for one in step.without_barred(step.observe(own), codes)]
 
     def drawn(self, rng: np.random.Generator) -> "Sequential":
         """At one data set's own parameters, if the model draws them."""
@@ -125,8 +132,10 @@ def calibrated(core: Sequential, table: Table) -> Sequential:
     return core._replace(steps=tuple(steps), follow_up=follow_up)
 
 
-def fit_sequential(table: Table, executor: Executor, progress: Progress) -> tuple[Sequential, list[str]]:
-    """The core, and what was done to rare values."""
+def fit_sequential(
+    table: Table, executor: Executor, progress: Progress, forbidden: Sequence[Expr] = ()
+) -> tuple[Sequential, list[str]]:
+    """The core, and what was done to rare values. What is `forbidden` gets no chance, as far as codes can tell it."""
     plan = make_plan(table)
     notes, scales, total = plan.notes(), [], len(plan.order) + bool(plan.event)
     codes = np.zeros((len(plan.order), len(table)), dtype=np.int64)
@@ -134,14 +143,17 @@ def fit_sequential(table: Table, executor: Executor, progress: Progress) -> tupl
         progress("Binning", at, len(plan.order))
         kind, column = table.type_of(name), table.columns[name]
         assert kind not in ("id", "omit")
-        scale, said = fit_scale(name, kind, column, plan.settings.min_count, plan.by_periods(name))
+        scale, said = fit_scale(
+            name, kind, column, plan.settings.min_count, plan.by_periods(name), edges_of(name, forbidden)
+        )
         scales.append(scale)
         notes += said
         codes[at] = scale.encode(column)
+    boxes = boxes_of(masks_of(forbidden, plan.order, scales, table.layout.styles), len(scales))
     fitting, steps, follow_up = Fitting(plan, scales, codes, executor, notes), [], None
     for at in range(len(plan.order)):
         progress("Fitting", at, total)
-        steps.append(fit_column(fitting, at))
+        steps.append(fit_column(fitting, at, boxes[at]))
     if plan.event:
         progress("Fitting", total - 1, total)
         follow_up = fit_follow_up(fitting, table)

@@ -1,1 +1,1 @@
-"""Rules between columns: their language, and how they are found. Private."""
+"""Rules that every patient obeys: their language, and finding them in a table."""

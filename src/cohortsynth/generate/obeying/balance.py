@@ -1,0 +1,69 @@
+"""Margins kept right under a redraw.
+
+Turning down patients who break a rule makes their levels too rare. So the others are turned down too, with chances
+that are fitted on a generated pool until the columns of those rules have their real margins again.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from cohortsynth.core.record import Floats, Ints, Record, Vector, expect
+from cohortsynth.generate.scales import Scale, fit_scale
+from cohortsynth.tables.table import Column, Table
+
+_MOST_COLUMNS = 8
+_GROUPS = 10
+_ROUNDS = 30
+_WIDEST = 5.0
+
+
+class Weights(Record):
+    name: str
+    scale: Scale
+    factors: Vector
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        expect(len(self.factors) == self.scale.size, "weights and codes")
+        return self
+
+
+class Balance(Record):
+    weights: tuple[Weights, ...]
+    top: float
+
+    def chances(self, columns: Mapping[str, Column]) -> Floats:
+        """Of being kept."""
+        factors = [own.factors[own.scale.encode(columns[own.name])] for own in self.weights]
+        return np.asarray(np.prod(factors, axis=0) / self.top)
+
+
+def _groups(table: Table, names: Sequence[str]) -> Iterator[tuple[str, Scale, Ints]]:
+    """Each code's group. Neighbouring bins share one, and so do rare levels."""
+    for name in names:
+        kind = table.type_of(name)
+        assert kind not in ("id", "omit")
+        scale, _ = fit_scale(name, kind, table.columns[name], table.spec.model.min_count, False)
+        groups = np.where(scale.shares > 0.01, np.arange(scale.size) + _GROUPS + 1, _GROUPS)
+        binned = scale.shares[: scale.bins]
+        groups[: scale.bins] = (np.cumsum(binned) - binned / 2) / max(binned.sum(), 1e-9) * _GROUPS
+        yield name, scale, np.unique(groups, return_inverse=True)[1]
+
+
+def fit_balance(real: Table, pool: Mapping[str, Column], names: Sequence[str]) -> Balance:
+    """Both hold only patients who break no rule."""
+    found = list(_groups(real, names[:_MOST_COLUMNS]))
+    pooled = [groups[scale.encode(pool[name])] for name, scale, groups in found]
+    wanted = [np.bincount(groups, scale.shares) for _, scale, groups in found]
+    factors, weights = [np.ones(len(shares)) for shares in wanted], np.ones(len(pooled[0]))
+    for _ in range(_ROUNDS):
+        for own, shares, factor in zip(pooled, wanted, factors, strict=True):
+            weights /= factor[own]
+            reached = np.bincount(own, weights, len(shares)) / weights.sum()
+            factor[:] = (shares / np.maximum(reached, 1e-9)).clip(1 / _WIDEST, _WIDEST)
+            weights *= factor[own]
+    made = (Weights(name=n, scale=s, factors=f[groups]) for (n, s, groups), f in zip(found, factors, strict=True))
+    return Balance(weights=tuple(made), top=float(min(np.quantile(weights, 0.998), 10 * weights.mean())))

@@ -1,0 +1,90 @@
+"""Finding the rules of a table, and choosing among those that say the same."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cohortsynth.tables.rules.combinations import find_combinations
+from cohortsynth.tables.rules.expression import Expr, call, joined, levels
+from cohortsynth.tables.rules.formulas import Formula, find_formulas
+from cohortsynth.tables.rules.lookups import find_lookups
+from cohortsynth.tables.rules.orders import find_orders
+from cohortsynth.tables.rules.rule import Rule, in_order
+from cohortsynth.tables.rules.survey import Survey, bar, entropy
+from cohortsynth.tables.table import Table
+
+
+def _ranked(survey: Survey) -> list[Rule]:
+    """The column that follows from the others is the one that a study is least likely to start from."""
+    places = {name: at for at, name in enumerate(survey.table.columns)}
+
+    def of_formula(formula: Formula) -> tuple[object, ...]:
+        rule = formula.rule
+        assert rule.target
+        dated = any(map(survey.is_date, rule.expr.columns()))
+        plays_age = rule.target.casefold() == (survey.table.spec.model.age or "age").casefold()
+        last = (bool(rule.within), survey.is_date(rule.target), plays_age and not dated)
+        return *last, len(rule.expr.columns()), -formula.fineness, formula.awkward, -places[rule.target]
+
+    def of_lookup(rule: Rule) -> tuple[float, ...]:
+        assert rule.target
+        return -len(rule.expr.columns()), -round(entropy(survey.categories[rule.target].counts)), -places[rule.target]
+
+    formulas = [formula.rule for formula in sorted(find_formulas(survey), key=of_formula)]
+    return formulas + sorted(find_lookups(survey), key=of_lookup)
+
+
+def _only_for_some(survey: Survey, rule: Rule) -> Rule:
+    """A date of death is the exit, but only of the dead."""
+    assert rule.target
+    absent = survey.cells.truth(call("missing", levels(rule.target)))
+    known = ~survey.cells.truth(call("missing", rule.expr))
+    if rule.lattice and (absent & known).sum() >= survey.least:
+        for name, facet in survey.categories.items():
+            without, having = (np.bincount(facet.codes[known & a], None, facet.size + 1) for a in (absent, ~absent))
+            slips = np.minimum(without, having)[:-1].sum() + having[-1]
+            if name != rule.target and slips <= survey.tolerated(min(without.sum(), having.sum())):
+                condition = facet.among(np.flatnonzero((having > without)[:-1]).tolist())
+                return rule._replace(expr=call("case", condition, rule.expr))
+    return rule
+
+
+def _completeness(survey: Survey, rule: Rule) -> list[Rule]:
+    """That a column is there just when the columns are that it follows from."""
+    assert rule.target
+    own, sources = call("missing", levels(rule.target)), [call("missing", levels(name)) for name in rule.expr.columns()]
+    sources = [source for source in sources if survey.cells.truth(source).sum() >= survey.least]
+    absent = survey.cells.truth(own)
+    if len(sources) < 2 or absent.sum() < survey.least:
+        return []
+    complete: Expr = joined("and", [call("not", source) for source in sources])
+    expected = absent.sum() * survey.cells.truth(complete).mean()
+    holds = expected > bar(1) and (absent & survey.cells.truth(complete)).sum() <= survey.tolerated(expected)
+    return [Rule(expr=joined("and", [own, complete]))] if holds else []
+
+
+def _whole(survey: Survey, rule: Rule) -> bool:
+    """Whether a formula also tells when its column is missing."""
+    assert rule.target
+    absent, unknown = (survey.cells.truth(call("missing", expr)) for expr in (levels(rule.target), rule.expr))
+    return bool(np.count_nonzero(absent != unknown) < survey.least)
+
+
+def find_rules(table: Table, stated: Sequence[Rule] = ()) -> list[Rule]:
+    """Those that the data show, beyond the stated ones."""
+    survey, formulas = Survey(table), [rule for rule in stated if rule.target]
+    for rule in _ranked(survey):
+        if all(rule.target != other.target for other in formulas) and in_order([*formulas, rule]) is not None:
+            narrower = _only_for_some(survey, rule)
+            formulas.append(rule if in_order([*formulas, narrower]) is None else narrower)
+    whole = [rule for rule in formulas if _whole(survey, rule)]
+    tied = {frozenset((r.target or "", name)): r in whole for r in formulas for name in r.expr.columns()}
+    # What holds of a copy of one column, in whatever form, holds through that column.
+    for rule in whole:
+        if rule.lattice and rule.target and sum(name in survey.numbers for name in rule.expr.columns()) == 1:
+            tied |= {frozenset((rule.target, name)): True for name in table.columns}
+    orders, ties = find_orders(survey, tied)
+    facets = [facet for name in table.modelled() for facet in survey.facets(name)]
+    found = [*formulas, *orders, *find_combinations(survey, [*facets, *ties], tied)]
+    found += [extra for rule in formulas if rule not in whole for extra in _completeness(survey, rule)]
+    return [rule for rule in found if rule not in stated]
