@@ -1,1 +1,144 @@
-"""The latent geometry of a VAE."""
+"""The latent geometry of a VAE: encodings, distances, geodesics, and patients along them."""
+
+from dataclasses import replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from cohortsynth.api.assessment import read_beside
+from cohortsynth.api.cohort import Cohort, PathLike, announce
+from cohortsynth.api.model import Model, load
+from cohortsynth.core.blocks import Serial, silent, workers
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.record import Floats
+from cohortsynth.core.spec import ColumnSpec
+from cohortsynth.core.streams import settle_seed, stream
+from cohortsynth.generate.sampling import sample_table
+from cohortsynth.generate.vae.interpolation import patients_at
+from cohortsynth.generate.vae.model import Vae
+from cohortsynth.stats.geodesics import geodesic
+from cohortsynth.tables.align import aligned
+from cohortsynth.tables.layout import Style
+from cohortsynth.tables.table import Column, Table
+
+_FURTHEST = 20.0  # patients have mean 0 and variance 1
+_MOST_STEPS = 1000
+_POINTS = 13  # a stream of the seed that nothing else uses
+_RESTRICTED = "Restricted: these rows may lie between real patients, and resemble them. Keep them with the real data."
+
+
+def _whole(number: int, name: str, least: int, most: int) -> int:
+    if not isinstance(number, Integral) or not least <= number <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}.")
+    return int(number)
+
+
+def _marked(table: Table) -> Table:
+    """With a last column that says so, which goes wherever the rows go."""
+    name, taken = "restricted", {name.casefold() for name in table.columns}
+    while name in taken:
+        name += "_"
+    return replace(
+        table.noting(_RESTRICTED),
+        columns=table.columns | {name: Column(pl.Series(["RESTRICTED"] * len(table)))},
+        layout=table.layout._replace(styles=table.layout.styles | {name: Style(header=name)}),
+        spec=table.spec._replace(columns=table.spec.columns | {name: ColumnSpec(type="category")}),
+    )
+
+
+class Geometry:
+    """The latent space of a VAE. A point is an array of `dimensions` numbers. Get one from `geometry`."""
+
+    def __init__(self, model: Model) -> None:
+        core = model._generator.core
+        if not isinstance(core, Vae):
+            raise InputError("Only a VAE has a latent space. Fit one with method='vae'.")
+        self._model, self._covariates = model, core.covariates
+        self._artificial: set[bytes] = set()
+
+    def __repr__(self) -> str:
+        return f"<Geometry in {self.dimensions} dimensions>"
+
+    @property
+    def dimensions(self) -> int:
+        return self._covariates.metric.dimensions
+
+    @cached_property
+    def _example(self) -> Table:
+        """Synthetic patients, who show how the columns are typed and spelled."""
+        return sample_table(self._model._generator, 1000, 0, 1, Serial(), silent)
+
+    def _points(self, given: ArrayLike, single: bool = False) -> Floats:
+        try:
+            points = np.asarray(given, dtype=float)
+        except (TypeError, ValueError):
+            points = np.empty(0)
+        points = points[0] if single and points.shape == (1, self.dimensions) else points
+        if points.shape[-1:] != (self.dimensions,) or (single and points.ndim > 1):
+            raise InputError(f"A point is {self.dimensions} numbers: one row of what encode() or draw() returns.")
+        if not (np.abs(points) <= _FURTHEST).all():
+            raise InputError(f"A point's coordinates must lie within ±{_FURTHEST:g}. Use encode() or draw().")
+        return points
+
+    def encode(self, patients: Any) -> Floats:
+        """A point for each row of a cohort, a frame or a file. Follow-up is not used, and may be absent.
+
+        The point of a real patient is as confidential as their row.
+        """
+        scales = self._covariates.scales
+        example = replace(self._example, columns={name: self._example.columns[name] for name in scales})
+        if isinstance(patients, Cohort):
+            table = aligned(patients._table, example, "given")
+        else:
+            table = read_beside(patients, example, "given")
+        codes = np.array([scale.encode(table.columns[name]) for name, scale in scales.items()])
+        with workers(1):
+            return self._covariates.encode(codes)
+
+    def draw(self, count: int, *, seed: int | None = None) -> Floats:
+        """The points of artificial patients, drawn as the model draws them."""
+        with workers(1):
+            points = self._covariates.points(_whole(count, "count", 1, 10**6), stream(settle_seed(seed), _POINTS))
+        self._artificial.update(point.tobytes() for point in points)
+        return points
+
+    def distance(self, start: ArrayLike, end: ArrayLike) -> Any:
+        """The Riemannian distance between two points, a float; or an array of them, if rows of points are given."""
+        first, last, field = self._points(start), self._points(end), self._covariates.metric.for_lengths()
+        try:
+            first, last = np.broadcast_arrays(first, last)
+        except ValueError:
+            raise InputError("Give as many starts as ends, or a single one of either.") from None
+        with workers(1):
+            lengths = [geodesic(field, first[at], last[at]).length for at in np.ndindex(first.shape[:-1])]
+        return lengths[0] if first.ndim == 1 else np.reshape(lengths, first.shape[:-1])
+
+    def geodesic(self, start: ArrayLike, end: ArrayLike, steps: int = 10) -> Floats:
+        """`steps` points on the shortest path, at equal Riemannian distances. The first and last are the ends."""
+        first, last, field = self._points(start, True), self._points(end, True), self._covariates.metric.for_lengths()
+        with workers(1):
+            return geodesic(field, first, last).evenly(_whole(steps, "steps", 2, _MOST_STEPS))
+
+    def interpolate(
+        self, start: ArrayLike, end: ArrayLike, steps: int = 10, *, typical: bool = True, seed: int | None = None
+    ) -> Cohort:
+        """An artificial patient at each point of the geodesic: the typical one there, or else one drawn at random.
+
+        Unless both ends came from `draw`, the table is marked as restricted, by a column and by a note.
+        """
+        points = self.geodesic(start, end, steps)
+        with workers(1):
+            table = patients_at(self._model._generator, points, typical, settle_seed(seed))
+        if not {self._points(point, True).tobytes() for point in (start, end)} <= self._artificial:
+            table = _marked(table)
+        announce(table.notes)
+        return Cohort(table, self._model._inputs)
+
+
+def geometry(model: Model | PathLike) -> Geometry:
+    """The latent space of a model fitted with method='vae', or of its file."""
+    return Geometry(model if isinstance(model, Model) else load(model))

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from cohortsynth.stats.geodesics import geodesic, measured
+from cohortsynth.stats.metric import Local, Metric
+
+
+def flat(*diagonal):
+    return lambda z: Local(np.log(diagonal) + 0 * z, lambda u: 0 * u)
+
+
+def half_plane(z):
+    """Poincaré's: (dx² + dy²) / y². Geodesics are half circles on the x axis."""
+    y = z[:, 1:]
+    return Local(-np.log(y**2) + 0 * z, lambda u: -2 * u.sum(axis=1, keepdims=True) / y * [0, 1])
+
+
+def sphere(z):
+    """Latitude and longitude: d(lat)² + cos²(lat) d(lon)². Geodesics are great circles."""
+    latitude = z[:, :1]
+    return Local(np.log(np.cos(latitude) ** 2) * [0, 1], lambda u: -2 * u[:, 1:] * np.tan(latitude) * [1, 0])
+
+
+def test_four_times_the_identity_doubles_the_length_of_the_straight_line():
+    path = geodesic(flat(4, 4, 4), np.array([0.0, 1, 2]), np.array([3.0, 5, 2]))
+    assert path.length == pytest.approx(10)
+    assert_allclose(path.evenly(3), [[0, 1, 2], [1.5, 3, 2], [3, 5, 2]], atol=1e-6)
+    assert geodesic(flat(9, 16), np.zeros(2), np.ones(2)).length == pytest.approx(5)
+    assert geodesic(flat(9, 16), np.ones(2), np.ones(2)).length == 0
+
+
+def test_the_half_plane_has_half_circles():
+    path = geodesic(half_plane, np.array([-0.8, 0.6]), np.array([0.96, 0.28]))
+    assert_allclose(np.hypot(*path.knots.T), 1, atol=1e-3)
+    assert_allclose(np.diff(np.arctanh(path.evenly(5)[:, 0])), path.length / 4, rtol=2e-3)
+
+
+@settings(max_examples=20)
+@given(*[st.floats(-3, 3), st.floats(0.2, 3)] * 2)
+def test_distances_in_the_half_plane(x1, y1, x2, y2):
+    exact = 2 * np.arcsinh(np.hypot(x1 - x2, y1 - y2) / (2 * np.sqrt(y1 * y2)))
+    assert geodesic(half_plane, np.array([x1, y1]), np.array([x2, y2])).length == pytest.approx(exact, 2e-3, 1e-8)
+
+
+def test_the_sphere_has_great_circles():
+    path = geodesic(sphere, np.array([0.9, -1.0]), np.array([0.5, 1.2]))
+    latitude, longitude = path.knots.T
+    unit = np.column_stack(
+        [np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)]
+    )
+    assert path.length == pytest.approx(np.arccos(unit[0] @ unit[-1]), rel=1e-3)
+    assert_allclose(unit @ np.cross(unit[0], unit[-1]), 0, atol=1e-3)
+
+
+def test_a_geodesic_follows_the_patients_round_a_bend():
+    angles = np.linspace(0, np.pi, 15)
+    means = 1.5 * np.column_stack([np.cos(angles), np.sin(angles)])
+    field = Metric(patients=np.full(15, 10), means=means, variances=np.full((15, 2), 0.05)).for_lengths()
+    path = geodesic(field, means[0], means[-1])
+    assert np.abs(np.hypot(*path.knots.T) - 1.5).max() < 0.25
+    assert path.length < measured(field, np.linspace(means[0], means[-1], 65)).length / 3
+    assert geodesic(field, means[-1], means[0]).length == pytest.approx(path.length, rel=1e-12)
