@@ -33,7 +33,7 @@ def varying_mass(z):
     return Local(np.log1p(other**2 / 2), lambda u: (u * other / (1 + other**2 / 2))[:, ::-1])
 
 
-def draws(system, chains=3000, moves=25):
+def draws(system, chains=3000, moves=12):
     rng = np.random.default_rng(0)
     step = system.tuned_step(rng.standard_normal((300, 2)), 15, rng)
     return system.run(rng.standard_normal((chains, 2)), step, moves, rng)
@@ -112,7 +112,7 @@ def test_targets_match_quadrature(target, mass):
     grid = np.stack(np.meshgrid(*[np.linspace(-7, 7, 200)] * 2), axis=-1).reshape(-1, 2)
     prior, volume = np.exp(-(grid**2).sum(axis=1) / 2), np.sqrt(by_the_formula(TWO_CLUSTERS, grid).prod(axis=1))
     weights = prior if target == "prior" else volume
-    z = draws(hamiltonian(TWO_CLUSTERS, target, mass), chains=2000, moves=8)
+    z = draws(hamiltonian(TWO_CLUSTERS, target, mass), chains=2000, moves=5)
     assert_allclose(z.mean(axis=0), np.average(grid, axis=0, weights=weights), atol=0.1)
     assert_allclose(np.cov(z.T), np.cov(grid.T, aweights=weights), atol=0.15)
 

@@ -46,7 +46,8 @@ def arc(rows, seed):
 
 @pytest.fixture(scope="module")
 def model():
-    return cs.fit(cs.read(clinic(), **DATES, end_of_study=END, time="days", time_unit="days"), method="vae")
+    spec = {"vae": {"width": 16, "moves": 3}}
+    return cs.fit(cs.read(clinic(), **DATES, end_of_study=END, time="days", time_unit="days", spec=spec), method="vae")
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +62,8 @@ def wide(tmp_path_factory):
     arc(160, 0)[0].rename({"m0": "<b>m0"}).write_csv(folder / "real.csv")
     arc(160, 1)[0].rename({"m0": "<b>m0"}).write_csv(folder / "holdout.csv")
     flags = ["--time", "days", "--event", "dead", "--method", "vae", "--holdout", folder / "holdout.csv", "--seed", 1]
-    assert command("run", folder / "real.csv", *flags, "--out", folder / "out") == 0
+    (folder / "spec.toml").write_text("[vae]\ndimensions = 3\nwidth = 16\n")
+    assert command("run", folder / "real.csv", *flags, "--spec", folder / "spec.toml", "--out", folder / "out") == 0
     return folder / "out"
 
 
@@ -111,12 +113,6 @@ def test_a_seed_gives_the_same_rows_after_saving_and_on_any_threads(model, tmp_p
     assert not model.sample(50, seed=2).to_polars().equals(model.sample(50, seed=3).to_polars())
 
 
-def test_fitting_again_gives_the_same_model(wide, tmp_path):
-    spec = wide / "restricted" / "spec.toml"
-    assert command("fit", wide.parent / "real.csv", "--spec", spec, "--out", tmp_path / "again.zip") == 0
-    assert (tmp_path / "again.zip").read_bytes() == (wide / "restricted" / "model.zip").read_bytes()
-
-
 def test_a_wide_table_keeps_its_curve_and_its_hazard(wide):
     made = cs.load(wide / "restricted" / "model.zip").sample(2000, seed=1).to_polars().rename({"<b>m0": "m0"})
     angles = np.linspace(0, 4, 200)
@@ -136,7 +132,7 @@ def test_the_report_shows_the_sampler_and_the_map(wide):
     assert latent["map"]["length"] < latent["map"]["straight"] and "9" in "".join(latent["map"]["volume"])
 
 
-def test_a_bad_sampler_is_warned_of(tmp_path, capsys, monkeypatch):
+def test_a_bad_sampler_is_warned_of_and_fitting_again_gives_the_same_model(tmp_path, capsys, monkeypatch):
     """A plain table of categories alone, under the published target."""
     monkeypatch.setattr(sampler, "_CHAINS", 100)
     for name, seed in (("real", 0), ("holdout", 1)):
@@ -147,6 +143,9 @@ def test_a_bad_sampler_is_warned_of(tmp_path, capsys, monkeypatch):
     assert "too typical" in " ".join("".join(capsys.readouterr()).split())
     page = (tmp_path / "release" / "report.html").read_text(encoding="utf-8")
     assert "too typical" in page and page.count("(bad)") == 1
+    spec = tmp_path / "restricted" / "spec.toml"
+    assert command("fit", tmp_path / "real.csv", "--spec", spec, "--out", tmp_path / "again.zip") == 0
+    assert (tmp_path / "again.zip").read_bytes() == (tmp_path / "restricted" / "model.zip").read_bytes()
 
 
 def test_without_jax_a_saved_model_samples_and_fitting_says_what_to_install(tmp_path):

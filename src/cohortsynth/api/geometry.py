@@ -20,7 +20,6 @@ from cohortsynth.core.streams import settle_seed, stream
 from cohortsynth.generate.sampling import sample_table
 from cohortsynth.generate.vae.interpolation import patients_at
 from cohortsynth.generate.vae.model import Vae
-from cohortsynth.stats.geodesics import geodesic
 from cohortsynth.tables.align import aligned
 from cohortsynth.tables.layout import Style
 from cohortsynth.tables.table import Column, Table
@@ -57,7 +56,7 @@ class Geometry:
         core = model._generator.core
         if not isinstance(core, Vae):
             raise InputError("Only a VAE has a latent space. Fit one with method='vae'.")
-        self._model, self._covariates = model, core.covariates
+        self._model, self._covariates, self._atlas = model, core.covariates, core.covariates.atlas()
         self._artificial: set[bytes] = set()
 
     def __repr__(self) -> str:
@@ -108,20 +107,20 @@ class Geometry:
 
     def distance(self, start: ArrayLike, end: ArrayLike) -> Any:
         """The Riemannian distance between two points, a float; or an array of them, if rows of points are given."""
-        first, last, field = self._points(start), self._points(end), self._covariates.metric.for_lengths()
+        first, last = self._points(start), self._points(end)
         try:
             first, last = np.broadcast_arrays(first, last)
         except ValueError:
             raise InputError("Give as many starts as ends, or a single one of either.") from None
         with workers(1):
-            lengths = [geodesic(field, first[at], last[at]).length for at in np.ndindex(first.shape[:-1])]
+            lengths = [self._atlas.geodesic(first[at], last[at]).length for at in np.ndindex(first.shape[:-1])]
         return lengths[0] if first.ndim == 1 else np.reshape(lengths, first.shape[:-1])
 
     def geodesic(self, start: ArrayLike, end: ArrayLike, steps: int = 10) -> Floats:
         """`steps` points on the shortest path, at equal Riemannian distances. The first and last are the ends."""
-        first, last, field = self._points(start, True), self._points(end, True), self._covariates.metric.for_lengths()
+        first, last = self._points(start, True), self._points(end, True)
         with workers(1):
-            return geodesic(field, first, last).evenly(_whole(steps, "steps", 2, _MOST_STEPS))
+            return self._atlas.geodesic(first, last).evenly(_whole(steps, "steps", 2, _MOST_STEPS))
 
     def interpolate(
         self, start: ArrayLike, end: ArrayLike, steps: int = 10, *, typical: bool = True, seed: int | None = None

@@ -16,6 +16,7 @@ from cohortsynth.generate.vae.autoencoder import Autoencoder
 from cohortsynth.generate.vae.coding import Coding, fit_links
 from cohortsynth.generate.vae.decoder import Calibration
 from cohortsynth.generate.vae.sampler import Sampler, fit_sampler
+from cohortsynth.stats.geodesics import Atlas
 from cohortsynth.stats.metric import Metric, fit_metric
 
 _MOST_POOL_CELLS = 10_000_000
@@ -38,6 +39,9 @@ class Covariates(Record):
     @property
     def coding(self) -> Coding:
         return Coding(list(self.scales.values()))
+
+    def atlas(self) -> Atlas:
+        return Atlas(self.metric.for_lengths(), self.metric.means)
 
     def points(self, size: int, rng: np.random.Generator) -> Floats:
         return self.sampler.draw(self.metric, size, rng)

@@ -6,7 +6,7 @@ from cohortsynth.core.latent_result import Axis, LatentMap
 from cohortsynth.core.record import Floats
 from cohortsynth.generate.vae.covariates import Covariates
 from cohortsynth.generate.vae.network import Network
-from cohortsynth.stats.geodesics import geodesic, measured
+from cohortsynth.stats.geodesics import measured
 from cohortsynth.stats.metric import Metric
 
 _CELLS = 36
@@ -46,11 +46,11 @@ def _columns_along(covariates: Covariates, points: Floats, along: Floats, rng: n
 def latent_map(covariates: Covariates, rng: np.random.Generator) -> LatentMap:
     metric, axes = covariates.metric, _principal_axes(covariates.metric)
     points = metric.draw(_DRAWS // 2, rng)
-    along, field = points @ axes, metric.for_lengths()
+    along, atlas = points @ axes, covariates.atlas()
     start, end = points[np.argsort(along[:, 0])[[len(points) // 20, -len(points) // 20]]]
-    path = geodesic(field, start, end)
-    straight = measured(field, np.linspace(start, end, len(path.knots)))
-    drawn = path.knots @ axes
+    path = atlas.geodesic(start, end)
+    straight = measured(atlas.metric, np.array([start, end]))
+    drawn = path.knots[::8] @ axes
     reach = np.vstack([np.quantile(along, [0.002, 0.998], axis=0), drawn])
     bounds = np.column_stack([np.floor(2 * reach.min(axis=0) - 0.2), np.ceil(2 * reach.max(axis=0) + 0.2)]) / 2
     volume = _volume(metric, axes, bounds, rng)

@@ -29,7 +29,7 @@ def shapes(coding: Coding, dimensions: int, width: int) -> dict[str, tuple[int, 
 
 def blur(coding: Coding, patients: int) -> float:
     """The SD of the noise on the encoder's scores in training. Without it, a wide table is learnt by heart."""
-    return float(min(2 * len(coding.scored) / patients, 1) ** 0.5)
+    return float(min(3 * len(coding.scored) / patients, 1))
 
 
 class Network(NamedTuple):

@@ -55,7 +55,7 @@ class _Trainer:
         self.data = (rows.kinds.astype(np.int32), *(part.astype(np.float32) for part in rows[1:]))
         self.blur = blur(coding, codes.shape[1])
         # The precision of each weight's normal prior, which is tighter where the table is wide for its patients.
-        slopes = np.clip(500 * len(coding.scales) / codes.shape[1], 1, 40)
+        slopes = np.clip(300 * len(coding.scales) / codes.shape[1], 1, 40)
         priors = [np.repeat([slopes, 0.1], [(inputs - 1) * size, size]) for inputs, size in self.shapes.values()]
         self.prior = np.concatenate(priors).astype(np.float32)
 
