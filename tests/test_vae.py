@@ -229,7 +229,7 @@ def test_a_patient_has_one_encoding_however_they_are_given(model, tmp_path):
     assert points.shape == (60, geometry.dimensions) and len(np.unique(points, axis=0)) == 60
     assert_allclose(geometry.encode(tmp_path / "new.csv"), points)
     assert_allclose(geometry.encode(cs.read(frame, **DATES)), points)
-    assert_allclose(geometry.encode(frame.drop("last", "days", "status", "patient_id")[7]), points[[7]])
+    assert_allclose(geometry.encode(frame.drop("last", "days", "status", "patient_id")[7:20]), points[7:20])
 
 
 def test_geometry_refuses_bad_input(model):

@@ -22,7 +22,7 @@ from cohortsynth.generate.vae.interpolation import patients_at
 from cohortsynth.generate.vae.model import Vae
 from cohortsynth.tables.align import aligned
 from cohortsynth.tables.layout import Style
-from cohortsynth.tables.table import Column, Table
+from cohortsynth.tables.table import Column, Table, nulls
 
 _FURTHEST = 20.0  # patients have mean 0 and variance 1
 _MOST_STEPS = 1000
@@ -71,6 +71,24 @@ class Geometry:
         """Synthetic patients, who show how the columns are typed and spelled."""
         return sample_table(self._model._generator, 1000, 0, 1, Serial(), silent)
 
+    def _read(self, patients: Any, needed: set[str]) -> Table:
+        """Typed as the model's own patients are. Columns that are not needed are left empty."""
+        example = self._example
+        wanted = replace(example, columns={name: own for name, own in example.columns.items() if name in needed})
+        if isinstance(patients, Cohort):
+            given = aligned(patients._table, wanted, "given")
+        else:
+            given = read_beside(patients, wanted, "given")
+        columns = {name: Column.of_levels(nulls(len(given)), example.style(name)) for name in example.columns}
+        for name in wanted.columns:
+            try:
+                columns[name] = Column.of_levels(given.columns[name].levels(), example.style(name))
+            except pl.exceptions.PolarsError:
+                raise InputError(
+                    f"Column {name!r} holds text where the model has codes or dates. Correct it."
+                ) from None
+        return replace(example, columns=columns, rows=np.zeros(len(given), dtype=np.int64))
+
     def _points(self, given: ArrayLike, single: bool = False) -> Floats:
         try:
             points = np.asarray(given, dtype=float)
@@ -88,12 +106,10 @@ class Geometry:
 
         The point of a real patient is as confidential as their row.
         """
-        scales = self._covariates.scales
-        example = replace(self._example, columns={name: self._example.columns[name] for name in scales})
-        if isinstance(patients, Cohort):
-            table = aligned(patients._table, example, "given")
-        else:
-            table = read_beside(patients, example, "given")
+        generator, scales = self._model._generator, self._covariates.scales
+        recoded = {step.name for step in generator.reduction.steps} & scales.keys()
+        rules = (set(rule.columns()) for rule in generator.reduction.rules)
+        table = generator.reduced(self._read(patients, set(scales).union(*(own for own in rules if own & recoded))))
         codes = np.array([scale.encode(table.columns[name]) for name, scale in scales.items()])
         with workers(1):
             return self._covariates.encode(codes)

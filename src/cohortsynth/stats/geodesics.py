@@ -112,7 +112,7 @@ class Atlas:
             return np.array([start, end])
         nodes, edges, route = np.vstack([start, end, self._waypoints]), self._between.copy(), [1]
         edges[0], edges[1] = self._reach(start, nodes), self._reach(end, nodes)
-        before = dijkstra(csr_array(edges), directed=False, indices=0, return_predecessors=True)[1]
+        before = dijkstra(csr_array(edges), directed=False, indices=[0], return_predecessors=True)[1][0]
         while route[-1]:
             route.append(int(before[route[-1]]))
         return np.asarray(nodes[route[::-1]])

@@ -30,7 +30,7 @@ class _Pinned(Vae):
 def patients_at(generator: Generator, points: Floats, typical: bool, seed: int) -> Table:
     """Every row is drawn with the same random numbers, so that rows differ only because their points do."""
     cores = (_Pinned.model_construct(**dict(generator.core), point=point, typical=[typical]) for point in points)
-    rows = [sample_table(generator._replace(core=core), 1, seed, 1, Serial(), silent) for core in cores]
+    rows = [sample_table(generator._replace(core=core, balance=None), 1, seed, 1, Serial(), silent) for core in cores]
     table = sample_table(generator, len(points), seed, 1, Serial(), silent)  # for its identifiers
     columns = {name: Column.joined([row.columns[name] for row in rows]) for name in table.modelled()}
     return replace(table, columns=table.columns | columns, notes=())
