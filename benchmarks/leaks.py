@@ -15,26 +15,25 @@ import numpy as np
 import polars as pl
 
 import cohortsynth as cs
-from cohortsynth.api.assessment import read_beside
+from cohortsynth.api.assessment import read_beside, survey_beside
 from cohortsynth.api.release import _rehearsal
-from cohortsynth.core.blocks import workers
+from cohortsynth.core.blocks import silent, workers
 from cohortsynth.core.policy import Policy
 from cohortsynth.evaluate.attacks import exceeds
-from cohortsynth.evaluate.judge import Case, Trial, leakage
-from cohortsynth.evaluate.patients import code_tables
+from cohortsynth.evaluate.judge import Case, Trial, coded_case, leakage
 
 
 def alarms(real, synthetic, holdout, seed):
     """The checks that find leakage. Without a holdout the attacks are rehearsed, as `run` does."""
-    table, policy = real._table, Policy()
-    made = read_beside(synthetic, table, "synthetic")
+    whole, policy = real._whole, Policy()
+    made = survey_beside(synthetic, whole.table, "synthetic")
     with workers(1) as executor:
         if holdout is None:
-            trial = _rehearsal(table, len(made), seed, executor)
+            trial = _rehearsal(whole, made.parts.rows, seed, executor)
         else:
-            trial = Trial(table, read_beside(holdout, table, "holdout"), made)
-        schema, (ours, theirs) = code_tables([table, made])
-        findings = leakage(Case(table, made, [], policy, seed, trial), schema, ours, theirs)
+            trial = Trial(whole, read_beside(holdout, whole.table, "holdout"), made)
+        case = Case(whole, made, [], policy, seed, trial)
+        findings, _ = leakage(case, coded_case(case, executor, silent), executor, silent)
         return {finding.measure for finding in findings if exceeds(finding, policy)}
 
 

@@ -179,7 +179,7 @@ def test_progress_is_reported():
     seen = []
     cs.run("real.csv", "out", **DURATION, progress=lambda *state: seen.append(state))
     tasks = " ".join(dict.fromkeys(task for task, _, _ in seen))
-    assert tasks == "Reading Binning Fitting Sampling Writing Rehearsing Assessing"
+    assert tasks == "Reading Binning Fitting Sampling Writing Rehearsing Assessing Checking for copies"
 
 
 def test_control_characters_in_a_name_do_not_reach_the_terminal(capsys):

@@ -75,7 +75,7 @@ def test_a_term_is_chosen_when_pearsons_statistic_passes_its_charge():
     for share, chosen in ((0.98, 1), (1.02, 0)):
         bases = [Encoding(name="levels", table=contrasts(3))]
         candidates = Candidates([(SECOND,)], bases, np.array([[share * statistic]]))
-        assert len(select_terms(likelihood, predictor, np.zeros(3), np.eye(3)[0], candidates, 10)) == chosen
+        assert len(select_terms(likelihood, predictor, np.zeros(3), np.eye(3)[0], candidates, 10).terms) == chosen
 
 
 def test_inverting_a_hazard():

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read, source_of
-from cohortsynth.core.blocks import Progress, silent, workers
+from cohortsynth.core.blocks import Progress, nearby, silent, workers
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.files import Staging, require_file, sha256_of, staged
 from cohortsynth.core.policy import Policy
@@ -18,7 +18,8 @@ from cohortsynth.core.streams import settle_seed
 from cohortsynth.evaluate.assessment import Input, Result
 from cohortsynth.evaluate.judge import Case, Trial, judge
 from cohortsynth.store.folder import Folder
-from cohortsynth.tables.align import aligned
+from cohortsynth.tables.align import aligned_source, aligned_survey
+from cohortsynth.tables.parts import Parts, Surveyed
 from cohortsynth.tables.table import Table
 
 PolicyLike = PathLike | Mapping[str, Any] | None
@@ -50,7 +51,8 @@ class Assessment:
     def summary(self) -> str:
         """The verdict, the grades and what is most worth knowing, for people to read."""
         result = self._result
-        grades = ", ".join(f"{score} {grade or 'not measured'}" for score, grade in result.grades)
+        stated = dict(result.grades) | ({"reliability": result.panel.stated_grade} if result.panel else {})
+        grades = ", ".join(f"{score} {grade or 'not measured'}" for score, grade in stated.items())
         warnings = [line for part in (result.rules, result.latent, result.loss) if part for line in part.warnings]
         lines = [result.verdict.title, *result.verdict.reasons, grades, *result.headlines, *warnings]
         return "\n".join(dict.fromkeys(lines))
@@ -93,26 +95,37 @@ def load_assessment(path: PathLike) -> Assessment:
         raise InputError(f"{path} is damaged, or is not an assessment. Run 'cohortsynth assess' again.") from None
 
 
-def described(role: Literal["real", "synthetic", "holdout"], data: Any, table: Table) -> Input:
+def described(role: Literal["real", "synthetic", "holdout"], data: Any, whole: Table | Surveyed) -> Input:
     """A file is known by the hash of its bytes; a frame by that of its cells."""
+    if isinstance(whole, Surveyed):
+        parts = whole.parts
+    else:
+        parts = data._parts if role == "real" and isinstance(data, Cohort) else Parts.of(whole)
     if isinstance(data, str | os.PathLike):
         name, sha256 = Path(data).name, sha256_of(Path(data))
     elif isinstance(data, Cohort) and data._file and data._sha256:
         name, sha256 = data._file.name, data._sha256
     else:
-        name, sha256 = "(in memory)", table.digest()
-    return Input(role=role, name=name, rows=len(table), sha256=sha256)
+        with workers() as executor:
+            name, sha256 = "(in memory)", parts.digest(nearby(executor))
+    return Input(role=role, name=name, rows=parts.rows, sha256=sha256)
 
 
-def read_beside(data: Any, real: Table, role: str) -> Table:
-    """First as the real file was read; another tool's file may be written otherwise."""
+def survey_beside(data: Any, real: Table, role: str, least: int = 10) -> Surveyed:
+    """Aligned with the real table. It is read first as the real file was; another tool's may be written otherwise."""
     if isinstance(data, Cohort) and data._file is None:
-        return aligned(data._table, real, role)
+        return aligned_survey(data._whole, real, role, least)
     data = data._file if isinstance(data, Cohort) else data
-    try:
-        return aligned(source_of(data, real.spec.file), real, role)
-    except InputError:
-        return aligned(source_of(data, FileSpec()), real, role, follow_dialect=False)
+    with workers() as executor:
+        try:
+            return aligned_source(source_of(data, real.spec.file), real, role, True, least, executor)
+        except InputError:
+            return aligned_source(source_of(data, FileSpec()), real, role, False, least, executor)
+
+
+def read_beside(data: Any, real: Table, role: str, least: int = 10) -> Table:
+    """Of a long table, a random sample."""
+    return survey_beside(data, real, role, least).table
 
 
 def assess(
@@ -124,6 +137,8 @@ def assess(
     policy: PolicyLike = None,
     panel: Any = None,
     seed: int | None = None,
+    jobs: int | None = None,
+    cluster: Any = None,
     progress: Progress | None = None,
     **options: Unpack[Options],
 ) -> Assessment:
@@ -133,19 +148,23 @@ def assess(
     `panel` is the score of a panel's answers on this synthetic table, or its file.
     """
     rules, folder = load_settings(Policy, policy), None if out is None else Folder(Path(out))
-    cohort = read(real, **options)
-    table, made = cohort._table, read_beside(synthetic, cohort._table, "synthetic")
-    inputs, trial, notes = [described("real", cohort, table), described("synthetic", synthetic, made)], None, made.notes
-    if holdout is not None:
-        trial = Trial(table, read_beside(holdout, table, "holdout"), made)
-        inputs.append(described("holdout", holdout, trial.controls))
-    announce(notes)
-    from cohortsynth.api.panel import panel_of
+    with workers(jobs, cluster) as executor:
+        cohort = read(real, progress=progress, **options)
+        whole, known = cohort._whole, cohort._whole.with_witnesses()
+        made = survey_beside(synthetic, known, "synthetic")
+        inputs, notes = [described("real", cohort, whole), described("synthetic", synthetic, made)], made.table.notes
+        trial = answered = None
+        if holdout is not None:
+            controls = survey_beside(holdout, known, "holdout")
+            trial, notes = Trial(whole, controls.table, made), (*notes, *controls.table.notes)
+            inputs.append(described("holdout", holdout, controls))
+        announce(notes)
+        if panel is not None:
+            from cohortsynth.api.panel import panel_of
 
-    answered = None if panel is None else panel_of(panel, made)
-    with workers(None):
-        case = Case(table, made, inputs, rules, settle_seed(seed or 0), trial, notes=notes, panel=answered)
-        result = judge(case, progress or silent)
+            answered = panel_of(panel, made.table)
+        case = Case(whole, made, inputs, rules, settle_seed(seed or 0), trial, notes=notes, panel=answered)
+        result = judge(case, progress or silent, executor)
     protected = paths_among(cohort, synthetic, holdout, policy, panel)
     if folder:
         with staged(protected) as staging:

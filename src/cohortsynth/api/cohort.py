@@ -9,18 +9,20 @@ from typing import Any, TypedDict, Unpack
 
 import polars as pl
 
+from cohortsynth.core.blocks import Executor, Progress, nearby, silent, workers
 from cohortsynth.core.errors import InputError, counted, listed
 from cohortsynth.core.files import Staging, is_one_of, sha256_of, staged
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import FileSpec, FollowUpSpec, Spec, overridden
 from cohortsynth.core.spec_text import spec_text
 from cohortsynth.tables.column_types import describe_column
-from cohortsynth.tables.files import extension_of, read_source, writer_for
+from cohortsynth.tables.files import read_source, write_parts, written_extension
 from cohortsynth.tables.follow_up import role_columns
 from cohortsynth.tables.formats import frames
-from cohortsynth.tables.parts import Parts
+from cohortsynth.tables.parts import Surveyed
 from cohortsynth.tables.rules.settle import with_rules
-from cohortsynth.tables.table import Source, Table
+from cohortsynth.tables.survey import surveyed, surveyed_in_memory
+from cohortsynth.tables.table import Source, Stream, Table
 from cohortsynth.tables.validate import validated
 
 PathLike = str | os.PathLike[str]
@@ -52,26 +54,29 @@ def announce(notes: Iterable[str]) -> None:
         _log.warning("%s", note)
 
 
-def stage_table(staging: Staging, table: Table, path: Path) -> Path:
+def stage_table(staging: Staging, whole: Surveyed, path: Path, executor: Executor, progress: Progress = silent) -> Path:
     """Returns where the file lies for now."""
-    writer, temporary = writer_for(path), staging.path_for(path)
-    announce(writer(table, temporary, extension_of(path)))
+    extension, temporary = written_extension(path), staging.path_for(path)
+    announce(write_parts(whole.parts, whole.table.layout, temporary, extension, executor, progress))
     return temporary
 
 
 class Cohort:
-    """A table of patients, real or synthetic. Get one from `read` or `Model.sample`."""
+    """A table of patients, real or synthetic. Get one from `read` or `Model.sample`.
 
-    def __init__(self, table: Table, inputs: tuple[Path, ...] = (), file: Path | None = None) -> None:
-        self._table = table
-        self._parts = Parts.of(table)
+    A long one is not held in memory: its rows are read from the file, or drawn again, whenever they are needed.
+    """
+
+    def __init__(self, whole: Table | Surveyed, inputs: tuple[Path, ...] = (), file: Path | None = None) -> None:
+        self._whole = whole if isinstance(whole, Surveyed) else Surveyed.of(whole)
+        self._table, self._parts = self._whole  # of a long table, `_table` is a random sample
         self._inputs = inputs
         self._file = file
         self._simulated = False  # the demo registry
         self._sha256 = sha256_of(file) if file else None
 
     def __len__(self) -> int:
-        return len(self._table)
+        return self._parts.rows
 
     def __repr__(self) -> str:
         return f"<Cohort of {counted(len(self), 'patient')} and {counted(len(self.types), 'column')}>"
@@ -98,17 +103,21 @@ class Cohort:
         parts += [f"end of study {roles.end_of_study}"] * bool(roles.end_of_study)
         return "\n".join([*lines, f"follow-up: {', '.join(parts) or 'none (a plain table)'}"])
 
-    def write(self, path: PathLike) -> None:
+    def write(self, path: PathLike, *, jobs: int | None = None, cluster: Any = None) -> None:
         """Write the format that the extension names, in the dialect and with the labels of the input."""
-        with staged(self._inputs) as staging:
-            stage_table(staging, self._table, Path(path))
+        with workers(jobs, cluster) as executor, staged(self._inputs) as staging:
+            stage_table(staging, self._whole, Path(path), executor)
+
+    def _in_memory(self) -> Table:
+        with workers() as executor:
+            return self._parts.whole(executor)
 
     def to_polars(self) -> pl.DataFrame:
-        return frames.to_polars(self._table)
+        return frames.to_polars(self._in_memory())
 
     def to_pandas(self) -> Any:
         """A pandas DataFrame. Needs pandas to be installed."""
-        return frames.to_pandas(self._table)
+        return frames.to_pandas(self._in_memory())
 
 
 def paths_among(*given: Any) -> tuple[Path, ...]:
@@ -129,7 +138,7 @@ def _settings(options: Options) -> Spec:
     )
 
 
-def source_of(data: Any, spec: FileSpec) -> Source:
+def source_of(data: Any, spec: FileSpec) -> Source | Stream:
     if isinstance(data, str | os.PathLike):
         return read_source(Path(data), spec)
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
@@ -139,7 +148,14 @@ def source_of(data: Any, spec: FileSpec) -> Source:
     raise InputError(f"A {type(data).__name__} cannot be read. Pass a path, or a pandas or polars DataFrame.")
 
 
-def read(data: Any, **options: Unpack[Options]) -> Cohort:
+def read(
+    data: Any,
+    *,
+    jobs: int | None = None,
+    cluster: Any = None,
+    progress: Progress | None = None,
+    **options: Unpack[Options],
+) -> Cohort:
     """Read and validate a table: a path, or a pandas or polars frame.
 
     Follow-up is `time`, or `entry` and `exit`, with `event` and its `event_values`. Without them it is a
@@ -150,10 +166,16 @@ def read(data: Any, **options: Unpack[Options]) -> Cohort:
             raise InputError("This cohort has been read already. Give its roles and settings to read().")
         return data
     spec = _settings(options)
-    table = with_rules(validated(source_of(data, spec.file), spec))
-    announce(table.notes)
+    with workers(jobs, cluster) as executor:
+        source = source_of(data, spec.file)
+        if isinstance(source, Stream):
+            whole = surveyed(source, spec, executor, progress or silent)
+        else:
+            whole = surveyed_in_memory(validated(source, spec), nearby(executor))
+    whole = whole.changed(with_rules(whole.table))
+    announce(whole.table.notes)
     file = Path(data).absolute() if isinstance(data, str | os.PathLike) else None
-    return Cohort(table, paths_among(data, options.get("spec")), file)
+    return Cohort(whole, paths_among(data, options.get("spec")), file)
 
 
 def stage_spec(staging: Staging, cohort: Cohort, spec: Spec, path: Path) -> None:

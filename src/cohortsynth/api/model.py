@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 
 from cohortsynth.api.cohort import Cohort, PathLike, announce, read, stage_table
-from cohortsynth.core.blocks import Executor, Progress, Serial, silent, workers
+from cohortsynth.core.blocks import Executor, Progress, Serial, nearby, silent, workers
 from cohortsynth.core.errors import InputError, counted, listed
 from cohortsynth.core.files import Staging, staged
 from cohortsynth.core.spec import overridden
 from cohortsynth.core.streams import settle_seed
 from cohortsynth.generate.budget import protected
 from cohortsynth.generate.generator import Generator, fit_generator
-from cohortsynth.generate.sampling import sample_table
+from cohortsynth.generate.refit import refitted
+from cohortsynth.generate.sampling import sample_surveyed, sample_table
 from cohortsynth.store.folder import numbered
 from cohortsynth.store.model_file import damaged, load_model, save_model
 from cohortsynth.tables import limits
 from cohortsynth.tables.cells.spell import as_stored, as_text
-from cohortsynth.tables.files import extension_of, writer_for
-from cohortsynth.tables.parts import Parts
+from cohortsynth.tables.files import written_extension
+from cohortsynth.tables.parts import Parts, Surveyed
 from cohortsynth.tables.table import Table
 
 _METHODS = ("sequential", "vae")
@@ -66,24 +67,30 @@ class Model:
         Each `copy` of a seed is an independent data set: the one that --copies writes under that number.
         `given` is a condition that every patient meets, such as "stage = 'Distant' AND age > 70".
         """
-        rows = self._generator.rows if rows is None else rows
-        if not isinstance(rows, Integral) or not isinstance(copy, Integral) or min(rows, copy) < 1:
-            raise InputError("The numbers of rows and of the copy must be whole, and at least 1.")
-        if 8 * rows * len(self._generator.layout.styles) > limits.UNPACKED_BYTES:
-            raise InputError(f"{rows:,} rows are more than one data set may hold. Ask for fewer, in more --copies.")
-        if self._generator.budget:
-            self._generator.budget.check(int(rows), int(copy))
         with workers(jobs, cluster) as executor:
-            table = sample_table(
-                self._generator, int(rows), settle_seed(seed), int(copy), executor, progress or silent, given
-            )
-        announce(table.notes)
-        return Cohort(table, self._inputs)
+            whole = draw(self, rows, settle_seed(seed), copy, given, executor, progress or silent)
+        return Cohort(whole, self._inputs)
 
     def save(self, path: PathLike) -> None:
         """Write the model file. It is restricted, like the real data, but samples without them."""
         with staged(self._inputs) as staging:
             stage_model(staging, self, Path(path))
+
+
+def draw(
+    model: Model, rows: int | None, seed: int, copy: int, given: str | None, executor: Executor, progress: Progress
+) -> Surveyed:
+    generator = model._generator
+    rows = generator.rows if rows is None else rows
+    if not isinstance(rows, Integral) or not isinstance(copy, Integral) or min(rows, copy) < 1:
+        raise InputError("The numbers of rows and of the copy must be whole, and at least 1.")
+    if rows > limits.ROWS:
+        raise InputError(f"{rows:,} rows are more than one data set may hold. Ask for fewer, in more --copies.")
+    if generator.budget:
+        generator.budget.check(int(rows), int(copy))
+    whole = sample_surveyed(generator, int(rows), seed, int(copy), executor, progress, given)
+    announce(whole.table.notes)
+    return whole
 
 
 def stage_model(staging: Staging, model: Model, path: Path) -> None:
@@ -113,7 +120,10 @@ def fitted(
     table: Table, parts: Parts, rows: int | None, copies: int, executor: Executor, progress: Progress
 ) -> Generator:
     """The generator that the table's spec asks for. A budget covers `copies` data sets of `rows`."""
-    generator = fit_generator(table, executor, progress)
+    survey = Surveyed(table, parts)
+    generator = fit_generator(survey.with_witnesses(), nearby(executor), progress)
+    if survey.is_sample:
+        generator = refitted(generator, table, parts, executor, progress)
     return protected(generator, table, parts, parts.rows if rows is None else rows, copies, executor, progress)
 
 
@@ -136,9 +146,9 @@ def fit(
 
     `max_loss` is a budget for the privacy loss of `secret`, in a release of `copies` data sets of `rows`.
     """
-    cohort = read(cohort)
-    table = settled(cohort, method, model, shrink, secret, max_loss)
     with workers(jobs, cluster) as executor:
+        cohort = read(cohort)
+        table = settled(cohort, method, model, shrink, secret, max_loss)
         generator = fitted(table, cohort._parts, rows, copies, executor, progress or silent)
     announce(generator.notes)
     return Model(generator, cohort._inputs)
@@ -157,21 +167,22 @@ def load(path: PathLike) -> Model:
     return Model(generator, (Path(path).absolute(),))
 
 
-def draw_copies(
+def stage_copies(
+    staging: Staging,
     model: Model,
-    copies: int,
+    paths: Sequence[Path],
     rows: int | None,
     seed: int,
-    jobs: int | None,
-    progress: Progress | None,
-    given: str | None = None,
-) -> Iterator[Table]:
-    for copy in range(1, copies + 1):
-        cohort = model.sample(
-            rows, seed=seed, copy=copy, given=given, jobs=jobs, progress=progress if copies == 1 else None
-        )
-        (progress or silent)("Writing", copy - 1, copies)
-        yield cohort._table
+    given: str | None,
+    executor: Executor,
+    progress: Progress,
+) -> Iterator[tuple[Surveyed, Path]]:
+    """Each data set once it is written, and where its file lies for now."""
+    for copy, path in enumerate(paths, 1):
+        own = progress if len(paths) == 1 else silent
+        whole = draw(model, rows, seed, copy, given, executor, own)
+        progress("Writing", copy - 1, len(paths))
+        yield whole, stage_table(staging, whole, path, executor, own)
 
 
 def sample(
@@ -183,15 +194,13 @@ def sample(
     copies: int = 1,
     given: str | None = None,
     jobs: int | None = None,
+    cluster: Any = None,
     progress: Progress | None = None,
 ) -> list[Path]:
     """Write synthetic data in the format that the extension names: all the copies, or none."""
-    writer_for(Path(out))
-    paths = numbered(Path(out), extension_of(Path(out)), copies)
+    paths = numbered(Path(out), written_extension(Path(out)), copies)
     model = model if isinstance(model, Model) else load(model)
-    with staged(model._inputs) as staging:
-        for path, table in zip(
-            paths, draw_copies(model, copies, rows, settle_seed(seed), jobs, progress, given), strict=True
-        ):
-            stage_table(staging, table, path)
+    with workers(jobs, cluster) as executor, staged(model._inputs) as staging:
+        for _ in stage_copies(staging, model, paths, rows, settle_seed(seed), given, executor, progress or silent):
+            pass
     return paths

@@ -1,29 +1,31 @@
 """The whole job: read, fit, sample, assess, and lay out the output folder."""
 
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from cohortsynth.api.assessment import Assessment, PolicyLike, described, read_beside, stage_assessment
-from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read, stage_spec, stage_table
-from cohortsynth.api.model import Model, Secrets, draw_copies, fitted, settled, stage_model
+from cohortsynth.api.assessment import Assessment, PolicyLike, described, stage_assessment, survey_beside
+from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read, stage_spec
+from cohortsynth.api.model import Model, Secrets, fitted, settled, stage_copies, stage_model
 from cohortsynth.api.privacy import stage_audit
-from cohortsynth.core.blocks import Executor, Progress, silent, workers
+from cohortsynth.core.blocks import Executor, Progress, nearby, silent, workers
 from cohortsynth.core.errors import InputError, counted
-from cohortsynth.core.files import staged
+from cohortsynth.core.files import Staging, staged
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.streams import settle_seed, stream
-from cohortsynth.evaluate.judge import Case, Trial, check_copy, judge
+from cohortsynth.evaluate.assessment import Input
+from cohortsynth.evaluate.judge import Case, Trial, judge
 from cohortsynth.generate.registry import CLOSES, LABEL, simulate_registry
-from cohortsynth.generate.sampling import sample_table
+from cohortsynth.generate.sampling import sample_parts, sample_surveyed
 from cohortsynth.generate.vae.model import Vae
 from cohortsynth.store.folder import Folder
-from cohortsynth.tables.align import aligned
-from cohortsynth.tables.parts import Parts
-from cohortsynth.tables.table import Table
+from cohortsynth.tables.align import aligned, aligned_parts, aligned_survey
+from cohortsynth.tables.parts import Parts, Surveyed
 from cohortsynth.tables.validate import require_patients
 
+_CELLS_HELD = 10_000_000
 _REHEARSAL = 9  # a stream that neither sampling nor the assessment uses
 
 
@@ -39,15 +41,36 @@ class Release:
     restricted: tuple[Path, ...]
 
 
-def _rehearsal(table: Table, rows: int, seed: int, executor: Executor) -> Trial:
-    """The same spec fitted to a random half of the patients, with the other half as controls."""
+def _rehearsal(real: Surveyed, rows: int, seed: int, executor: Executor) -> Trial:
+    """The same spec fitted to a random half of the patients, or of a long table's sample, with the other half as
+    controls. It makes as many rows for each patient as the release has."""
+    table = real.table
     seen = stream(seed, _REHEARSAL).permutation(len(table)) < len(table) // 2
     require_patients(members := table.filter(seen))
-    rows = max(rows // 2, 10)
-    release = sample_table(
-        fitted(members, Parts.of(members), rows, 1, executor, silent), rows, seed, 0, executor, silent
-    )
-    return Trial(members, aligned(table.filter(~seen), members, "control"), aligned(release, members, "rehearsed"))
+    rows = max(rows * len(table) // real.parts.rows // 2, 10)
+    generator = fitted(members, Parts.of(members), rows, 1, executor, silent)
+    release = aligned_survey(sample_surveyed(generator, rows, seed, 0, executor, silent), members, "rehearsed")
+    return Trial(Surveyed.of(members), aligned(table.filter(~seen), members, "control"), release)
+
+
+def _drawn(
+    staging: Staging,
+    model: Model,
+    paths: list[Path],
+    rows: int | None,
+    seed: int,
+    executor: Executor,
+    progress: Progress,
+) -> tuple[Surveyed, list[Parts], list[Input]]:
+    """The first copy, the rows of each, and their files. Copies too many to hold are drawn again when needed."""
+    first, drawn, inputs = None, list[Parts](), []
+    for whole, file in stage_copies(staging, model, paths, rows, seed, None, executor, progress):
+        first, copy = first or whole, len(drawn) + 1
+        inputs.append(described("synthetic", file, whole)._replace(name=paths[copy - 1].name))
+        held = copy == 1 or copy * whole.parts.rows * len(whole.table.columns) <= _CELLS_HELD
+        drawn.append(whole.parts if held else sample_parts(model._generator, whole.parts.rows, seed, copy))
+    assert first is not None
+    return first, drawn, inputs
 
 
 def _generator(model: Model) -> str:
@@ -68,6 +91,7 @@ def run(
     copies: int = 1,
     seed: int | None = None,
     jobs: int | None = None,
+    cluster: Any = None,
     progress: Progress | None = None,
     holdout: Any = None,
     policy: PolicyLike = None,
@@ -75,58 +99,63 @@ def run(
 ) -> Release:
     """Fit, sample and assess. The synthetic data go to OUT/release if the assessment passes, with the report."""
     folder, rules, progress = Folder(Path(out)), load_settings(Policy, policy), progress or silent
-    progress("Reading", 0, 1)
-    real = read(data, **options)
-    table = settled(real, method, model, shrink, secret, max_loss)
-    seed = settle_seed(table.spec.seed if seed is None else seed)
-    controls = None if holdout is None else read_beside(holdout, table, "holdout")
-    held, released = (folder.synthetic(table.layout.extension, copies, place) for place in (False, True))
-    model_path, spec_path = folder.restricted("model.zip"), folder.restricted("spec.toml")
-    with workers(jobs) as executor:
-        made_by = Model(fitted(table, real._parts, rows, copies, executor, progress), real._inputs)
-    announce(made_by.notes)
-    protected = paths_among(real, holdout, policy)
+    with workers(jobs, cluster) as executor, ExitStack() as stack:
+        progress("Reading", 0, 1)
+        real = read(data, progress=progress, **options)
+        whole = real._whole.changed(table := settled(real, method, model, shrink, secret, max_loss))
+        seed, known = settle_seed(table.spec.seed if seed is None else seed), whole.with_witnesses()
+        controls = None if holdout is None else survey_beside(holdout, known, "holdout")
+        held, released = (folder.synthetic(table.layout.extension, copies, place) for place in (False, True))
+        model_path, spec_path = folder.restricted("model.zip"), folder.restricted("spec.toml")
+        generator = fitted(table, whole.parts, rows, copies, executor, progress)
+        announce((made_by := Model(generator, real._inputs)).notes)
+        protected = paths_among(real, holdout, policy)
 
-    with staged(protected) as staging:
+        staging = stack.enter_context(staged(protected))
         stage_spec(staging, real, table.spec._replace(seed=seed), spec_path)
         stage_model(staging, made_by, model_path)
-        drawn = []
-        inputs, further, first = [described("real", real, table)], [], None
-        for path, made in zip(held, draw_copies(made_by, copies, rows, seed, jobs, progress), strict=True):
-            inputs.append(described("synthetic", stage_table(staging, made, path), made)._replace(name=path.name))
-            drawn.append(Parts.of(made))
-            if first is None:
-                first = aligned(made, table, "synthetic")
-            else:
-                further.append(check_copy(table, aligned(made, table, "synthetic"), rules, path.name))
-        assert first is not None
+        first, drawn, files = _drawn(staging, made_by, held, rows, seed, executor, progress)
+        made, inputs = aligned_survey(first, known, "synthetic"), [described("real", real, whole), *files]
         notes = ["Every copy was checked for copied patients; all other figures are of the first."] * (copies > 1)
-        case = Case(table, first, inputs, rules, seed, generator=_generator(made_by), further=further, notes=notes)
-        case = replace(case, simulated=real._simulated)
-        with workers(jobs) as executor:
-            generator = made_by._generator
-            loss = stage_audit(staging, folder, generator, table, real._parts, drawn, seed, executor, progress)
-            case = replace(
-                case, loss=loss, latent=generator.core.latent(seed) if isinstance(generator.core, Vae) else None
-            )
-            if controls is not None:
-                inputs.append(described("holdout", holdout, controls))
-                case = replace(case, trial=Trial(table, controls, first))
-            else:
-                progress("Rehearsing", 0, 1)
-                try:
-                    case = replace(case, trial=_rehearsal(table, len(first), seed, executor))
-                except InputError:
-                    case = replace(case, no_trial="half of these patients are too few to rehearse on; give --holdout")
-            assessment = Assessment(judge(case, progress), protected)
+        trial, no_trial = None, "half of these patients are too few to rehearse on; give --holdout"
+        if controls is not None:
+            announce(controls.table.notes)
+            trial, notes = Trial(whole, controls.table, made), [*notes, *controls.table.notes]
+            inputs.append(described("holdout", holdout, controls))
+        else:
+            progress("Rehearsing", 0, 1)
+            with suppress(InputError):
+                trial = _rehearsal(whole, made.parts.rows, seed, nearby(executor))
+        case = Case(
+            whole,
+            made,
+            inputs,
+            rules,
+            seed,
+            trial,
+            no_trial,
+            simulated=real._simulated,
+            generator=_generator(made_by),
+            further={
+                p.name: aligned_parts(one, known, "synthetic") for p, one in zip(held[1:], drawn[1:], strict=True)
+            },
+            notes=notes,
+            loss=stage_audit(staging, folder, generator, table, whole.parts, drawn, seed, executor, progress),
+            latent=generator.core.latent(seed) if isinstance(generator.core, Vae) else None,
+        )
+        assessment = Assessment(judge(case, progress, executor), protected)
         stage_assessment(staging, assessment._result, folder)
         paths = released if assessment.passed else held
         for path, instead in zip(held, paths, strict=True):
             staging.redirect(path, instead)
+        written = [target for _, target in staging.moves]
+        moved = folder.withdraw_earlier(staging, keep=[*written, *protected])
 
-    if moved := folder.withdraw_earlier(keep=[*paths, *protected]):
-        announce([f"Moved {counted(moved, 'synthetic file')} of an earlier run from release/ to restricted/."])
-    return Release(real, made_by, assessment, tuple(paths), folder.report, (model_path, spec_path, folder.assessment))
+    if moved:
+        announce([f"Moved {counted(len(moved), 'file')} of an earlier run to {moved[0].parent}."])
+    losses = [path for path in written if path == folder.losses]
+    restricted = (model_path, spec_path, folder.assessment, *losses)
+    return Release(real, made_by, assessment, tuple(paths), folder.report, restricted)
 
 
 def demo(
@@ -141,6 +170,7 @@ def demo(
     copies: int = 1,
     seed: int | None = None,
     jobs: int | None = None,
+    cluster: Any = None,
     progress: Progress | None = None,
     policy: PolicyLike = None,
 ) -> Release:
@@ -177,6 +207,7 @@ def demo(
         copies=copies,
         seed=seed,
         jobs=jobs,
+        cluster=cluster,
         progress=progress,
         policy=policy,
     )

@@ -12,6 +12,8 @@ from cohortsynth.cli import options as o
 from cohortsynth.cli import privacy, terminal
 from cohortsynth.cli.command import app, with_shared_flags
 from cohortsynth.cli.panel import commands as panel_commands
+from cohortsynth.cli.process import interrupted_when_terminated, prepare
+from cohortsynth.core.blocks import workers
 from cohortsynth.store.folder import Folder
 
 if TYPE_CHECKING:
@@ -56,6 +58,7 @@ def demo(
     copies: o.Copies = 1,
     seed: o.Seed = None,
     jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
     policy: o.Policy = None,
 ) -> bool:
     """Do the whole job on a simulated colon cancer registry."""
@@ -71,6 +74,7 @@ def demo(
             copies=copies,
             seed=seed,
             jobs=jobs,
+            cluster=cluster,
             progress=bar,
             policy=policy,
         )
@@ -91,6 +95,7 @@ def run(
     copies: o.Copies = 1,
     seed: o.Seed = None,
     jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
     holdout: o.Holdout = None,
     policy: o.Policy = None,
     **reading: Any,
@@ -109,6 +114,7 @@ def run(
             copies=copies,
             seed=seed,
             jobs=jobs,
+            cluster=cluster,
             progress=bar,
             holdout=holdout,
             policy=policy,
@@ -144,11 +150,12 @@ def fit(
     rows: Annotated[int | None, typer.Option(metavar="N", help="Rows a data set that --max-loss covers.")] = None,
     copies: Annotated[int, typer.Option(metavar="M", help="Data sets that --max-loss covers.")] = 1,
     jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
     **reading: Any,
 ) -> None:
     """Fit a model and save it."""
-    with terminal.progress() as bar:
-        cohort = cs.read(data, **reading)
+    with terminal.progress() as bar, workers(jobs, cluster):
+        cohort = cs.read(data, progress=bar, **reading)
         fitted = cs.fit(
             cohort,
             method=method,
@@ -158,7 +165,6 @@ def fit(
             max_loss=max_loss,
             rows=rows,
             copies=copies,
-            jobs=jobs,
             progress=bar,
         )
         fitted.save(out)
@@ -177,10 +183,13 @@ def sample(
     seed: o.Seed = None,
     given: Annotated[str | None, typer.Option(metavar="RULE", help='Only patients who meet it: "age > 70".')] = None,
     jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
 ) -> None:
     """Draw synthetic patients from a saved model, without the real data."""
     with terminal.progress() as bar:
-        written = cs.sample(model, out, rows=rows, copies=copies, seed=seed, given=given, jobs=jobs, progress=bar)
+        written = cs.sample(
+            model, out, rows=rows, copies=copies, seed=seed, given=given, jobs=jobs, cluster=cluster, progress=bar
+        )
     terminal.section("Wrote", [terminal.paths(written)])
 
 
@@ -194,11 +203,13 @@ def assess(
     policy: o.Policy = None,
     panel: Annotated[Path | None, typer.Option(metavar="FILE", help="From 'panel score'.")] = None,
     seed: Annotated[int, typer.Option(metavar="S", help="For the splits and subsamples.")] = 0,
+    jobs: o.Jobs = None,
+    cluster: o.Cluster = None,
     **reading: Any,
 ) -> bool:
     """Judge a synthetic table: how faithful it is, and whether it gives real patients away."""
-    with terminal.progress() as bar:
-        cohort = cs.read(real, **reading)
+    with terminal.progress() as bar, workers(jobs, cluster):
+        cohort = cs.read(real, progress=bar, **reading)
         result = cs.assess(cohort, synthetic, out, holdout=holdout, policy=policy, panel=panel, seed=seed, progress=bar)
     terminal.section("Read", cohort.summary().split("\n"))
     terminal.section("Verdict", result.summary().split("\n"))
@@ -213,8 +224,10 @@ app.add_typer(panel_commands, name="panel")
 
 
 def main() -> None:
+    prepare(sys.argv[1:])
     try:
-        app(prog_name="cohortsynth")
+        with interrupted_when_terminated():
+            app(prog_name="cohortsynth")
     except cs.InputError as error:
         terminal.say(f"Error: {error}", sys.stderr)
         sys.exit(BAD_INPUT)

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.policy import Policy
-from cohortsynth.core.record import Bools, Floats
+from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.core.streams import stream
-from cohortsynth.evaluate.patients import Patients, Schema, row_keys
+from cohortsynth.evaluate.crowd import Answer, Crowd, Group, Question
+from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.evaluate.reference import excess_finding
+from cohortsynth.stats.cuts import count_at
+from cohortsynth.stats.hashing import Hashes, mixed, number_bits
 from cohortsynth.stats.intervals import auc, excess_risk, wilson
-from cohortsynth.stats.neighbours import nearest
 
 ATTACKS = ("membership", "membership_precision", "attribute_inference", "singling_out", "linkability")
 _MOST_TARGETS = 2000
@@ -30,9 +33,13 @@ class _Round:
     schema: Schema
     targets: Patients
     member: Bools
-    release: Patients
+    release: Crowd
+    ranks: tuple[float, float]  # the share of that crowd which is released
     confidence: float
     seed: int
+
+    def question(self, k: int = 1, columns: tuple[int, ...] | None = None, reveals: int | None = None) -> Question:
+        return Question(self.targets, k, self.ranks, columns, reveals=reveals)
 
     def risk(self, measure: str, subject: str, success: Bools, tests: int = 1) -> Finding:
         members, controls = success[self.member], success[~self.member]
@@ -42,8 +49,8 @@ class _Round:
         return excess_finding(measure, subject, risk, Estimate(value=members.mean()), Estimate(value=controls.mean()))
 
 
-def _membership(round_: _Round, targets: list[Floats], release: list[Floats]) -> Iterator[Finding]:
-    found, member = nearest(np.hstack(release), np.hstack(targets), _NEIGHBOURS)[0], round_.member
+def _membership(round_: _Round, found: Floats) -> Iterator[Finding]:
+    member = round_.member
     area = auc(-found[member, 0], -found[~member, 0], round_.confidence)
     yield Finding(measure="membership", value=area.value, interval=area[1:], reference=0.5)
     # Surest are those with one synthetic patient far nearer than the next few, which favours outliers.
@@ -57,56 +64,82 @@ def _membership(round_: _Round, targets: list[Floats], release: list[Floats]) ->
     yield Finding(measure="membership_precision", value=value, interval=(low, high), reference=0.5, note=note)
 
 
-def _attribute_inference(round_: _Round, targets: list[Floats], release: list[Floats]) -> Iterator[Finding]:
-    schema, numbers = round_.schema, len(round_.schema.numbers)
-    favoured = (*schema.outcome, schema.spec.model.stage or "stage")
-    secrets = sorted(range(len(targets)), key=lambda at: (schema.names[at] not in favoured, at < numbers))
-    for at in secrets[:_MOST_SECRETS]:
-        known = [np.hstack(blocks[:at] + blocks[at + 1 :]) for blocks in (release, targets)]
-        guess = nearest(known[0], known[1])[1][:, 0]
-        if at < numbers:
-            truth, guessed = round_.targets.numbers[at], round_.release.numbers[at, guess]
-            right = (np.abs(truth - guessed) <= _TOLERANCE * schema.spread[at]) | (np.isnan(truth) & np.isnan(guessed))
-        else:
-            right = round_.targets.codes[at - numbers] == round_.release.codes[at - numbers, guess]
-        yield round_.risk("attribute_inference", schema.names[at], right, min(len(secrets), _MOST_SECRETS))
-    if len(secrets) > _MOST_SECRETS:
+def _secrets(schema: Schema) -> list[int]:
+    favoured, numbers = (*schema.outcome, schema.spec.model.stage or "stage"), len(schema.numbers)
+    return sorted(range(len(schema.names)), key=lambda at: (schema.names[at] not in favoured, at < numbers))
+
+
+def _attribute_inference(round_: _Round, answers: dict[int, Answer]) -> Iterator[Finding]:
+    schema = round_.schema
+    for at, answer in answers.items():
+        truth, guessed = round_.targets.column(at), answer.values[:, 0]
+        tolerance = _TOLERANCE * schema.spread[at] if at < len(schema.numbers) else 0
+        right = (np.abs(truth - guessed) <= tolerance) | (np.isnan(truth) & np.isnan(guessed))
+        yield round_.risk("attribute_inference", schema.names[at], right, len(answers))
+    if spared := len(schema.names) - len(answers):
         note = f"only {_MOST_SECRETS} columns are attacked"
-        yield Finding(measure="attribute_inference", subject=f"{len(secrets) - _MOST_SECRETS} more columns", note=note)
+        yield Finding(measure="attribute_inference", subject=f"{spared} more columns", note=note)
+
+
+def _described(schema: Schema, patients: Patients, at: int) -> Ints:
+    """A column as a description would give it: a level, or a narrow range."""
+    values = patients.column(at)
+    if at < len(schema.numbers):
+        values = np.floor(((values - schema.centre[at]) / schema.spread[at]).clip(-1e6, 1e6) / (2 * _TOLERANCE))
+    return number_bits(values).astype(np.int64)
+
+
+def _descriptions(schema: Schema, patients: Patients, columns: Ints) -> Iterator[Hashes]:
+    """Each patient's, by the first column, the first two, and so on."""
+    keys = np.zeros(len(patients), dtype=np.uint64)
+    for at in columns:
+        yield (keys := mixed(keys, _described(schema, patients, int(at))))
+
+
+def _fitting(schema: Schema, sets: list[Ints], targets: list[Hashes], ranks: tuple[float, float], group: Group) -> Ints:
+    """For each set of columns and each target, how many of the group fit the target's description."""
+    patients = group.ranked(*ranks).patients
+    keys = (np.sort([*_descriptions(schema, patients, columns)][-1]) for columns in sets)
+    return np.array([count_at(ours, wanted) for ours, wanted in zip(keys, targets, strict=True)])
 
 
 def _singling_out(round_: _Round) -> Finding:
     """A description that fits one synthetic patient singles out a target if it fits that target and no other."""
-    rng, count = stream(round_.seed), len(round_.targets)
-    both = (round_.targets, round_.release)
-    cells = np.hstack([np.vstack([np.floor(round_.schema.standardised(p) / (2 * _TOLERANCE)), p.codes]) for p in both])
-    success, turn = np.zeros(count, dtype=bool), rng.integers(_PREDICATE_SETS, size=count)
-    for number in range(_PREDICATE_SETS):
-        keys = np.zeros(cells.shape[1], dtype=np.int64)
-        for column in rng.permutation(len(cells)):  # add columns until most synthetic patients are unique
-            keys = row_keys([keys, cells[column]])
-            in_release = np.bincount(keys[count:], minlength=keys.max() + 1)
-            if (in_release == 1).sum() >= 0.9 * len(round_.release):
+    schema, rng = round_.schema, stream(round_.seed)
+    turn, sample = rng.integers(_PREDICATE_SETS, size=len(round_.targets)), round_.release.sample
+    release, sets = sample.ranked(*round_.ranks).patients, []
+    # Among all rows, a description is unique less often than in a sample, by this power.
+    needed = 0.9 ** (len(sample.rows) / len(round_.release))
+    for _ in range(_PREDICATE_SETS):
+        columns, used = rng.permutation(len(schema.names)), 0
+        for keys in _descriptions(schema, release, columns):  # add columns until most synthetic patients are unique
+            used += 1
+            if (np.unique(keys, return_counts=True)[1] == 1).sum() >= needed * len(release):
                 break
-        alone = (in_release[keys[:count]] == 1) & (np.bincount(keys[:count])[keys[:count]] == 1)
-        success |= alone & (turn == number)
-    return round_.risk("singling_out", "", success)
-
-
-def _linkability(round_: _Round, targets: list[Floats], release: list[Floats]) -> Finding:
-    """Two halves of a target's columns are linked if both lead to the same synthetic patient."""
-    k = int(np.clip(len(round_.release) // 200, 1, _NEIGHBOURS))  # in a small release, more would meet by chance
-    a, b = (nearest(np.hstack(release[at::2]), np.hstack(targets[at::2]), k)[1] for at in (0, 1))
-    return round_.risk("linkability", "", np.asarray((a[:, :, None] == b[:, None, :]).any(axis=(1, 2))))
+        sets.append(columns[:used])
+    targets = [[*_descriptions(schema, round_.targets, columns)][-1] for columns in sets]
+    in_release = sum(round_.release.map(partial(_fitting, schema, sets, targets, round_.ranks)))
+    alone = (in_release == 1) & (np.array([count_at(np.sort(keys), keys) for keys in targets]) == 1)
+    return round_.risk("singling_out", "", alone[turn, np.arange(len(turn))])
 
 
 def _attack(round_: _Round) -> Iterator[Finding]:
-    blocks = round_.schema.blocks(round_.targets), round_.schema.blocks(round_.release)
-    yield from _membership(round_, *blocks)
+    every = tuple(range(len(round_.schema.names)))
+    secrets = _secrets(round_.schema)[:_MOST_SECRETS] if len(every) > 1 else []
+    questions: dict[int | str, Question] = {"all": round_.question(_NEIGHBOURS)}
+    questions |= {at: round_.question(1, every[:at] + every[at + 1 :], at) for at in secrets}
+    if secrets:
+        released = round(len(round_.release) * round_.ranks[1])
+        k = int(np.clip(released // 200, 1, _NEIGHBOURS))  # in a small release, more would meet by chance
+        questions |= {"even": round_.question(k, every[::2]), "odd": round_.question(k, every[1::2])}
+    answers = round_.release.answer(questions)
+    yield from _membership(round_, answers["all"].distances)
     yield _singling_out(round_)
-    if len(round_.schema.names) > 1:
-        yield from _attribute_inference(round_, *blocks)
-        yield _linkability(round_, *blocks)
+    if secrets:
+        yield from _attribute_inference(round_, {at: answers[at] for at in secrets})
+        # Two halves of a target's columns are linked if both lead to the same synthetic patient.
+        linked = (answers["even"].rows[:, :, None] == answers["odd"].rows[:, None, :]).any(axis=(1, 2))
+        yield round_.risk("linkability", "", np.asarray(linked))
     else:
         yield from (Finding(measure=m, note="it needs two columns") for m in ("attribute_inference", "linkability"))
 
@@ -117,17 +150,15 @@ def exceeds(finding: Finding, policy: Policy) -> bool:
     return limit is not None and finding.interval is not None and finding.interval[0] > limit
 
 
-def attacks(
-    schema: Schema, members: Patients, controls: Patients, release: Patients, policy: Policy, seed: int
-) -> list[Finding]:
+def attacks(members: Crowd, controls: Patients, release: Crowd, policy: Policy, seed: int) -> list[Finding]:
     """Each attack is also run against a plain copy of the members. If even that would pass, it is not measured."""
     rng = stream(seed, 1)
-    groups = members.some(_MOST_TARGETS, rng), controls.some(_MOST_TARGETS, rng)
+    groups = members.sample.patients.some(_MOST_TARGETS, rng), controls.some(_MOST_TARGETS, rng)
     targets = Patients.joined(groups)
     member = np.arange(len(targets)) < len(groups[0])
     found, on_a_copy = (
-        list(_attack(_Round(schema, targets, member, rows, policy.confidence, seed)))
-        for rows in (release, members.some(len(release), rng))
+        list(_attack(_Round(members.schema, targets, member, crowd, (0, share), policy.confidence, seed)))
+        for crowd, share in ((release, 1), (members, min(len(release) / len(members), 1)))
     )
     weak = "too weak to mean anything: with these patients and controls it would not catch even a plain copy"
     return [

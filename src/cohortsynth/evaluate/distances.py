@@ -1,49 +1,91 @@
-"""Confidentiality as published: how far each real patient is from the nearest synthetic one."""
+"""How far real patients are from the nearest synthetic one: confidentiality as published, and near copies."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.record import Floats
-from cohortsynth.evaluate.patients import Patients, Schema
+from cohortsynth.evaluate.crowd import Answer, Crowd, Metric, Question
+from cohortsynth.evaluate.patients import Patients
+from cohortsynth.evaluate.reference import beyond_chance
 from cohortsynth.stats.intervals import median, share_of
-from cohortsynth.stats.neighbours import nearest
 
 MOST_TARGETS = 5000
+_MOST_IN_A_LONG_TABLE = 2000
 TOO_CLOSE = 0.2
+_METRICS: tuple[Metric, ...] = ("euclidean", "manhattan", "cosine")
 
 
-def nearest_ratios(own: Floats, *others: Floats) -> list[Floats]:
-    """For each set of others: each patient's distance to the nearest of them over that to the nearest of their own
-    kind. Patients with an exact twin are left out. Only the first MOST_TARGETS are searched from."""
-    targets = own[:MOST_TARGETS]
-    to_own = nearest(own, targets, 2)[0][:, 1]
-    return [nearest(points, targets)[0][to_own > 0, 0] / to_own[to_own > 0] for points in others]
+class Closeness(NamedTuple):
+    findings: list[Finding]  # the distances, and lastly the NNDR
+    ratios: tuple[Floats, Floats]  # behind the NNDR: to synthetic patients, and between real halves
+    near_copies: Finding
 
 
-def _directions(points: Floats, centre: Floats) -> Floats:
-    lengths = np.linalg.norm(points - centre, axis=1, keepdims=True)
-    return np.asarray((points - centre) / np.where(lengths > 0, lengths, 1))
+def _ratios(to_own: Answer, to_others: Answer) -> Floats:
+    """Each target's distance to the nearest of the others over that to the nearest of its own kind. Those with an
+    exact twin are left out."""
+    if to_own.distances.shape[1] < 2 or not to_others.distances.shape[1]:
+        return np.empty(0)
+    own = to_own.distances[:, 1]
+    return np.asarray(to_others.distances[own > 0, 0] / own[own > 0])
 
 
-def distances(
-    schema: Schema, real: Patients, synthetic: Patients, rng: np.random.Generator
-) -> tuple[list[Finding], tuple[Floats, Floats]]:
-    """The findings, and the ratios behind the NNDR: to synthetic patients, and between real halves."""
-    ours, theirs = (rng.permutation(schema.points(patients)) for patients in (real, synthetic))
-    sampled = f"from {MOST_TARGETS:,} real patients chosen at random" if len(ours) > MOST_TARGETS else ""
+def _near_copies(of_real: dict[str, Answer], of_made: dict[str, Answer], confidence: float) -> Finding:
+    """Each half of the real patients is held against the other half, and against as many synthetic ones."""
+    seen = np.concatenate([_ratios(of_real[f"{half} own"], of_made[half]) for half in "ab"]) < TOO_CLOSE
+    chance = np.concatenate([_ratios(of_real[f"{half} own"], of_real[f"{half} other"]) for half in "ab"]) < TOO_CLOSE
+    if min(len(seen), len(chance)) < 40:
+        few = len(of_made["a"].rows) + len(of_made["b"].rows) < 40
+        note = "the tables are too short" if few else "fewer than 40 real patients are without an exact twin"
+        return Finding(measure="near_copies", note=note)
+    return beyond_chance("near_copies", "", share_of(seen, confidence), share_of(chance, confidence))
+
+
+def closeness(real: Crowd, made: Crowd, confidence: float, rng: np.random.Generator) -> Closeness:
+    schema, most = real.schema, _MOST_IN_A_LONG_TABLE if real.parts or made.parts else MOST_TARGETS
+    size, half = min(len(real), len(made)), min(len(real) // 2, len(made))
+    ranks = {
+        "all": (0.0, 1.0),
+        "as many": (0.0, size / len(real)),
+        "first": (0.0, len(real) // 2 / len(real)),
+        "second": (1 - len(real) // 2 / len(real), 1.0),
+        "a": (0.0, half / len(real)),
+        "b": (1 - half / len(real), 1.0),
+    }
+    chosen: dict[tuple[float, float], Patients] = {
+        among: real.sample.ranked(*among).patients.some(most, rng) for among in dict.fromkeys(ranks.values())
+    }
+
+    def question(targets: str, among: tuple[float, float], k: int = 1, metric: Metric = "euclidean") -> Question:
+        return Question(chosen[ranks[targets]], k, among, metric=metric)
+
+    # A real patient's nearest real one is the patient; the next is the reference.
+    to_real = {str(metric): question("all", (0, 1), 2, metric) for metric in _METRICS}
+    to_real |= {f"{name} own": question(name, ranks[name], 2) for name in ("as many", "first", "a", "b")}
+    to_real |= {f"{a} other": question(a, ranks[b]) for a, b in (("first", "second"), ("a", "b"), ("b", "a"))}
+    to_made = {str(metric): question("all", (0, 1), 1, metric) for metric in _METRICS}
+    to_made |= {name: question(name, (0, n / len(made))) for name, n in (("as many", size), ("a", half), ("b", half))}
+    centre = schema.points(real.sample.patients).mean(axis=0)
+    of_real, of_made = real.answer(to_real, centre), made.answer(to_made, centre)
+
+    sampled = f"from {most:,} real patients chosen at random" if len(real) > most else ""
     findings = []
-    for measure in ("euclidean", "manhattan", "cosine"):
-        a, b = (_directions(x, ours.mean(axis=0)) if measure == "cosine" else x for x in (ours, theirs))
-        # The reference is the distance to the nearest other real patient.
-        found = [nearest(x, a[:MOST_TARGETS], k, measure == "manhattan")[0][:, -1] for x, k in ((b, 1), (a, 2))]
-        value, reference = (median(d**2 / 2 if measure == "cosine" else d, 0.95) for d in found)
+    for metric in _METRICS:
+        found = (answers[metric].distances[:, -1] for answers in (of_made, of_real))
+        value, reference = (median(d**2 / 2 if metric == "cosine" else d, 0.95) for d in found)
         findings.append(
-            Finding(measure=measure, value=value.value, interval=value[1:], reference=reference.value, note=sampled)
+            Finding(measure=metric, value=value.value, interval=value[1:], reference=reference.value, note=sampled)
         )
-    size, half = min(len(ours), len(theirs)), len(ours) // 2
-    ratios = nearest_ratios(ours[:size], theirs[:size])[0], nearest_ratios(ours[:half], ours[half : 2 * half])[0]
+    ratios = _ratios(of_real["as many own"], of_made["as many"]), _ratios(of_real["first own"], of_real["first other"])
     if min(map(len, ratios)) < 2 * schema.least:
-        return [*findings, Finding(measure="nndr", note="nearly every real patient has an exact real twin")], ratios
-    value, reference = (share_of(ratio < TOO_CLOSE, 0.95) for ratio in ratios)
-    tolerance = Finding(measure="nndr", value=value.value, interval=value[1:], reference=reference.value, note=sampled)
-    return [*findings, tolerance], ratios
+        few = min(len(chosen[ranks[name]]) for name in ("as many", "first")) < 2 * schema.least
+        note = "the tables are too short" if few else "nearly every real patient has an exact real twin"
+        findings.append(Finding(measure="nndr", note=note))
+    else:
+        value, reference = (share_of(ratio < TOO_CLOSE, 0.95) for ratio in ratios)
+        findings.append(
+            Finding(measure="nndr", value=value.value, interval=value[1:], reference=reference.value, note=sampled)
+        )
+    return Closeness(findings, ratios, _near_copies(of_real, of_made, confidence))

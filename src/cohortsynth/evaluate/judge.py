@@ -1,11 +1,12 @@
 """Running every measure on a real and a synthetic table."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
+from typing import NamedTuple
 
-from cohortsynth.core.blocks import Progress
+from cohortsynth.core.blocks import Executor, Progress, Serial
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.latent_result import Latent
 from cohortsynth.core.loss_result import Loss
@@ -16,14 +17,16 @@ from cohortsynth.evaluate import charts, margins, propensity, survival
 from cohortsynth.evaluate.assessment import Charts, Input, Plot, Result
 from cohortsynth.evaluate.associations import all_subsets, associations
 from cohortsynth.evaluate.attacks import ATTACKS, attacks
-from cohortsynth.evaluate.copies import copied_identifiers, exact_copies, near_copies
-from cohortsynth.evaluate.distances import distances
+from cohortsynth.evaluate.copies import copies_among
+from cohortsynth.evaluate.crowd import Crowd
+from cohortsynth.evaluate.distances import Closeness, closeness
 from cohortsynth.evaluate.hazard_ratios import CoxModel, hazard_ratios
 from cohortsynth.evaluate.headlines import headlines
 from cohortsynth.evaluate.patients import Patients, Schema, code_tables
-from cohortsynth.evaluate.reference import with_references
+from cohortsynth.evaluate.reference import Comparison, folds_of, with_references
 from cohortsynth.evaluate.rule_screen import screen_rules
 from cohortsynth.evaluate.verdict import graded, grades_of, verdict_of
+from cohortsynth.tables.parts import Parts, Surveyed
 from cohortsynth.tables.table import Table
 
 _NO_CONTROL = "there is no control group: give --holdout, real patients whom the generator never saw"
@@ -33,15 +36,15 @@ _NO_CONTROL = "there is no control group: give --holdout, real patients whom the
 class Trial:
     """What the attacks work on: patients whom a model saw, patients whom it did not, and what it made."""
 
-    members: Table
+    members: Surveyed
     controls: Table
-    release: Table
+    release: Surveyed
 
 
 @dataclass(frozen=True)
 class Case:
-    real: Table
-    synthetic: Table
+    real: Surveyed
+    synthetic: Surveyed
     inputs: Sequence[Input]
     policy: Policy
     seed: int
@@ -49,34 +52,75 @@ class Case:
     no_trial: str = _NO_CONTROL
     simulated: bool = False
     generator: str | None = None
-    further: Sequence[Finding] = ()  # of the other copies that were released
+    further: Mapping[str, Parts] = field(default_factory=dict)  # the other copies that were released, by name
     notes: Sequence[str] = ()
     panel: Panel | None = None
     latent: Latent | None = None
     loss: Loss | None = None
 
+    @property
+    def rehearsed(self) -> bool:
+        return self.trial is not None and self.trial.release is not self.synthetic
 
-def check_copy(real: Table, synthetic: Table, policy: Policy, subject: str) -> Finding:
-    _, (ours, theirs) = code_tables([real, synthetic])
-    return exact_copies(ours, theirs, policy.confidence, subject)
+
+class Coded(NamedTuple):
+    """Members, what was made of them, and controls if there are any."""
+
+    real: Crowd
+    synthetic: Crowd
+    controls: Patients | None
+
+    @classmethod
+    def of(
+        cls, real: Surveyed, made: Surveyed, controls: Table | None, seed: int, executor: Executor, progress: Progress
+    ) -> "Coded":
+        schema, coded = code_tables([real.table, made.table, *([] if controls is None else [controls])])
+        rng = stream(seed, 4)
+        crowds = [
+            Crowd.of(schema, own, whole, rng, executor, progress)
+            for own, whole in zip(coded, (real, made), strict=False)
+        ]
+        return cls(crowds[0], crowds[1], None if controls is None else coded[2])
 
 
-def leakage(case: Case, schema: Schema, real: Patients, synthetic: Patients) -> Iterator[Finding]:
+def coded_case(case: Case, executor: Executor, progress: Progress) -> Coded:
+    holdout = case.trial.controls if case.trial and not case.rehearsed else None
+    return Coded.of(case.real, case.synthetic, holdout, case.seed, executor, progress)
+
+
+def leakage(case: Case, coded: Coded, executor: Executor, progress: Progress) -> tuple[list[Finding], Closeness]:
+    """The checks and the attacks; and the distances, which share their searches."""
     confidence = case.policy.confidence
-    yield exact_copies(real, synthetic, confidence)
-    yield from case.further
-    yield near_copies(schema, real, synthetic, confidence, stream(case.seed, 2))
-    yield from copied_identifiers(case.real, case.synthetic, confidence)
-    if case.trial:
-        own, groups = code_tables([case.trial.members, case.trial.controls, case.trial.release])
-        yield from attacks(own, groups[0], groups[1], groups[2], case.policy, case.seed)
+    rows, identifiers = copies_among(case.real, case.synthetic, case.further, confidence, executor, progress)
+    near = closeness(coded.real, coded.synthetic, confidence, stream(case.seed, 2))
+    if case.trial and case.rehearsed:
+        coded = Coded.of(case.trial.members, case.trial.release, case.trial.controls, case.seed, executor, progress)
+    if coded.controls is None:
+        attacked = [Finding(measure=measure, note=case.no_trial) for measure in ATTACKS]
     else:
-        yield from (Finding(measure=measure, note=case.no_trial) for measure in ATTACKS)
+        attacked = attacks(coded.real, coded.controls, coded.synthetic, case.policy, case.seed)
+    return [*rows, near.near_copies, *identifiers, *attacked], near
 
 
-def _follow_up(
-    schema: Schema, real: Patients, synthetic: Patients, splits: Sequence[tuple[Patients, Patients]]
-) -> tuple[list[Finding], list[Plot]]:
+def _sample_notes(case: Case) -> list[str]:
+    tables = (("real", case.real), ("synthetic", case.synthetic))
+    samples = [f"{len(t.table):,} of the {t.parts.rows:,} {role} rows" for role, t in tables if t.is_sample]
+    if not samples:
+        return []
+    notes = [
+        f"Representativeness, utility, the rule screen and the figures are of a random sample: "
+        f"{' and '.join(samples)}. Each 95% interval is for the value that all rows would give. The checks for "
+        "copies, the distances and the attacks search every row."
+    ]
+    if case.trial and case.rehearsed and case.real.is_sample:
+        notes.append(
+            f"The attacks were rehearsed on a model of half that sample, {len(case.trial.members.table):,} patients."
+        )
+    return notes
+
+
+def _follow_up(schema: Schema, tables: Comparison, executor: Executor) -> tuple[list[Finding], list[Plot]]:
+    real, synthetic = tables.real, tables.synthetic
     if not schema.spec.follow_up.event:
         measures = ("survival_mean", "survival_median", "km_gap", "log_rank", "cox_mean_overlap")
         return [Finding(measure=measure, note="the table has no follow-up") for measure in measures], []
@@ -85,34 +129,41 @@ def _follow_up(
     findings = [
         finding
         for measure in (partial(survival.survival, plan), partial(hazard_ratios, model))
-        for finding in with_references(measure, real, synthetic, splits, survival.POWERS)
+        for finding in with_references(measure, tables, survival.POWERS, executor)
     ]
     surprise = {f.subject: f.value or 0 for f in findings if f.measure == "log_rank"}
     return findings, list(charts.survival_plots(plan, real, synthetic, surprise))
 
 
-def judge(case: Case, progress: Progress) -> Result:
-    schema, (real, synthetic) = code_tables([case.real, case.synthetic])
+def _comparison(case: Case, real: Patients, synthetic: Patients) -> Comparison:
     rng = stream(case.seed, 3)
-    splits = [real.halves(rng) for _ in range(10 if len(real) <= 5000 else 4)]
-    fidelity = [
-        (partial(margins.margins, schema), splits, margins.POWERS),
-        (partial(associations, schema, all_subsets(schema)), splits, {}),
-        (partial(propensity.propensity, schema, case.seed), splits[:1], propensity.POWERS),
-    ]
-    findings = []
-    for done, (measure, halves, powers) in enumerate(fidelity):
-        progress("Assessing", done, 6)
-        findings += with_references(measure, real, synthetic, halves, powers)
-    progress("Assessing", 3, 6)
-    of_follow_up, plots = _follow_up(schema, real, synthetic, splits)
-    progress("Assessing", 4, 6)
-    of_distance, ratios = distances(schema, real, synthetic, rng)
-    progress("Assessing", 5, 6)
-    findings = [graded(f) for f in (*findings, *of_follow_up, *of_distance, *leakage(case, schema, real, synthetic))]
+    tables = Comparison(real, synthetic, [real.halves(rng) for _ in range(10 if len(real) <= 5000 else 4)])
+    if not (case.real.is_sample or case.synthetic.is_sample):
+        return tables
+    folds = folds_of(real, case.real.is_sample, rng), folds_of(synthetic, case.synthetic.is_sample, rng)
+    return tables._replace(folds=list(zip(*folds, strict=True)))
+
+
+def judge(case: Case, progress: Progress, executor: Executor) -> Result:
+    coded = coded_case(case, executor, progress)
+    schema, real, synthetic = coded.real.schema, coded.real.sample.patients, coded.synthetic.sample.patients
+    tables = _comparison(case, real, synthetic)
+    progress("Assessing", 0, 5)
+    findings = with_references(partial(margins.margins, schema), tables, margins.POWERS, executor)
+    progress("Assessing", 1, 5)
+    findings += with_references(partial(associations, schema, all_subsets(schema)), tables, {}, executor)
+    progress("Assessing", 2, 5)
+    # One fit at a time, since scikit-learn changes the warning filters that all threads share.
+    boosting, once = partial(propensity.propensity, schema, case.seed), Comparison(real, synthetic, tables.splits[:1])
+    findings += with_references(boosting, once, propensity.POWERS, Serial())
+    progress("Assessing", 3, 5)
+    of_follow_up, plots = _follow_up(schema, tables, executor)
+    progress("Assessing", 4, 5)
+    of_leakage, (of_distance, ratios, _) = leakage(case, coded, executor, progress)
+    findings = [graded(f) for f in (*findings, *of_follow_up, *of_distance, *of_leakage)]
     grades, pairs = grades_of(findings, case.panel), tuple(charts.pairs(schema, real, synthetic))
-    verdict = verdict_of(findings, grades, case.policy, case.loss)
-    rehearsed = case.trial is not None and case.trial.release is not case.synthetic
+    verdict = verdict_of(findings, grades, case.policy, case.loss, case.panel)
+    rehearsed = case.rehearsed
     return Result(
         cohortsynth=version("cohortsynth"),
         inputs=tuple(case.inputs),
@@ -131,9 +182,9 @@ def judge(case: Case, progress: Progress) -> Result:
             survival=tuple(plots),
             nndr=None if of_distance[-1].value is None else charts.ratio_distribution(ratios, schema.least),
         ),
-        rules=screen_rules(case.real, case.synthetic),
+        rules=screen_rules(case.real.table, case.synthetic.table),
         panel=case.panel,
         latent=case.latent,
         loss=case.loss,
-        notes=tuple(case.notes),
+        notes=(*_sample_notes(case), *case.notes),
     )

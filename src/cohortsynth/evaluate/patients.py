@@ -1,8 +1,7 @@
 """The tables under comparison as arrays, coded alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -14,6 +13,7 @@ from cohortsynth.tables.follow_up import FollowUp
 from cohortsynth.tables.table import Table, tally
 
 _MOST_INDICATORS = 40
+_LARGEST = 1e70
 
 
 @dataclass(frozen=True)
@@ -22,19 +22,23 @@ class Patients:
 
     numbers: Floats  # NaN where missing
     codes: Ints
-    keys: Ints  # equal for equal rows
     time: Floats  # NaN where it is missing or negative
     event: Bools
 
     def __len__(self) -> int:
-        return len(self.keys)
+        return len(self.event)
 
     @classmethod
     def joined(cls, groups: Sequence["Patients"]) -> "Patients":
         return cls(*(np.concatenate([getattr(g, field.name) for g in groups], axis=-1) for field in fields(cls)))
 
+    def column(self, at: int) -> Floats:
+        """By its position among the schema's names."""
+        return np.asarray(self.numbers[at] if at < len(self.numbers) else self.codes[at - len(self.numbers)], float)
+
     def take(self, rows: Ints | Bools) -> "Patients":
-        return Patients(*(getattr(self, field.name)[..., rows] for field in fields(self)))
+        at = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Patients(*(getattr(self, field.name).take(at, axis=-1) for field in fields(self)))
 
     def some(self, most: int, rng: np.random.Generator) -> "Patients":
         return self if len(self) <= most else self.take(rng.permutation(len(self))[:most])
@@ -89,21 +93,45 @@ class Schema:
     def standardised(self, patients: Patients) -> Floats:
         return ((patients.numbers - self.centre[:, None]) / self.spread[:, None]).clip(-1e6, 1e6)
 
-    def blocks(self, patients: Patients) -> list[Floats]:
-        """For each column its coordinates, such that one SD, another level or a missing value is a step of 1."""
-        blocks = []
-        for z, gappy in zip(self.standardised(patients), self.gappy, strict=True):
-            blocks.append(np.column_stack([np.nan_to_num(z), *[np.isnan(z)] * int(gappy)]))
-        for category, codes in zip(self.categories, patients.codes, strict=True):
-            width = min(int(np.count_nonzero(category.counts)), _MOST_INDICATORS)
-            if width <= 2:
-                blocks.append(np.where(codes < width, codes, 0.5)[:, None])
-            else:
-                blocks.append((codes[:, None] == np.arange(width)) * 0.5**0.5)
-        return blocks
+    def _coordinates(self, patients: Patients, at: int) -> Iterable[Floats | Bools]:
+        if at < len(self.numbers):
+            z = ((patients.numbers[at] - self.centre[at]) / self.spread[at]).clip(-1e6, 1e6)
+            return [np.nan_to_num(z), *[np.isnan(z)] * int(self.gappy[at])]
+        codes, category = patients.codes[at - len(self.numbers)], self.categories[at - len(self.numbers)]
+        width = min(int(np.count_nonzero(category.counts)), _MOST_INDICATORS)
+        return [np.where(codes < width, codes, 0.5)] if width <= 2 else [(codes == c) * 0.5**0.5 for c in range(width)]
 
-    def points(self, patients: Patients) -> Floats:
-        return np.hstack(self.blocks(patients))
+    def points(self, patients: Patients, columns: Sequence[int] | None = None) -> Floats:
+        """Patients x coordinates, such that one SD, another level or a missing value is a step of 1."""
+        columns = range(len(self.names)) if columns is None else columns
+        rows = np.array([row for at in columns for row in self._coordinates(patients, at)], dtype=float)
+        return np.ascontiguousarray(rows.T)
+
+    def code(self, table: Table) -> Patients:
+        """Of the real table, or one aligned with it. Levels that the schema lacks share one further code."""
+        numbers = np.array([table.columns[name].numbers() for name in self.numbers])
+        codes = [
+            table.columns[category.name]
+            .levels()
+            .replace_strict(
+                pl.Series(category.levels, dtype=pl.String),
+                pl.Series(range(len(category.levels))),
+                default=len(category.levels),
+            )
+            .to_numpy()
+            for category in self.categories
+        ]
+        time, event = np.full(len(table), np.nan), np.zeros(len(table), dtype=bool)
+        if self.spec.follow_up.event:
+            follow_up = FollowUp.of(table)
+            usable = follow_up.status.is_not_null().to_numpy() & (follow_up.time >= 0)
+            time, event = np.where(usable, follow_up.time, np.nan), follow_up.event
+        return Patients(
+            numbers.reshape(len(self.numbers), len(table)).clip(-_LARGEST, _LARGEST),
+            np.array(codes, dtype=np.int64).reshape(len(codes), len(table)),
+            time,
+            event,
+        )
 
 
 def mean_and_sd(values: Floats) -> tuple[float, float]:
@@ -112,55 +140,32 @@ def mean_and_sd(values: Floats) -> tuple[float, float]:
     return (float(values.mean()), float(values.std())) if len(values) else (np.nan, np.nan)
 
 
-def row_keys(columns: Sequence[Any]) -> Ints:
-    """Equal where all the columns are."""
-    keys = np.zeros(len(columns[0]), dtype=np.int64)
-    for column in columns:
-        distinct, codes = np.unique(column, return_inverse=True)
-        keys = np.unique(keys * len(distinct) + codes, return_inverse=True)[1]
-    return keys
-
-
-def _category(name: str, tables: Sequence[Table], least: int) -> tuple[Category, Ints]:
-    cells = pl.concat([table.columns[name].levels() for table in tables])
+def _category(name: str, tables: Sequence[Table], least: int) -> Category:
     real = tables[0].columns[name].levels()
     counts: dict[str | None, int] = dict(tally(real).items()) | ({None: real.null_count()} if real.has_nulls() else {})
-    levels = list(
-        dict.fromkeys([*sorted(counts, key=lambda level: -counts[level]), *cells.unique(maintain_order=True)])
-    )
-    codes = cells.replace_strict(pl.Series(levels, dtype=pl.String), pl.Series(range(len(levels)))).to_numpy()
+    others = (level for table in tables[1:] for level in table.columns[name].levels().unique(maintain_order=True))
+    levels = list(dict.fromkeys([*sorted(counts, key=lambda level: -counts[level]), *others]))
     named = tables[0].style(name).value_labels
     labels = [
         "(missing)" if level is None else f"{level} ({named[level]})" if level in named else level
         for level in levels
         if counts.get(level, 0) >= least
     ]
-    return Category(name, levels, labels, np.array([counts.get(level, 0) for level in levels])), codes
+    return Category(name, levels, labels, np.array([counts.get(level, 0) for level in levels]))
 
 
 def code_tables(tables: Sequence[Table]) -> tuple[Schema, list[Patients]]:
     """The first table is the real one; the others have been aligned with it."""
-    real, ends = tables[0], np.cumsum([len(table) for table in tables])
+    real = tables[0]
     names = [name for name in real.modelled() if real.type_of(name) != "category"]
-    coded = [_category(name, tables, least_shown(real.spec)) for name in real.modelled() if name not in names]
-    numbers = np.array([np.concatenate([t.columns[name].numbers() for t in tables]) for name in names])
-    numbers = numbers.reshape(len(names), ends[-1]).clip(-1e70, 1e70)
-    codes = np.array([column for _, column in coded], dtype=np.int64).reshape(len(coded), ends[-1])
-    centre, spread = np.array([mean_and_sd(row[: ends[0]]) for row in numbers]).reshape(-1, 2).T
+    numbers = [real.columns[name].numbers().clip(-_LARGEST, _LARGEST) for name in names]
+    centre, spread = np.array([mean_and_sd(row) for row in numbers]).reshape(-1, 2).T
     schema = Schema(
         spec=real.spec,
         numbers=names,
-        categories=[category for category, _ in coded],
+        categories=[_category(name, tables, least_shown(real.spec)) for name in real.modelled() if name not in names],
         centre=np.nan_to_num(centre),
         spread=np.where(spread > 0, spread, 1),
-        gappy=np.isnan(numbers[:, : ends[0]]).any(axis=1),
+        gappy=np.array([np.isnan(row).any() for row in numbers], dtype=bool),
     )
-    time, event = np.full(ends[-1], np.nan), np.zeros(ends[-1], dtype=bool)
-    if real.spec.follow_up.event:
-        follow_ups = [FollowUp.of(table) for table in tables]
-        time = np.concatenate([np.where(f.status.is_null().to_numpy(), np.nan, f.time) for f in follow_ups])
-        event = np.concatenate([follow_up.event for follow_up in follow_ups])
-    # Single precision, so that a copy stays one after passing through another program's file.
-    keys = row_keys([*numbers.clip(-1e38, 1e38).astype(np.float32), *codes])
-    everyone = Patients(numbers, codes, keys, np.where(time >= 0, time, np.nan), event)
-    return schema, [everyone.take(rows) for rows in np.split(np.arange(ends[-1]), ends[:-1])]
+    return schema, [schema.code(table) for table in tables]

@@ -1,14 +1,19 @@
-"""Putting each figure beside what a second real sample would score."""
+"""Putting each figure beside what a second real sample would score, and giving it an interval if it is of a sample."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from cohortsynth.core.blocks import Executor, nearby
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.evaluate.patients import Patients
-from cohortsynth.stats.intervals import Interval
+from cohortsynth.stats.intervals import Interval, difference, wilson
 
 Measure = Callable[[Patients, Patients], Iterator[Finding]]
+Pair = tuple[Patients, Patients]
+FOLDS = 8
+_T = 2.365  # Student's t for 95%, with one degree of freedom fewer than there are folds
 
 
 def measured(measure: str, subject: str, value: float, reason: str) -> Finding:
@@ -31,25 +36,62 @@ def excess_finding(measure: str, subject: str, excess: Interval, on_patients: Es
     )
 
 
+def beyond_chance(measure: str, subject: str, seen: Interval, chance: Interval) -> Finding:
+    on_patients, baseline = (Estimate(value=share.value, interval=share[1:]) for share in (seen, chance))
+    return excess_finding(measure, subject, difference(seen, chance), on_patients, baseline)
+
+
+class Comparison(NamedTuple):
+    """`splits` are halves of the real patients. Where a table is only a sample, `folds` are disjoint parts of it."""
+
+    real: Patients
+    synthetic: Patients
+    splits: Sequence[Pair]
+    folds: Sequence[Pair] = ()
+
+
+def folds_of(patients: Patients, is_sample: bool, rng: np.random.Generator) -> list[Patients]:
+    if not is_sample:
+        return [patients] * FOLDS
+    return [patients.take(rows) for rows in np.array_split(rng.permutation(len(patients)), FOLDS)]
+
+
+def _scores(results: Sequence[list[Finding]]) -> dict[tuple[str, str], list[float]]:
+    scores: dict[tuple[str, str], list[float]] = {}
+    for finding in (finding for findings in results for finding in findings):
+        if finding.value is not None:
+            scores.setdefault((finding.measure, finding.subject), []).append(finding.value)
+    return scores
+
+
+def _with_interval(finding: Finding, in_folds: Sequence[float], power: int, rows: int) -> Finding:
+    """For the figure that all rows would give. The folds show the sample's standard error. A sample also makes every
+    distance look larger, by about the reference at most, so the interval is widened by that."""
+    if finding.value is None or finding.interval:
+        return finding
+    if finding.measure == "impossible":
+        return finding._replace(interval=wilson(finding.value * rows, rows, 0.95)[1:])
+    if not power or len(in_folds) < FOLDS:
+        return finding._replace(note="; ".join(filter(None, (finding.note, "describes the sample"))))
+    half = _T * float(np.std(in_folds, ddof=1)) / FOLDS**0.5 + (finding.reference or 0)
+    return finding._replace(interval=(max(finding.value - half, 0), finding.value + half))
+
+
 def with_references(
-    measure: Measure,
-    real: Patients,
-    synthetic: Patients,
-    splits: Sequence[tuple[Patients, Patients]],
-    powers: Mapping[str, int],
+    measure: Measure, tables: Comparison, powers: Mapping[str, int], executor: Executor
 ) -> list[Finding]:
     """The reference is the mean over splits of the real patients into halves. Halves differ more than the two
     tables would, so it is scaled by the ratio of standard errors, to the power given for the measure (1 if none)."""
-    scores: dict[tuple[str, str], list[float]] = {}
-    for finding in (finding for halves in splits for finding in measure(*halves)):
-        if finding.value is not None:
-            scores.setdefault((finding.measure, finding.subject), []).append(finding.value)
+    real, synthetic, splits, folds = tables
+    whole, *others = nearby(executor).map(lambda pair: list(measure(*pair)), [(real, synthetic), *splits, *folds])
+    in_halves, in_folds = _scores(others[: len(splits)]), _scores(others[len(splits) :])
     ratio = np.sqrt((1 + len(real) / len(synthetic)) / 4)
     findings = []
-    for finding in measure(real, synthetic):
-        if own := scores.get((finding.measure, finding.subject)):
-            finding = finding._replace(reference=float(np.mean(own) * ratio ** powers.get(finding.measure, 1)))
+    for finding in whole:
+        key, power = (finding.measure, finding.subject), powers.get(finding.measure, 1)
+        if key in in_halves:
+            finding = finding._replace(reference=float(np.mean(in_halves[key]) * ratio**power))
         elif finding.value is not None and finding.reference is None:
             finding = finding._replace(note="; ".join(filter(None, (finding.note, "too few patients for a reference"))))
-        findings.append(finding)
+        findings.append(_with_interval(finding, in_folds.get(key, ()), power, len(synthetic)) if folds else finding)
     return findings

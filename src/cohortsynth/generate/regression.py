@@ -17,6 +17,8 @@ from cohortsynth.generate.encodings import Menu, predictor_menu
 from cohortsynth.generate.plan import Plan, Recipe
 from cohortsynth.generate.scales import Scale
 from cohortsynth.stats.design import (
+    BARRED,
+    Derivatives,
     Design,
     Encoding,
     Factor,
@@ -28,7 +30,7 @@ from cohortsynth.stats.design import (
 )
 from cohortsynth.stats.draws import covariance_root
 from cohortsynth.stats.families import Softmax
-from cohortsynth.stats.newton import newton
+from cohortsynth.stats.newton import Solution, approach, newton
 from cohortsynth.stats.selection import Candidates, select_terms
 
 _PRIOR_SD = 2.5
@@ -179,8 +181,10 @@ def fit_regression(
     softmax = isinstance(likelihood.family, Softmax)
 
     def prior() -> Floats:
-        intercepts = np.zeros(predictor.intercepts)
-        intercepts[0] = softmax  # pins a shift that the likelihood ignores
+        # Barriers leave some intercepts without data, and a draw of those would overwhelm the barrier.
+        barred = bool(predictor.barriers or predictor.offset.min() <= BARRED)
+        intercepts = np.full(predictor.intercepts, 0.04 * barred)
+        intercepts[0] += softmax  # pins a shift that the likelihood ignores
         slopes = (np.full(term.size, tightness / (_PRIOR_SD * term.scale) ** 2) for term in predictor.terms)
         return np.concatenate([intercepts, *slopes])
 
@@ -188,18 +192,29 @@ def fit_regression(
     widths = np.array([len(menus) / max(patients, 1), 2 * len(fitting.scales) / fitting.codes.shape[1] - 0.1])
     surcharge = float(np.clip(20 * (widths - 0.1), 0, 5).sum())
     coefficients = np.zeros(predictor.size)
+    known: Derivatives | None = None
+
+    def solved(tolerance: float, exact: bool) -> Solution:
+        """From the present coefficients. Only an exact solution is sure to come with its own curvature."""
+        design, precisions = Design(predictor), prior()
+        here = known or likelihood.derivatives(design, coefficients)
+        near = approach(partial(likelihood.slope, design), coefficients, here, precisions, tolerance)
+        if near.converged and not exact:
+            return near
+        return newton(partial(likelihood.derivatives, design), near.coefficients, precisions, tolerance)
+
     searching = recipe.search and outcome.everything and any(menu.everything for menu in menus.values())
     for _ in range(_MOST_ROUNDS if searching else 0):
-        derivatives = partial(likelihood.derivatives, Design(predictor))
-        coefficients = newton(derivatives, coefficients, prior(), tolerance=1.0).coefficients
+        coefficients = solved(1.0, exact=False).coefficients
         room = min(_MOST_SEARCHED, patients // _PATIENTS_PER_PARAMETER + 2) - (predictor.size - predictor.intercepts)
         candidates = _candidates(menus, outcome, predictor, _COLUMN_CHARGES if softmax else _HAZARD_CHARGES, surcharge)
-        if not (found := select_terms(likelihood, predictor, coefficients, prior(), candidates, room)):
+        found, known = select_terms(likelihood, predictor, coefficients, prior(), candidates, room)
+        if not found:
             break
         predictor = predictor.with_terms(found)
         coefficients = np.pad(coefficients, (0, predictor.size - len(coefficients)))
-    derivatives, precisions = partial(likelihood.derivatives, Design(predictor)), prior()
-    solution = newton(derivatives, coefficients, precisions)
+    solution, precisions = solved(1e-6, exact=fitting.plan.draws or not searching), prior()
+    derivatives = partial(likelihood.derivatives, Design(predictor))
     root = covariance_root(derivatives, solution, precisions) if fitting.plan.draws else None
     if not solution.converged:
         fitting.notes.append(f"The step for {recipe.name!r} did not converge. Raise penalty, or give it fewer terms.")

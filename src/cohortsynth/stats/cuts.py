@@ -5,8 +5,10 @@ neighbouring patients, and so is no record of where any one of them lies.
 """
 
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cohortsynth.core.record import Floats, Ints
 
@@ -71,7 +73,7 @@ def group_starts(ticks: Ints, first: int, cuts: list[int], min_count: int) -> In
     return np.array(sorted(starts), dtype=np.int64)
 
 
-def count_at(ticks: Ints | Floats, points: Ints | Floats) -> Ints:
+def count_at(ticks: NDArray[Any], points: NDArray[Any]) -> Ints:
     return np.searchsorted(ticks, points, side="right") - np.searchsorted(ticks, points)
 
 

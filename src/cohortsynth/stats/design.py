@@ -7,14 +7,15 @@ Columns are held as codes, so a column of X is a table looked up by code, or a p
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from pydantic import model_validator
 
-from cohortsynth.core.blocks import Executor
+from cohortsynth.core.blocks import Executor, slices
 from cohortsynth.core.record import Floats, Ints, Matrix, Record, Vector, expect
 from cohortsynth.stats.families import Block, Family, RowWise
 
@@ -53,11 +54,13 @@ def product_width(factors: Product) -> int:
 
 def features(products: Sequence[Product], codes: Ints) -> Floats:
     """X transposed: features x rows."""
-    parts = [np.empty((0, codes.shape[1]))]
+    x = np.empty((sum(map(product_width, products)), codes.shape[1]))
+    start = 0
     for factors in products:
-        lookups = (factor.table.T[:, codes[factor.column]] for factor in factors)
-        parts.append(reduce(lambda a, b: (a[:, None] * b).reshape(-1, codes.shape[1]), lookups))
-    return np.concatenate(parts)
+        lookups = (factor.table.T.take(codes[factor.column], axis=1) for factor in factors)
+        rows = reduce(lambda a, b: (a[:, None] * b).reshape(-1, codes.shape[1]), lookups)
+        x[start : (start := start + len(rows))] = rows
+    return x
 
 
 class Term(Record):
@@ -144,7 +147,9 @@ class Design:
         alpha = coefficients[:split] if baseline is None else baseline @ coefficients[:split]
         theta = np.zeros((self.basis.shape[1], len(x)))
         theta[self.shape, self.feature] = coefficients[split:]
-        eta = np.asarray(self.basis @ (theta @ x) + (self.predictor.offset + alpha)[:, None])
+        # The intercepts go in as one more column of the basis, which saves a pass over eta.
+        slopes = np.vstack([theta @ x, np.ones(x.shape[1])])
+        eta = np.asarray(np.column_stack([self.basis, self.predictor.offset + alpha]) @ slopes)
         return eta + BARRED * (self.barred @ x[-self.barred.shape[1] :]) if self.barred.size else eta
 
     def at(self, coefficients: Floats, codes: Ints) -> Floats:
@@ -155,27 +160,44 @@ class Design:
         slopes = (self.basis.T @ rows.residual) @ x.T
         return np.concatenate([rows.residual.sum(axis=1), slopes[self.shape, self.feature]])
 
+    @cached_property
+    def _pairs(self) -> tuple[list[Ints], Ints]:
+        """The coefficients of each column of B, and the pairs of columns that meet in some outcome, the one with
+        fewer coefficients first."""
+        owned = [np.flatnonzero(self.shape == column) for column in range(self.basis.shape[1])]
+        used = (self.basis != 0).astype(float)
+        pairs = [sorted(pair, key=lambda column: len(owned[column])) for pair in np.argwhere(np.triu(used.T @ used))]
+        return owned, np.array(pairs, dtype=np.int64).reshape(-1, 2)
+
     def information(self, x: Floats, rows: RowWise) -> Floats:
         """Minus the Hessian, as if every outcome had its own intercept."""
-        basis, shape, split = self.basis, self.shape, len(self.basis)
-        x_each = x[self.feature]
-        total = np.zeros((split + len(shape),) * 2)
+        basis, split, (owned, pairs) = self.basis, len(self.basis), self._pairs
+        # Coefficients are taken by column of B, so that each pair of columns fills one rectangle.
+        order = np.concatenate([np.empty(0, dtype=np.int64), *owned])
+        ends = split + np.cumsum([0, *map(len, owned)])
+        spans = [slice(start, stop) for start, stop in pairwise(ends)]
+        each = np.empty((split + len(order), x.shape[1]))
+        x.take(self.feature[order], axis=0, out=each[split:], mode="clip")
+        total = np.zeros((len(each),) * 2)
         total[:split, :split] = np.diag(rows.mean.sum(axis=1))
-        total[:split, split:] = (rows.mean @ x.T)[:, self.feature] * basis[:, shape]
+        total[:split, split:] = (rows.mean @ x.T)[:, self.feature[order]] * basis[:, self.shape[order]]
         total[split:, :split] = total[:split, split:].T
-        slopes = total[split:, split:]
-        for column in range(basis.shape[1]):
-            pairs = basis[:, column, None] * basis[:, column:]
-            near = np.flatnonzero(pairs.any(axis=0))
-            mine, others = np.flatnonzero(shape == column), np.flatnonzero(np.isin(shape, near + column))
-            weights = (pairs[:, near].T @ rows.mean)[np.searchsorted(near + column, shape[others])]
-            weights *= x_each[others]
-            part = x_each[mine] @ weights.T
-            slopes[np.ix_(mine, others)], slopes[np.ix_(others, mine)] = part, part.T
+        for some in slices(len(pairs), 64):
+            weights = (basis[:, pairs[some, 0]] * basis[:, pairs[some, 1]]).T @ rows.mean
+            for (a, b), weight in zip(pairs[some], weights, strict=True):
+                if a == b:  # a product with its own transpose takes half the time
+                    weighted = each[spans[a]] * np.sqrt(weight)
+                    total[spans[a], spans[a]] = weighted @ weighted.T
+                else:
+                    part = (each[spans[a]] * weight) @ each[spans[b]].T
+                    total[spans[a], spans[b]], total[spans[b], spans[a]] = part, part.T
         if rows.shared is not None:
-            shared = np.concatenate([rows.shared, x_each * (basis.T @ rows.shared)[shape]])
-            total -= shared @ shared.T
-        return total
+            each[:split] = rows.shared
+            for span, centre in zip(spans, basis.T @ rows.shared, strict=True):
+                each[span] *= centre
+            total -= each @ each.T
+        back = np.concatenate([np.arange(split), split + np.argsort(order)])
+        return total.take(back, axis=0).take(back, axis=1)
 
 
 class Derivatives(NamedTuple):
@@ -183,11 +205,18 @@ class Derivatives(NamedTuple):
     gradient: Floats
     information: Floats
 
+    def plus(self, other: "Derivatives") -> "Derivatives":
+        return Derivatives(self[0] + other[0], self[1] + other[1], self[2] + other[2])
 
-def _block_sums(family: Family, design: Design, coefficients: Floats, block: Block) -> Derivatives:
+
+def _block_sums(family: Family, design: Design, coefficients: Floats, curved: bool, block: Block) -> Derivatives:
     x = features(design.products, block.patterns)
     rows = family.evaluate(design.eta(coefficients, x), block)
-    return Derivatives(rows.loglik, design.score(x, rows), design.information(x, rows))
+    return Derivatives(rows.loglik, design.score(x, rows), design.information(x, rows) if curved else np.zeros(0))
+
+
+def _on_baseline(baseline: Floats | None, array: Floats) -> Floats:
+    return array if baseline is None else np.concatenate([baseline.T @ array[: len(baseline)], array[len(baseline) :]])
 
 
 @dataclass(frozen=True)
@@ -198,14 +227,16 @@ class Likelihood:
     blocks: Sequence[Block]
     executor: Executor
 
+    def _sums(self, design: Design, coefficients: Floats, curved: bool) -> Derivatives:
+        parts = self.executor.map(partial(_block_sums, self.family, design, coefficients, curved), self.blocks)
+        return reduce(Derivatives.plus, parts)
+
     def derivatives(self, design: Design, coefficients: Floats) -> Derivatives:
-        parts = self.executor.map(partial(_block_sums, self.family, design, coefficients), self.blocks)
-        loglik, gradient, information = reduce(lambda a, b: Derivatives(a[0] + b[0], a[1] + b[1], a[2] + b[2]), parts)
-        baseline = design.predictor.baseline
-        if baseline is None:
-            return Derivatives(loglik, gradient, information)
-
-        def reduced(array: Floats) -> Floats:
-            return np.concatenate([baseline.T @ array[: len(baseline)], array[len(baseline) :]])
-
+        loglik, gradient, information = self._sums(design, coefficients, curved=True)
+        reduced = partial(_on_baseline, design.predictor.baseline)
         return Derivatives(loglik, reduced(gradient), reduced(reduced(information).T))
+
+    def slope(self, design: Design, coefficients: Floats) -> tuple[float, Floats]:
+        """The log likelihood and its gradient."""
+        loglik, gradient, _ = self._sums(design, coefficients, curved=False)
+        return loglik, _on_baseline(design.predictor.baseline, gradient)

@@ -7,7 +7,7 @@ import numpy as np
 from cohortsynth.core.record import Floats
 from cohortsynth.core.streams import stream
 from cohortsynth.stats.design import Derivatives
-from cohortsynth.stats.newton import Solution, penalised
+from cohortsynth.stats.newton import Search, Solution, finished, penalised
 
 _PROBES = 4
 _REACH = 2.5  # standard deviations
@@ -15,6 +15,10 @@ _STEEP = 3.0
 
 
 def covariance_root(derivatives: Callable[[Floats], Derivatives], solution: Solution, prior: Floats) -> Floats:
+    return finished(covariance_search(solution, prior), derivatives)
+
+
+def covariance_search(solution: Solution, prior: Floats) -> Search[Floats]:
     """R such that estimate + R z is a draw. R R' is the inverse curvature, except towards empty cells.
 
     At an empty cell the likelihood is flat on one side of the estimate and a wall on the other, and a normal
@@ -26,8 +30,8 @@ def covariance_root(derivatives: Callable[[Floats], Derivatives], solution: Solu
     rng = stream(0)
     for _ in range(2):
         steps = _REACH * rng.standard_normal((_PROBES, len(root))) @ root.T
-        far = sum(derivatives(solution.coefficients + step).information for step in (*steps, *-steps))
-        steepness, axes = np.linalg.eigh(root.T @ penalised(np.asarray(far) / (2 * _PROBES), prior) @ root)
+        far = yield [solution.coefficients + step for step in (*steps, *-steps)]
+        steepness, axes = np.linalg.eigh(root.T @ penalised(far.information / (2 * _PROBES), prior) @ root)
         steep = steepness > _STEEP
         if not steep.any():
             break

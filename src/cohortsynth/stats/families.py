@@ -1,6 +1,7 @@
 """The two likelihoods. Each turns a linear predictor (outcomes x patterns) into row-wise derivatives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -21,10 +22,31 @@ class Block:
     count: Floats  # for each patient: 1, or 0 if follow-up ended otherwise
     exposure: Floats  # for each patient: time at risk in the last interval reached
     patients: Floats  # 1, or more where an entry is the sum of several patients
+    remembered: dict[bytes, Floats] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @cached_property
+    def occupied(self) -> tuple[Ints, Floats]:
+        """The cells with a count, each once, and their counts."""
+        counts = np.bincount(self.cell, self.count).astype(float)
+        cells = np.flatnonzero(counts)
+        return cells, counts[cells]
+
+    def residual(self, mean: Floats) -> Floats:
+        residual = np.negative(mean, order="C")
+        residual.ravel()[self.occupied[0]] += self.occupied[1]
+        return residual
 
     def tally(self, weights: Floats, outcomes: int) -> Floats:
         cells = outcomes * self.patterns.shape[1]
         return np.asarray(np.bincount(self.cell, weights, cells), dtype=float).reshape(outcomes, -1)
+
+
+def _sorting(keys: Ints, span: int) -> Ints:
+    """The stable order of keys below `span`. Sorting them with their positions attached is several times quicker."""
+    bits = len(keys).bit_length()
+    if span << bits >= 2**63:
+        return np.argsort(keys, kind="stable")
+    return np.asarray(np.sort(keys << bits | np.arange(len(keys))) & ((1 << bits) - 1))
 
 
 def make_blocks(
@@ -33,18 +55,19 @@ def make_blocks(
     """Blocks in which patients who agree on these columns share a pattern. `codes` is columns x patients."""
     blocks, patients = [], np.ones(len(outcome)) if patients is None else patients
     for chunk in slices(len(outcome), _ROWS_PER_CHUNK):
-        key = np.zeros(chunk.stop - chunk.start, dtype=np.int64)
+        key, span = np.zeros(chunk.stop - chunk.start, dtype=np.int64), 1
         for column in columns:
-            if key.max() > 2**40:
-                key = np.unique(key, return_inverse=True)[1]
-            key = key * (int(codes[column, chunk].max()) + 1) + codes[column, chunk]
-        _, first, pattern = np.unique(key, return_index=True, return_inverse=True)
-        order = np.argsort(pattern, kind="stable")
-        pattern, rows = pattern[order], order + chunk.start
+            if span > 2**40:
+                key, span = np.unique(key, return_inverse=True)[1], len(key)
+            size = int(codes[column, chunk].max()) + 1
+            key, span = key * size + codes[column, chunk], span * size
+        order = _sorting(key, span)
+        is_first = np.diff(key[order], prepend=-1) > 0
+        first, pattern, rows = order[is_first], np.cumsum(is_first) - 1, order + chunk.start
         for part in slices(len(first), _PATTERNS_PER_BLOCK):
             here = slice(*np.searchsorted(pattern, [part.start, part.stop]))
             cell = outcome[rows[here]] * (part.stop - part.start) + pattern[here] - part.start
-            patterns = codes[:, first[part] + chunk.start]
+            patterns = codes.take(first[part] + chunk.start, axis=1)
             blocks.append(Block(patterns, cell, count[rows[here]], exposure[rows[here]], patients[rows[here]]))
     return blocks
 
@@ -79,14 +102,14 @@ class Softmax:
     """One of several outcomes."""
 
     def evaluate(self, eta: Floats, block: Block) -> RowWise:
-        counts = block.tally(block.count, len(eta))
-        patients = counts.sum(axis=0)
-        shifted = eta - eta.max(axis=0)
-        mean = np.exp(shifted)
-        total = mean.sum(axis=0)
-        loglik = np.vdot(counts, shifted) - patients @ np.log(total)
+        cells, counts = block.occupied
+        patients = np.bincount(cells % eta.shape[1], counts, eta.shape[1])
+        mean = eta - eta.max(axis=0)
+        own = mean.take(cells) @ counts
+        total = np.exp(mean, out=mean).sum(axis=0)
         mean *= patients / total
-        return RowWise(float(loglik), counts - mean, mean, mean / np.sqrt(np.maximum(patients, 1e-300)))
+        shared = mean * (1 / np.sqrt(np.maximum(patients, 1e-300)))
+        return RowWise(float(own - patients @ np.log(total)), block.residual(mean), mean, shared)
 
 
 @dataclass(frozen=True)
@@ -96,19 +119,39 @@ class Hazard:
     widths: Floats
 
     def exposure(self, block: Block) -> Floats:
-        leaving = block.tally(block.patients, len(self.widths))
-        passing = leaving.sum(axis=0) - np.cumsum(leaving, axis=0)
-        return np.asarray(passing * self.widths[:, None] + block.tally(block.exposure, len(self.widths)))
+        """Intervals x patterns. It is worked out once for each block, so it must not be changed."""
+        if (key := self.widths.tobytes()) not in block.remembered:
+            leaving = _accumulated(block.tally(block.patients, len(self.widths)))
+            passing = (leaving[-1] - leaving) * self.widths[:, None]
+            block.remembered[key] = passing + block.tally(block.exposure, len(self.widths))
+        return block.remembered[key]
 
     def evaluate(self, eta: Floats, block: Block) -> RowWise:
-        counts = block.tally(block.count, len(eta))
-        mean = self.exposure(block) * np.exp(np.minimum(eta, 200))
-        return RowWise(float(np.vdot(counts, eta) - mean.sum()), counts - mean, mean, None)
+        cells, counts = block.occupied
+        mean = np.minimum(eta, 200)
+        np.exp(mean, out=mean)
+        mean *= self.exposure(block)
+        return RowWise(float(eta.take(cells) @ counts - mean.sum()), block.residual(mean), mean, None)
+
+
+def _accumulated(rows: Floats) -> Floats:
+    """Running sums down the rows, in place. Row by row is several times quicker than cumsum along this axis."""
+    if rows.shape[1] < 64:
+        return np.cumsum(rows, axis=0, out=rows)
+    for at in range(1, len(rows)):
+        rows[at] += rows[at - 1]
+    return rows
+
+
+def _passed(cumulative: Floats, target: Floats) -> Ints:
+    """For each column, how many rows but the last are at most the target."""
+    return np.asarray((cumulative[:-1] <= target).sum(axis=0, dtype=np.int32), dtype=np.int64)
 
 
 def draw_outcomes(eta: Floats, uniform: Floats) -> Ints:
-    cumulative = np.cumsum(np.exp(eta - eta.max(axis=0)), axis=0)
-    return np.asarray((cumulative[:-1] <= uniform * cumulative[-1]).sum(axis=0))
+    odds = np.asarray(eta - eta.max(axis=0), dtype=float)
+    cumulative = _accumulated(np.exp(odds, out=odds))
+    return _passed(cumulative, uniform * cumulative[-1])
 
 
 def time_at_risk(starts: Floats, stops: Floats, times: Floats) -> Floats:
@@ -118,8 +161,9 @@ def time_at_risk(starts: Floats, stops: Floats, times: Floats) -> Floats:
 
 def invert_hazard(eta: Floats, starts: Floats, stops: Floats, target: Floats) -> Floats:
     """The time at which the cumulative hazard reaches the target; infinite if it never does."""
-    rate = np.exp(eta.clip(-200, 200))
-    reached = np.cumsum(rate * (stops - starts)[:, None], axis=0)
-    interval, rows = (reached[:-1] <= target).sum(axis=0), np.arange(len(target))
-    before = np.where(interval > 0, reached[interval - 1, rows], 0)
-    return np.where(target < reached[-1], starts[interval] + (target - before) / rate[interval, rows], np.inf)
+    reached = np.clip(eta, -200.0, 200.0, order="C")
+    np.exp(reached, out=reached)
+    reached *= (stops - starts)[:, None]
+    interval, rows = _passed(_accumulated(reached), target), np.arange(len(target))
+    before, rate = np.where(interval > 0, reached[interval - 1, rows], 0), np.exp(eta[interval, rows].clip(-200, 200))
+    return np.where(target < reached[-1], starts[interval] + (target - before) / rate, np.inf)

@@ -1,29 +1,61 @@
 """Exact nearest neighbours: a KD-tree in few dimensions, blocked brute force in many."""
 
+from functools import partial
+
 import numpy as np
 
-from cohortsynth.core.blocks import slices
+from cohortsynth.core.blocks import Executor, Serial, slices
 from cohortsynth.core.record import Floats, Ints
 
 _MOST_FOR_A_TREE = 16
-_DISTANCES_AT_ONCE = 2_000_000
+_QUERIES_AT_ONCE = 500
+_POINTS_AT_ONCE = 4096
+
+
+class Index:
+    """Rows are points. A tree also serves in more dimensions if they are the indicators of a few `columns`."""
+
+    def __init__(self, points: Floats, columns: int | None = None) -> None:
+        from scipy.spatial import KDTree
+
+        self._points, self._tree = points, None
+        if points.shape[1] <= _MOST_FOR_A_TREE or (columns or np.inf) <= np.log2(len(points)) - 3:
+            self._tree = KDTree(points, leafsize=32, balanced_tree=False)
+        else:
+            self._half_squares = np.einsum("ij,ij->i", points, points) / 2
+
+    def nearest(
+        self, queries: Floats, k: int = 1, manhattan: bool = False, executor: Executor | None = None
+    ) -> tuple[Floats, Ints]:
+        """Distances to, and positions of, each query's k nearest points, nearest first."""
+        search = partial(self._search, min(k, len(self._points)), manhattan)
+        groups = [queries[rows] for rows in slices(len(queries), _QUERIES_AT_ONCE)] or [queries]
+        distances, found = zip(*(executor or Serial()).map(search, groups), strict=True)
+        return np.concatenate(distances), np.concatenate(found)
+
+    def _search(self, k: int, manhattan: bool, queries: Floats) -> tuple[Floats, Ints]:
+        from scipy.spatial.distance import cdist
+
+        if self._tree is not None:
+            distances, at = self._tree.query(queries, list(range(1, k + 1)), p=1 if manhattan else 2)
+            return np.asarray(distances), np.asarray(at, dtype=np.int64)
+        nearest, nearness, each = [], [], np.arange(len(queries))
+        for rows in slices(len(self._points), _POINTS_AT_ONCE):
+            if manhattan:
+                far = cdist(queries, self._points[rows], "cityblock")
+            else:
+                far = queries @ self._points[rows].T
+                np.subtract(self._half_squares[rows], far, out=far)
+            for _ in range(min(k, far.shape[1])):
+                nearest.append(rows.start + (best := far.argmin(axis=1)))
+                nearness.append(far[each, best])
+                far[each, best] = np.inf
+        found = np.take_along_axis(np.array(nearest), np.argsort(nearness, axis=0, kind="stable")[:k], 0).T
+        # Measured again by subtraction, so that a copy is at exactly 0.
+        exact = np.linalg.norm(queries[:, None] - self._points[found], 1 if manhattan else 2, axis=2)
+        order = np.argsort(exact, axis=1, kind="stable")
+        return np.take_along_axis(exact, order, 1), np.take_along_axis(found, order, 1)
 
 
 def nearest(points: Floats, queries: Floats, k: int = 1, manhattan: bool = False) -> tuple[Floats, Ints]:
-    """Distances to, and positions of, each query's k nearest points, nearest first. Rows are points."""
-    from scipy.spatial import KDTree
-    from scipy.spatial.distance import cdist
-
-    k = min(k, len(points))
-    if points.shape[1] <= _MOST_FOR_A_TREE:
-        distances, found = KDTree(points).query(queries, list(range(1, k + 1)), p=1 if manhattan else 2, workers=-1)
-        return np.asarray(distances), np.asarray(found, dtype=np.int64)
-    lengths, parts = (points**2).sum(axis=1) / 2, []
-    for rows in slices(len(queries), max(1, _DISTANCES_AT_ONCE // len(points))):
-        far = cdist(queries[rows], points, "cityblock") if manhattan else lengths - queries[rows] @ points.T
-        parts.append(far.argmin(axis=1)[:, None] if k == 1 else np.argpartition(far, k - 1, axis=1)[:, :k])
-    found = np.concatenate(parts)
-    # Measured again by subtraction, so that a copy is at exactly 0.
-    exact = np.linalg.norm(queries[:, None] - points[found], 1 if manhattan else 2, axis=2)
-    order = np.argsort(exact, axis=1, kind="stable")
-    return np.take_along_axis(exact, order, 1), np.take_along_axis(found, order, 1)
+    return Index(points).nearest(queries, k, manhattan)

@@ -1,7 +1,8 @@
 """The one solver: Newton's method with step halving, under a normal prior. It knows no family."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Generator
+from functools import reduce
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,6 +11,11 @@ from cohortsynth.stats.design import Derivatives
 
 _MOST_STEPS = 100
 _MOST_HALVINGS = 40
+_MOST_CHEAP_STEPS = 8
+_Found = TypeVar("_Found")
+
+Search = Generator[list[Floats], Derivatives, _Found]
+"""Yields points, and is sent the sum of the derivatives at them. Many searches can so share a pass over the data."""
 
 
 class Solution(NamedTuple):
@@ -23,11 +29,20 @@ def penalised(information: Floats, prior: Floats) -> Floats:
     return information + np.diag(prior + 1e-10 * np.abs(np.diag(information)) + 1e-8)
 
 
-def newton(
-    derivatives: Callable[[Floats], Derivatives], start: Floats, prior: Floats, tolerance: float = 1e-6
-) -> Solution:
-    """Maximise loglik(b) - sum(prior * b^2) / 2. Stops after a step that gains less than the tolerance."""
-    at, here = start, derivatives(start)
+def finished(search: Search[_Found], derivatives: Callable[[Floats], Derivatives]) -> _Found:
+    points = next(search)
+    while True:
+        here = reduce(Derivatives.plus, map(derivatives, points))
+        try:
+            points = search.send(here)
+        except StopIteration as done:
+            found: _Found = done.value
+            return found
+
+
+def newton_search(start: Floats, prior: Floats, tolerance: float, here: Derivatives | None = None) -> Search[Solution]:
+    """`here` are the derivatives at the start, if they are known."""
+    at, here = start, here or (yield [start])
     for _ in range(_MOST_STEPS):
         precision = penalised(here.information, prior)
         gradient = here.gradient - prior * at
@@ -37,7 +52,7 @@ def newton(
         height = here.loglik - prior @ at**2 / 2
         step *= min(1, 10 / np.abs(step).max())
         for _ in range(_MOST_HALVINGS):
-            there = derivatives(at + step)
+            there = yield [at + step]
             if there.loglik - prior @ (at + step) ** 2 / 2 >= height - 1e-12 * abs(height):
                 break
             step /= 2
@@ -45,3 +60,38 @@ def newton(
             break
         at, here = at + step, there
     return Solution(at, penalised(here.information, prior), False)
+
+
+def newton(
+    derivatives: Callable[[Floats], Derivatives], start: Floats, prior: Floats, tolerance: float = 1e-6
+) -> Solution:
+    """Maximise loglik(b) - sum(prior * b^2) / 2. Stops after a step that gains less than the tolerance."""
+    return finished(newton_search(start, prior, tolerance), derivatives)
+
+
+def approach(
+    slope: Callable[[Floats], tuple[float, Floats]], at: Floats, here: Derivatives, prior: Floats, tolerance: float
+) -> Solution:
+    """Towards the same maximum by gradients alone, which cost far less: the information that is known at the start is
+    only updated (BFGS). Where that does not serve it stops short, at the best point so far."""
+    precision = penalised(here.information, prior)
+    height, gradient = here.loglik - prior @ at**2 / 2, here.gradient - prior * at
+    for _ in range(_MOST_CHEAP_STEPS):
+        step = np.linalg.solve(precision, gradient)
+        if abs(step @ gradient) / 2 < tolerance:
+            return Solution(at + step if np.abs(step).max() < 0.5 else at, precision, True)
+        step *= min(1, 10 / np.abs(step).max())
+        for _ in range(3):
+            loglik, there = slope(at + step)
+            if (reached := loglik - prior @ (at + step) ** 2 / 2) >= height:
+                break
+            step /= 2
+        else:
+            break
+        at, there = at + step, there - prior * (at + step)
+        change, foreseen = gradient - there, precision @ step
+        if change @ step > 0:
+            precision = precision + np.outer(change, change / (change @ step))
+            precision -= np.outer(foreseen, foreseen / (foreseen @ step))
+        height, gradient = reached, there
+    return Solution(at, precision, False)

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Floats
+from cohortsynth.core.record import Floats, Ints
 from cohortsynth.stats.design import (
+    Derivatives,
     Design,
     Encoding,
     Likelihood,
@@ -69,6 +71,22 @@ def _shortlist(
     return shortlist
 
 
+class Selection(NamedTuple):
+    terms: list[Term]
+    derivatives: Derivatives | None  # of the predictor with these terms, at 0 for them; if the tests needed them
+
+
+def _gains(score: Floats, variance: Floats, spans: list[Ints]) -> Floats:
+    """The score statistic of each span of coefficients. Those of one size are solved together."""
+    gains, sizes = np.zeros(len(spans)), np.array([len(span) for span in spans])
+    for size in set(sizes.tolist()):
+        which = np.flatnonzero(sizes == size)
+        at = np.array([spans[index] for index in which])
+        solved = np.linalg.solve(variance[at[:, :, None], at[:, None, :]], score[at][..., None])
+        gains[which] = (score[at] * solved[..., 0]).sum(axis=1)
+    return gains
+
+
 def select_terms(
     likelihood: Likelihood,
     predictor: Predictor,
@@ -76,27 +94,30 @@ def select_terms(
     prior: Floats,
     candidates: Candidates,
     room: int,
-) -> list[Term]:
+) -> Selection:
     """The terms worth their charge, best first, each tested given the model and those chosen before it."""
-    shortlist = _shortlist(likelihood, predictor, coefficients, candidates)
+    shortlist = _shortlist(likelihood, predictor, coefficients, candidates) if room > 0 else []
     if not shortlist:
-        return []
+        return Selection([], None)
     wider, old = predictor.with_terms([term for term, _ in shortlist]), predictor.size
-    _, gradient, joint = likelihood.derivatives(Design(wider), np.pad(coefficients, (0, wider.size - old)))
+    loglik, gradient, joint = likelihood.derivatives(Design(wider), np.pad(coefficients, (0, wider.size - old)))
     adjust = np.linalg.solve(penalised(joint[:old, :old], prior), joint[:old, old:])
     score = gradient[old:] - adjust.T @ (gradient[:old] - prior * coefficients)
     variance = joint[old:, old:] - joint[old:, :old] @ adjust + _TEST_PRECISION * np.eye(len(score))
 
-    ends = np.cumsum([term.size for term, _ in shortlist])
-    waiting = [(term, charge, slice(end - term.size, end)) for (term, charge), end in zip(shortlist, ends, strict=True)]
-    chosen = []
-    while waiting := [entry for entry in waiting if entry[0].size <= room]:
-        gains = [score[at] @ np.linalg.solve(variance[at, at], score[at]) - cost for _, cost, at in waiting]
-        if max(gains) <= 0:
+    spans = np.split(np.arange(len(score)), np.cumsum([term.size for term, _ in shortlist])[:-1])
+    waiting = [(term, charge, span) for (term, charge), span in zip(shortlist, spans, strict=True)]
+    chosen, kept = [], [np.arange(old)]
+    while waiting := [entry for entry in waiting if len(entry[2]) <= room]:
+        gains = _gains(score, variance, [span for _, _, span in waiting]) - [cost for _, cost, _ in waiting]
+        if gains.max() <= 0:
             break
-        term, _, at = waiting.pop(int(np.argmax(gains)))
+        term, _, at = waiting.pop(int(gains.argmax()))
         chosen.append(term)
-        room -= term.size
-        sweep = np.linalg.solve(variance[at, at], variance[at]).T
-        score, variance = score - sweep @ score[at], variance - sweep @ variance[at]
-    return chosen
+        kept.append(old + at)
+        room -= len(at)
+        sweep = np.linalg.solve(variance[np.ix_(at, at)], variance[at]).T
+        score = score - sweep @ score[at]
+        variance -= np.dot(sweep, variance[at])
+    at = np.concatenate(kept)
+    return Selection(chosen, Derivatives(loglik, gradient[at], joint[np.ix_(at, at)]))

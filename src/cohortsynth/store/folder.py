@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.files import is_one_of
+from cohortsynth.core.files import Staging, is_one_of
 
 _SYNTHETIC = re.compile(r"synthetic(\.[0-9]+)?\.(csv|tsv|tab|txt|dat|xlsx|parquet|pq|dta|z?sav|xpt)(\.gz)?")
 
@@ -41,20 +41,21 @@ class Folder:
     def assessment(self) -> Path:
         return self.restricted("assessment.json")
 
+    @property
+    def losses(self) -> Path:
+        return self.restricted("patient-loss.csv")
+
     def synthetic(self, extension: str, copies: int, released: bool) -> list[Path]:
         return numbered(
             self.root / ("release" if released else "restricted") / f"synthetic{extension}", extension, copies
         )
 
-    def withdraw_earlier(self, keep: Collection[Path]) -> int:
-        """Move an earlier run's synthetic files out of release/, where the new report would seem to vouch for them."""
-        found = sorted((self.root / "release").iterdir())
-        earlier = [p for p in found if _SYNTHETIC.fullmatch(p.name) and p.is_file() and not is_one_of(p, keep)]
+    def withdraw_earlier(self, staging: Staging, keep: Collection[Path]) -> list[Path]:
+        """Stage the move of an earlier run's synthetic files out of release/, where the new report would seem to
+        vouch for them, and of its patients' losses. Returns where they go."""
+        found = [path for path in sorted((self.root / "release").iterdir()) if _SYNTHETIC.fullmatch(path.name)]
+        earlier = [path for path in (*found, self.losses) if path.is_file() and not is_one_of(path, keep)]
         free = next(folder for number in count(1) if not (folder := self.restricted(f"earlier-{number}")).exists())
-        try:
-            for path in earlier:
-                free.mkdir(exist_ok=True)
-                path.replace(free / path.name)
-        except OSError:
-            raise InputError(f"{earlier[0].parent} holds synthetic files of an earlier run. Move them out.") from None
-        return len(earlier)
+        for path in earlier:
+            staging.withdraw(path, free / path.name)
+        return [free / path.name for path in earlier]

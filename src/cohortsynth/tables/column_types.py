@@ -8,6 +8,7 @@ from cohortsynth.core.errors import InputError, counted, listed
 from cohortsynth.core.spec import ColumnSpec, ColumnType, Spec
 from cohortsynth.tables import limits
 from cohortsynth.tables.cells import names
+from cohortsynth.tables.counted import Counted
 from cohortsynth.tables.identifiers import detect_identifier
 from cohortsynth.tables.layout import Style
 from cohortsynth.tables.table import Column, Table, tally
@@ -67,7 +68,7 @@ def _settle(name: str, table: Table, role: str | None, notes: list[str]) -> Colu
         return _role_type(name, role, stated, style)
     if stated:
         return "category" if stated in ("number", "date") and stated != style.holds else stated
-    if verdict := detect_identifier(name, column, style):
+    if verdict := detect_identifier(name, column, style, len(table) / (table.rows[-1] + 1)):
         fate = "comes back with fresh values" if verdict[0] == "id" else "comes back empty"
         notes.append(
             f"{name!r} is kept out of the model as an identifier ({verdict[1]}) and {fate}. To keep it, set "
@@ -86,16 +87,26 @@ def settle_types(table: Table) -> Table:
         kind = _settle(name, table, roles.get(name), notes)
         columns[name] = table.spec.columns.get(name, ColumnSpec())._replace(type=kind)
         if kind == "id" and (repeats := column.levels().count() - column.levels().drop_nulls().n_unique()):
-            notes.append(
-                f"{name!r} has a repeated id in {counted(repeats, 'row')}. Rows are treated as separate "
-                "patients, so a patient with several rows is less protected. Keep one row a patient."
-            )
-        if kind == "category" and (levels := len(common_levels(table, name))) > limits.LEVELS:
-            raise InputError(
-                f"Column {name!r} has {levels:,} levels, and the limit is {limits.LEVELS:,}. Group them, or "
-                'set its type to "omit" in the spec.'
-            )
+            notes.append(repeated_ids(name, repeats))
+        if kind == "category":
+            check_levels(name, len(common_levels(table, name)))
     return replace(table, spec=table.spec._replace(columns=columns)).noting(*notes)
+
+
+def repeated_ids(name: str, rows: int, about: bool = False) -> str:
+    advice = (
+        ". Rows are treated as separate patients, so a patient with several rows is less protected. Keep one row "
+        "a patient."
+    )
+    return Counted(f"{name!r} has a repeated id in {'about ' * about}", rows, "row", advice)
+
+
+def check_levels(name: str, levels: int) -> None:
+    if levels > limits.LEVELS:
+        raise InputError(
+            f"Column {name!r} has {levels:,} levels, and the limit is {limits.LEVELS:,}. Group them, or set its "
+            'type to "omit" in the spec.'
+        )
 
 
 def common_levels(table: Table, name: str) -> list[str]:

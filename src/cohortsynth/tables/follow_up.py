@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.errors import InputError, counted, listed, require_column
+from cohortsynth.core.errors import InputError, listed, require_column
 from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.core.spec import FollowUpSpec
 from cohortsynth.tables.column_types import common_levels
+from cohortsynth.tables.counted import Counted
 from cohortsynth.tables.table import Table, day_number, number_text, tally
 
 _MOST_IMPOSSIBLE = 0.1
@@ -63,7 +64,8 @@ class FollowUp:
             return cls(table.columns[roles.time].numbers(), status, event, entry, None, np.zeros_like(event))
         leaving = table.columns[roles.exit].numbers()
         open_ended = np.isnan(leaving) & ~event
-        if roles.end_of_study and open_ended.sum() > (~event).sum() / 2:
+        usual = open_ended.sum() > (~event).sum() / 2 if table.open_ended is None else table.open_ended
+        if roles.end_of_study and usual:
             leaving = np.where(open_ended, day_number(roles.end_of_study), leaving)
         else:
             open_ended = np.zeros_like(event)
@@ -74,11 +76,12 @@ def _folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
-def _event_values(table: Table) -> Table:
+def _event_values(table: Table, statuses: pl.Series | None) -> Table:
     roles = table.spec.follow_up
     assert roles.event
     style = table.style(roles.event)
-    levels = [x for x in tally(table.columns[roles.event].levels()) if not style.declares_missing(x)]
+    seen = tally(table.columns[roles.event].levels()) | ({} if statuses is None else tally(statuses))
+    levels = [level for level in seen if not style.declares_missing(level)]
     common = sorted(common_levels(table, roles.event))
     choices = f"Its common values are {listed(common)}." if common else "None of its values is common."
     if not roles.event_values:
@@ -106,7 +109,7 @@ def _event_values(table: Table) -> Table:
     return with_roles(table, event_values=tuple(dict.fromkeys(values)))
 
 
-def settle_follow_up(table: Table, lines: Ints | None) -> Table:
+def settle_follow_up(table: Table, lines: Ints | None, statuses: pl.Series | None = None) -> Table:
     """The table with its event codes settled, and without the rows whose follow-up cannot be used."""
     roles = table.spec.follow_up
     assert roles.event
@@ -114,40 +117,49 @@ def settle_follow_up(table: Table, lines: Ints | None) -> Table:
         raise InputError(f"{roles.entry!r} and {roles.exit!r} must both be dates, or both be ages. Correct one.")
     if roles.end_of_study and roles.entry and table.type_of(roles.entry) != "date":
         raise InputError(f"--end-of-study needs dates, but {roles.entry!r} holds numbers. Leave the flag out.")
-    table = _event_values(table)
+    table = _event_values(table, statuses)
     follow_up = FollowUp.of(table)
-
-    def where(rows: Bools) -> str:
-        first = int(table.rows[rows.argmax()])
-        place = f"data row {first + 1}" if lines is None else f"line {lines[first]}"
-        return f"{counted(int(rows.sum()), 'row')} (first on {place})"
-
-    style = table.style(roles.event)
-    unknown = [level for level in tally(follow_up.status) if style.declares_missing(level)]
-    absent = np.isnan(follow_up.time) | follow_up.status.is_in(unknown).fill_null(True).to_numpy()
     censored = ~follow_up.event & ~follow_up.status.is_null().to_numpy()
     if follow_up.exit is not None and np.isnan(follow_up.exit[censored]).sum() > censored.sum() / 2:
         raise InputError(
             f"{roles.exit!r} is empty for most patients without an event. If they were followed to a closing "
             "date, give it with --end-of-study."
         )
-    if follow_up.entry is not None and table.type_of(roles.entry or "") == "date":
-        absent |= np.isnan(follow_up.entry)
-    if absent.any():
-        needed = listed(role_columns(roles).values())
-        table = table.noting(f"Follow-up is incomplete ({needed}) in {where(absent)}, left out.")
+    for fault, rows in _impossible(roles, follow_up).items():
+        if rows.mean() > _MOST_IMPOSSIBLE:
+            raise InputError(
+                f"{_where(fault, rows, table, lines, '')}, too many to leave out. Check the roles and the end of "
+                "the study, or correct the rows."
+            )
+    return usable_rows(table, lines)
 
+
+def _impossible(roles: FollowUpSpec, follow_up: FollowUp) -> dict[str, Bools]:
     reverse = f"{roles.exit!r} is before {roles.entry!r}" if roles.exit else f"{roles.time!r} is negative"
     faults = {reverse: follow_up.time < 0}
     if roles.end_of_study and follow_up.entry is not None:
         faults[f"{roles.entry!r} is after the end of the study"] = follow_up.entry > day_number(roles.end_of_study)
-    for fault, rows in faults.items():
-        if rows.mean() > _MOST_IMPOSSIBLE:
-            raise InputError(
-                f"{fault} in {where(rows)}, too many to leave out. Check the roles and the end of the study, or "
-                "correct the rows."
-            )
-        if rows.any():
-            table = table.noting(f"{fault} in {where(rows)}, left out.")
-        absent |= rows
-    return table.filter(~absent) if absent.any() else table
+    return faults
+
+
+def _where(fault: str, rows: Bools, table: Table, lines: Ints | None, after: str) -> Counted:
+    first = int(rows.argmax())
+    place = f"data row {table.rows[first] + 1}" if lines is None else f"line {lines[first]}"
+    return Counted(f"{fault} in ", int(rows.sum()), "row", after, f" (first on {place})")
+
+
+def usable_rows(table: Table, lines: Ints | None) -> Table:
+    """Without the rows whose follow-up is incomplete or impossible, and with a note on each kind."""
+    roles, follow_up = table.spec.follow_up, FollowUp.of(table)
+    style = table.style(roles.event or "")
+    unknown = [level for level in follow_up.status.drop_nulls().unique() if style.declares_missing(level)]
+    absent = np.isnan(follow_up.time) | follow_up.status.is_in(unknown).fill_null(True).to_numpy()
+    if follow_up.entry is not None and table.type_of(roles.entry or "") == "date":
+        absent |= np.isnan(follow_up.entry)
+    incomplete = f"Follow-up is incomplete ({listed(role_columns(roles).values())})"
+    faults = {incomplete: absent} | _impossible(roles, follow_up)
+    table = table.noting(
+        *(_where(fault, rows, table, lines, ", left out.") for fault, rows in faults.items() if rows.any())
+    )
+    unusable = np.any(list(faults.values()), axis=0)
+    return table.filter(~unusable) if unusable.any() else table

@@ -21,8 +21,8 @@ _ADDRESS = r"^[0-9]+\p{L}?,? \p{Lu}\p{L}+ \p{L}+|^\p{Lu}[\p{L}. ]{4,} [0-9]+ ?\p
 Verdict = tuple[Literal["id", "omit"], str]
 
 
-def detect_identifier(name: str, column: Column, style: Style) -> Verdict | None:
-    """The type that keeps this column out of the model, and why; or None."""
+def detect_identifier(name: str, column: Column, style: Style, share: float = 1) -> Verdict | None:
+    """The type that keeps this column out of the model, and why; or None. The cells are this share of all."""
     cells = column.levels().drop_nulls()
     if style.value_labels:  # Stata's encode turns names into labelled numbers
         cells = cells.replace(style.value_labels)
@@ -40,7 +40,7 @@ def detect_identifier(name: str, column: Column, style: Style) -> Verdict | None
     if names.suggests_some_id(name) and len(distinct) > 10 and variety > 0.3:
         return "id", "named like an id, with few repeats"
     if style.holds == "number" and not style.value_labels:
-        return _numeric_identifier(name, column.values.drop_nulls(), distinct, variety)
+        return _numeric_identifier(name, column.values.drop_nulls(), distinct, variety, share)
     return _text_identifier(name, distinct, variety)
 
 
@@ -48,14 +48,16 @@ def _share(distinct: pl.Series, pattern: str) -> float:
     return float(distinct.str.contains(pattern).sum()) / len(distinct)
 
 
-def _numeric_identifier(name: str, values: pl.Series, distinct: pl.Series, variety: float) -> Verdict | None:
+def _numeric_identifier(
+    name: str, values: pl.Series, distinct: pl.Series, variety: float, share: float
+) -> Verdict | None:
     if len(distinct) < 15 or variety < 0.5 or _share(distinct, "^[0-9]+$") < 0.99 or names.suggests_code(name):
         return None
     numbers = values.to_numpy()
     low, high = numbers.min(), numbers.max()
     if low >= 1e8 and high < 100 * low:
         return "omit", "long numbers, like a national or telephone number"
-    if variety == 1 and (high - low + 1 <= 1.25 * len(numbers) or (np.diff(numbers) > 0).all()):
+    if variety == 1 and (high - low + 1 <= 1.25 * len(numbers) / share or (np.diff(numbers) > 0).all()):
         return "id", "a running number"
     digits = np.unique(distinct.str.len_chars().to_numpy(), return_counts=True)
     if variety > 0.9 and digits[0][digits[1].argmax()] >= 6 and digits[1].max() >= 0.97 * len(distinct):
@@ -104,14 +106,22 @@ class FreshIds(Record):
             prefix += "X"
         return cls(prefix=prefix)
 
+    @staticmethod
+    def hardest_to_avoid(column: Column) -> int:
+        """The position of an id such that fresh ones which avoid it avoid all."""
+        if column.values.dtype == pl.Float64:
+            return column.values.abs().arg_max() or 0
+        return column.levels().str.to_uppercase().str.extract("^(SYNX*)").str.len_chars().arg_max() or 0
+
     def styled(self, style: Style) -> Style:
         """The real column's style, changed where it could not hold these ids."""
         if self.prefix:
             return style._replace(holds="text", storage="String", display_format=None, pandas_type=None)
         return style._replace(storage="Int64") if style.storage[0] in "IU" or style.storage == "Float32" else style
 
-    def make(self, rows: int) -> Column:
-        running = pl.Series(np.arange(1, rows + 1) + self.start)
+    def make(self, rows: int, part: slice | None = None) -> Column:
+        """For a data set of so many rows, or a part of it."""
+        running = pl.Series(np.arange(*(part or slice(None)).indices(rows)) + 1 + self.start)
         if self.prefix:
             return Column(self.prefix + running.cast(pl.String).str.zfill(max(6, len(str(rows)))))
         return Column(running.cast(pl.Float64))

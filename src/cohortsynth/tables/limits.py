@@ -1,14 +1,34 @@
-"""The largest input that is accepted. Each limit is checked before the memory for it is taken."""
+"""The largest input that is accepted, and the most that is held at once. Each limit is checked before the memory
+for it is taken."""
 
 from cohortsynth.core.errors import InputError
 
 COLUMNS = 2_000
+ROWS = 10**10  # of a synthetic data set
 LEVELS = 20_000
 CELL_LENGTH = 100_000
 LINE_LENGTH = 4_000_000
 UNPACKED_BYTES = 8 * 10**9
 PACKING_RATIO = 250
 ALWAYS_UNPACKED = 50 * 10**6
+SURVEY_ROWS = 200_000
+BLOCK_ROWS = 2**18
+_SURVEY_CELLS = 6_000_000
+_BLOCK_CELLS = 2_000_000
+
+
+def survey_rows(columns: int) -> int:
+    """The size of the random sample on which a long table's settings are settled."""
+    return min(SURVEY_ROWS, max(_SURVEY_CELLS // max(columns, 1), SURVEY_ROWS // 10))
+
+
+def is_long(rows: int, columns: int) -> bool:
+    """Whether a table is worked on in blocks."""
+    return rows > 1.5 * survey_rows(columns)
+
+
+def block_rows(columns: int) -> int:
+    return min(BLOCK_ROWS, _BLOCK_CELLS // max(columns, 1))
 
 
 def check_columns(count: int) -> None:

@@ -1,26 +1,120 @@
 """Every row of a table, in blocks that are loaded when they are needed."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple, TypeVar
 
+import numpy as np
+
+from cohortsynth.core.blocks import Executor, Progress, silent, slices
+from cohortsynth.core.record import Bools
+from cohortsynth.core.spec import Spec
+from cohortsynth.core.streams import stream
+from cohortsynth.tables import limits
 from cohortsynth.tables.table import Table
+
+_Result = TypeVar("_Result")
+Loader = Callable[[], Table]
 
 
 @dataclass(frozen=True)
 class _Held:
-    table: Table
+    table: Table = field(repr=False)
 
     def __call__(self) -> Table:
         return self.table
 
 
+def _applied(function: Callable[[Table], _Result], loader: Loader) -> _Result:
+    return function(loader())
+
+
 @dataclass(frozen=True)
 class Parts:
-    """Each loader can be sent to another process, and gives the same block each time that it is called."""
+    """Each loader can be sent to another process, and gives the same block each time that it is called.
 
-    loaders: Sequence[Callable[[], Table]]
+    `witnesses` are the few rows that a random sample of a long table needs besides its own, to show every level
+    that enough patients share and the highest ids.
+    """
+
+    loaders: Sequence[Loader]
     rows: int
+    witnesses: Table | None = None
 
     @classmethod
     def of(cls, table: Table) -> "Parts":
-        return cls([_Held(table)], len(table))
+        if not limits.is_long(len(table), len(table.columns)):
+            return cls([_Held(table)], len(table))
+        blocks = slices(len(table), limits.block_rows(len(table.columns)))
+        return cls([_Held(table.slice(rows)) for rows in blocks], len(table))
+
+    def map(
+        self, function: Callable[[Table], _Result], executor: Executor, progress: Progress = silent, task: str = ""
+    ) -> Iterator[_Result]:
+        """The function's result for each block, in order. A block is loaded where the function runs."""
+        for done, result in enumerate(executor.map(partial(_applied, function), self.loaders), 1):
+            progress(task, done, len(self.loaders))
+            yield result
+
+    def through(self, function: Callable[[Table], Table]) -> "Parts":
+        """The same rows, each block changed as it is loaded."""
+        return replace(self, loaders=[partial(_applied, function, loader) for loader in self.loaders], witnesses=None)
+
+    def digest(self, executor: Executor) -> str:
+        """That of the whole table."""
+        digest = hashlib.sha256()
+        for at, (header, cells) in enumerate(self.map(Table.digested, executor)):
+            digest.update(cells if at else header + cells)
+        return digest.hexdigest()
+
+    def whole(self, executor: Executor) -> Table:
+        """All in memory at once, for what cannot work in blocks."""
+        blocks = self.map(_unchanged, executor)
+        first = next(blocks)
+        limits.check_cells(self.rows, len(first.columns))
+        return Table.joined([first, *blocks])
+
+
+def _unchanged(table: Table) -> Table:
+    return table
+
+
+def _with_spec(spec: Spec, table: Table) -> Table:
+    return replace(table, spec=spec)
+
+
+class Surveyed(NamedTuple):
+    """`table` is every row of a short table, or a random sample of a long one."""
+
+    table: Table
+    parts: Parts
+
+    @classmethod
+    def of(cls, table: Table) -> "Surveyed":
+        if not limits.is_long(len(table), len(table.columns)):
+            return cls(table, Parts.of(table))
+        share = limits.survey_rows(len(table.columns)) / len(table)
+        return cls(table.filter(chosen_rows(len(table), share, 0)), Parts.of(table))
+
+    @property
+    def is_sample(self) -> bool:
+        return len(self.table) < self.parts.rows
+
+    def changed(self, table: Table) -> "Surveyed":
+        """With the same rows under another spec, in every block."""
+        if not self.is_sample:
+            return Surveyed(table, Parts.of(table))
+        parts = self.parts.through(partial(_with_spec, table.spec))
+        return Surveyed(table, replace(parts, witnesses=self.parts.witnesses))
+
+    def with_witnesses(self) -> Table:
+        return self.table if self.parts.witnesses is None else Table.joined([self.table, self.parts.witnesses])
+
+
+def chosen_rows(rows: int, share: float, block: int) -> Bools:
+    """The survey's rows in one block: at random, but the same whenever the table is read."""
+    chosen, rng = np.zeros(rows, dtype=bool), stream(0, block)
+    chosen[rng.choice(rows, min(int(share * rows + rng.random()), rows), replace=False)] = True
+    return chosen

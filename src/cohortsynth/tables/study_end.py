@@ -8,10 +8,11 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from cohortsynth.core.errors import InputError, counted
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.record import Bools, Floats, Ints, Record
 from cohortsynth.core.spec import TimeUnit
 from cohortsynth.stats.lattice import Lattice, find_lattice
+from cohortsynth.tables.counted import Counted
 from cohortsynth.tables.follow_up import FollowUp, role_columns, with_roles
 from cohortsynth.tables.table import Table, day_number, day_of
 
@@ -207,16 +208,28 @@ def _check_end(table: Table) -> Table:
     assert roles.end_of_study
     if follow_up.entry is None:
         raise InputError("--end-of-study needs --entry, the date on which each patient's follow-up starts.")
+    if follow_up.exit is None and not roles.time_unit:
+        unit = _unit_reaching(table, follow_up, follow_up.entry, roles.end_of_study)
+        table = with_roles(table, time_unit=unit).noting(f"{roles.time!r} is in {unit}, as survivors show.")
+    notes = past_the_end(table)
+    if notes and notes[0].parts[1] > len(table) / 2:
+        fault = notes[0].removesuffix(notes[0].parts[3])
+        raise InputError(f"{fault}, which is most of them. Check --end-of-study and --time-unit.")
+    return table.noting(*notes)
+
+
+def past_the_end(table: Table) -> list[Counted]:
+    """A note on the rows that are followed for longer than the study lasted, if there are any."""
+    roles = table.spec.follow_up
+    if not roles.end_of_study or not len(table):
+        return []
+    follow_up = FollowUp.of(table)
+    assert follow_up.entry is not None
     span = day_number(roles.end_of_study) - follow_up.entry
     past = follow_up.time > span
-    if follow_up.exit is None:
-        unit = roles.time_unit or _unit_reaching(table, follow_up, follow_up.entry, roles.end_of_study)
-        if not roles.time_unit:
-            table = with_roles(table, time_unit=unit).noting(f"{roles.time!r} is in {unit}, as survivors show.")
+    if follow_up.exit is None and roles.time_unit:
         lattice, alive = find_lattice(follow_up.time, table.spec.model.min_count), ~follow_up.event
-        conversion = fit_conversion(span[alive], follow_up.time[alive], lattice, DAYS_IN[unit])
+        conversion = fit_conversion(span[alive], follow_up.time[alive], lattice, DAYS_IN[roles.time_unit])
         past = lattice.ticks(follow_up.time) > conversion.ticks(span) + conversion.slack(True)
-    fault = f"Follow-up runs past the end of the study, {roles.end_of_study}, in {counted(int(past.sum()), 'row')}"
-    if past.mean() > 0.5:
-        raise InputError(f"{fault}, which is most of them. Check --end-of-study and --time-unit.")
-    return table.noting(f"{fault}. They count as censored there.") if past.any() else table
+    fault = f"Follow-up runs past the end of the study, {roles.end_of_study}, in "
+    return [Counted(fault, int(past.sum()), "row", ". They count as censored there.")] if past.any() else []

@@ -1,6 +1,7 @@
 """A table in memory: typed columns, how they were written, and what was said while reading them."""
 
 import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, timedelta
 
@@ -9,6 +10,7 @@ import polars as pl
 
 from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.core.spec import ColumnType, Spec
+from cohortsynth.tables.counted import added_up
 from cohortsynth.tables.layout import Layout, Style
 
 _EPOCH = date(1970, 1, 1)
@@ -34,7 +36,7 @@ def nulls(length: int, dtype: type[pl.DataType] = pl.String) -> pl.Series:
 def tally(values: pl.Series) -> dict[str, int]:
     """Patients for each text, commonest first, ties in order of appearance."""
     present = values.drop_nulls()
-    pairs = zip(present.unique(maintain_order=True), present.unique_counts(), strict=True)
+    pairs = zip(present.unique(maintain_order=True).to_list(), present.unique_counts().to_list(), strict=True)
     return dict(sorted(pairs, key=lambda pair: -pair[1]))
 
 
@@ -64,8 +66,13 @@ class Column:
 
     @classmethod
     def joined(cls, parts: "list[Column]") -> "Column":
-        marks = [part.marks for part in parts if part.marks is not None]
-        return cls(pl.concat([part.values for part in parts]), pl.concat(marks) if marks else None)
+        if len({part.values.dtype for part in parts}) > 1:  # whole numbers too long for a double, in some parts
+            return cls(pl.concat([part.levels() for part in parts], rechunk=True))
+        values = pl.concat([part.values for part in parts], rechunk=True)
+        if all(part.marks is None for part in parts):
+            return cls(values)
+        marks = [nulls(len(part.values)) if part.marks is None else part.marks for part in parts]
+        return cls(values, pl.concat(marks, rechunk=True))
 
     def numbers(self) -> Floats:
         """Dates as days from 1970, and NaN where there is no value."""
@@ -79,6 +86,9 @@ class Column:
     def filter(self, keep: Bools) -> "Column":
         return Column(self.values.filter(keep), None if self.marks is None else self.marks.filter(keep))
 
+    def slice(self, rows: slice) -> "Column":
+        return Column(self.values[rows], None if self.marks is None else self.marks[rows])
+
 
 @dataclass(frozen=True)
 class Source:
@@ -89,6 +99,45 @@ class Source:
     layout: Layout
     lines: Ints | None = None  # where each row stands in a text file or a sheet
     notes: list[str] = field(default_factory=list)
+    rows: Ints | None = None  # of a sample or a block: each row's position among the file's data rows
+
+    def __len__(self) -> int:
+        return len(self.columns[0].values) if self.columns else 0
+
+    @classmethod
+    def joined(cls, parts: "Sequence[Source]") -> "Source":
+        if len(parts) == 1:
+            return parts[0]
+        lines = [part.lines for part in parts if part.lines is not None]
+        columns = [Column.joined(list(pieces)) for pieces in zip(*(part.columns for part in parts), strict=True)]
+        styles = [
+            next(part.styles[at] for part in parts if part.columns[at].values.dtype == column.values.dtype)
+            for at, column in enumerate(columns)
+        ]
+        return replace(
+            parts[0],
+            columns=columns,
+            styles=styles,
+            lines=np.concatenate(lines) if lines else None,
+            notes=added_up(note for part in parts for note in part.notes),
+        )
+
+    def positions(self) -> Ints:
+        return np.arange(len(self)) if self.rows is None else self.rows
+
+    def filter(self, keep: Bools) -> "Source":
+        columns, lines = [c.filter(keep) for c in self.columns], None if self.lines is None else self.lines[keep]
+        return replace(self, columns=columns, lines=lines, rows=self.positions()[keep])
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A file that is too long to hold, as its reader found it."""
+
+    loaders: Sequence[Callable[[], Source]]
+    rows: int  # or somewhat more: some may turn out to hold no patient
+    styles: list[Style]
+    layout: Layout
 
 
 @dataclass(frozen=True)
@@ -98,9 +147,18 @@ class Table:
     spec: Spec
     rows: Ints  # each patient's position among the data rows of the input, from 0
     notes: tuple[str, ...] = ()
+    open_ended: bool | None = None  # whether survivors have no exit, where one block is too little to tell by
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @classmethod
+    def joined(cls, parts: "Sequence[Table]") -> "Table":
+        """With the first part's settings and notes."""
+        if len(parts) == 1:
+            return parts[0]
+        columns = {name: Column.joined([part.columns[name] for part in parts]) for name in parts[0].columns}
+        return replace(parts[0], columns=columns, rows=np.concatenate([part.rows for part in parts]))
 
     def type_of(self, name: str) -> ColumnType:
         return self.spec.columns[name].type or "category"
@@ -112,10 +170,13 @@ class Table:
     def style(self, name: str) -> Style:
         return self.layout.styles[name]
 
-    def digest(self) -> str:
-        """The SHA-256 of the names and the cells."""
+    def digested(self) -> tuple[bytes, bytes]:
+        """The names and the cells, in a spelling that no file dialect affects."""
         cells = pl.DataFrame({name: column.levels() for name, column in self.columns.items()})
-        return hashlib.sha256(cells.write_csv().encode()).hexdigest()
+        return cells.clear().write_csv().encode(), cells.write_csv(include_header=False).encode()
+
+    def digest(self) -> str:
+        return hashlib.sha256(b"".join(self.digested())).hexdigest()
 
     def noting(self, *notes: str) -> "Table":
         return replace(self, notes=(*self.notes, *notes))
@@ -123,3 +184,11 @@ class Table:
     def filter(self, keep: Bools) -> "Table":
         columns = {name: column.filter(keep) for name, column in self.columns.items()}
         return replace(self, columns=columns, rows=self.rows[keep])
+
+    def slice(self, rows: slice) -> "Table":
+        columns = {name: column.slice(rows) for name, column in self.columns.items()}
+        return replace(self, columns=columns, rows=self.rows[rows])
+
+    def emptied(self) -> "Table":
+        """The settings alone, which are light enough to send with every block's task."""
+        return replace(self.filter(np.zeros(len(self), dtype=bool)), notes=())

@@ -3,17 +3,19 @@
 import unicodedata
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
 from cohortsynth.core.errors import InputError, counted, require_column
+from cohortsynth.core.record import Ints
 from cohortsynth.core.spec import Spec
 from cohortsynth.tables import limits
 from cohortsynth.tables.cells.interpret import interpret_columns
+from cohortsynth.tables.cells.readings import Reading
 from cohortsynth.tables.column_types import settle_types
 from cohortsynth.tables.follow_up import check_roles, settle_follow_up
+from cohortsynth.tables.layout import Style
 from cohortsynth.tables.study_end import settle_study_end
-from cohortsynth.tables.table import Source, Table
+from cohortsynth.tables.table import Column, Source, Table
 
 
 def unique_names(headers: list[str]) -> list[str]:
@@ -37,24 +39,43 @@ def require_patients(table: Table) -> None:
         )
 
 
-def validated(source: Source, spec: Spec) -> Table:
-    if not source.columns or not len(source.columns[0].values):
-        raise InputError("The table has no rows. Export it again, with a header and one row a patient.")
-    names = unique_names([style.header for style in source.styles])
+def check_names(styles: list[Style], spec: Spec) -> list[str]:
+    names = unique_names([style.header for style in styles])
     check_roles(spec.follow_up, names)
     for name in spec.columns:
         require_column(name, names, "The spec")
-    raw = dict(zip(names, source.columns, strict=True))
+    return names
+
+
+def check_cell_lengths(raw: dict[str, Column]) -> None:
     for name, column in raw.items():
-        if column.values.dtype == pl.String and (column.values.str.len_chars() > limits.CELL_LENGTH).any():
+        cells = column.values
+        if cells.dtype != pl.String:
+            continue
+        if (cells.filter(cells.str.len_bytes() > limits.CELL_LENGTH).str.len_chars() > limits.CELL_LENGTH).any():
             raise limits.cell_too_long(f"Column {name!r}")
+
+
+def interpreted(source: Source, spec: Spec) -> tuple[Table, dict[str, Reading]]:
+    if not len(source):
+        raise InputError("The table has no rows. Export it again, with a header and one row a patient.")
+    names = check_names(source.styles, spec)
+    check_cell_lengths(raw := dict(zip(names, source.columns, strict=True)))
     layout = source.layout._replace(styles=dict(zip(names, source.styles, strict=True)))
-    columns, layout, notes = interpret_columns(raw, layout, spec)
-    table = Table(columns, layout, spec, np.arange(len(source.columns[0].values)), (*source.notes, *notes))
+    columns, layout, notes, readings = interpret_columns(raw, layout, spec)
+    return Table(columns, layout, spec, source.positions(), (*source.notes, *notes)), readings
+
+
+def settled(table: Table, lines: Ints | None, statuses: pl.Series | None = None) -> Table:
+    """With its types and its follow-up. `statuses` are those of the whole file, if the table is a sample of it."""
     require_patients(table)
     table = settle_types(table)
-    if spec.follow_up.event:
-        table = settle_follow_up(table, source.lines)
+    if table.spec.follow_up.event:
+        table = settle_follow_up(table, lines, statuses)
         require_patients(table)
         table = settle_study_end(table)
     return replace(table, notes=tuple(dict.fromkeys(table.notes)))
+
+
+def validated(source: Source, spec: Spec) -> Table:
+    return settled(interpreted(source, spec)[0], source.lines)

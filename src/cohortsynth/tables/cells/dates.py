@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
 
@@ -171,13 +172,33 @@ class DateCells:
             "--date-order, or date_order under [file] in the spec."
         )
 
-    def read(self, name: str, style: Style, stated: str | None, elsewhere: str | None) -> tuple[dict[str, date], Style]:
-        """Each cell's date, and the style of the commonest spelling."""
-        orders = {shape: self._settle(name, shape, stated, elsewhere) for shape in self._by_shape}
-        dates = {text: day for shape in orders for text, day in self._readings[shape][orders[shape]].items()}
+    def settle(
+        self, name: str, stated: str | None, elsewhere: str | None, settled: Mapping[str, str]
+    ) -> dict[str, str]:
+        """The order of each shape of cell. Some may have been settled on other cells of the column."""
+        return {shape: settled.get(shape) or self._settle(name, shape, stated, elsewhere) for shape in self._by_shape}
+
+    def dates(self, orders: Mapping[str, str]) -> dict[str, date]:
+        return {text: day for shape in orders for text, day in self._readings[shape][orders[shape]].items()}
+
+    def styled(self, style: Style, orders: Mapping[str, str]) -> Style:
+        """With the commonest spelling."""
         usual = max(orders, key=lambda shape: len(self._readings[shape][orders[shape]]))
-        cells = [cell for text, cell in self._by_shape[usual].items() if text in dates]
-        return dates, _styled(style, cells, orders[usual]) if cells else style
+        read = self._readings[usual][orders[usual]]
+        cells = [cell for text, cell in self._by_shape[usual].items() if text in read]
+        return _styled(style, cells, orders[usual]) if cells else style
+
+
+def date_candidates(days: pl.Series) -> pl.Series:
+    return days.filter(days.str.len_chars().is_between(5, 24)).unique(maintain_order=True)
+
+
+def iso_dates(days: pl.Series) -> pl.Series | None:
+    """The dates, if every cell is one written YYYY-MM-DD. That needs no reading cell by cell."""
+    if not len(days) or not days.str.contains(r"^[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}$").all():
+        return None
+    dates = days.str.to_date(ISO, strict=False)
+    return None if dates.has_nulls() else dates
 
 
 def _readable(cells: dict[str, _Cell], order: str) -> dict[str, date]:

@@ -2,20 +2,35 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import polars as pl
 
-from cohortsynth.core.errors import InputError, counted
 from cohortsynth.core.spec import ColumnSpec, Spec
 from cohortsynth.tables.cells import names
-from cohortsynth.tables.cells.categories import merge_spellings, padded_spellings, tidied
-from cohortsynth.tables.cells.dates import TIME_OF_DAY, DateCells, midnight_like, order_in_format
+from cohortsynth.tables.cells.categories import padded_spellings, tidied, usual_spellings
+from cohortsynth.tables.cells.dates import (
+    ISO,
+    TIME_OF_DAY,
+    DateCells,
+    date_candidates,
+    iso_dates,
+    midnight_like,
+    order_in_format,
+)
 from cohortsynth.tables.cells.numbers import Mark, NumberCells
+from cohortsynth.tables.cells.readings import (
+    DateReading,
+    NumberReading,
+    Reading,
+    TextReading,
+    spelled_like_missing,
+    without,
+    wrong_mark,
+)
 from cohortsynth.tables.layout import Layout, Style
 from cohortsynth.tables.table import Column, tally
 
-MISSING_WORDS = frozenset(["na", "n/a", "nan", "null", ".", "#n/a", "<na>", "nat", "\\n", "#null!"])
 _LIMIT = r"^(<=?|>=?|≤|≥)\s*[+-]?[0-9.,]+$"
 _T = TypeVar("_T")
 
@@ -41,19 +56,26 @@ class _Scan:
     role: str | None
 
     @cached_property
+    def tidy(self) -> pl.Series:
+        return tidied(self.raw.levels())
+
+    @cached_property
     def cells(self) -> pl.Series:
-        cells = tidied(self.raw.levels())
-        return cells.set(cells.is_in(list(self.spec.missing or ())).fill_null(False), None)
+        return without(self.tidy, self.spec.missing)
+
+    @cached_property
+    def all_counts(self) -> dict[str, int]:
+        return tally(self.cells)
 
     @cached_property
     def blanks(self) -> list[str]:
         """The cells that are spelled like a missing value, commonest first."""
-        like = self.cells.str.to_lowercase().is_in(list(MISSING_WORDS))
-        return list(tally(self.cells.filter(like))) if self.spec.missing is None else []
+        distinct = pl.Series(list(self.all_counts), dtype=pl.String)
+        return distinct.filter(spelled_like_missing(distinct)).to_list() if self.spec.missing is None else []
 
     @cached_property
     def counts(self) -> dict[str, int]:
-        return tally(self.cells.filter(~self.cells.is_in(self.blanks)))
+        return {cell: count for cell, count in self.all_counts.items() if cell not in self.blanks}
 
     @cached_property
     def distinct(self) -> pl.Series:
@@ -68,12 +90,21 @@ class _Scan:
         return self.distinct.str.replace(TIME_OF_DAY, "")
 
     @cached_property
+    def iso(self) -> pl.Series | None:
+        return iso_dates(self.days)
+
+    @cached_property
     def dates(self) -> DateCells:
-        cells = self.days.filter(self.days.str.len_chars().is_between(5, 24)).unique(maintain_order=True)
-        short = self.wants_date or names.suggests_date(self.name) or self.role in ("entry", "exit")
+        cells = date_candidates(self.days)
         probe = cells.head(200).to_list()
-        promising = self.wants_date or len(DateCells(probe, short).readable) >= len(probe) / 4
-        return DateCells(cells.to_list() if promising else [], short)
+        if self.iso is not None:
+            return DateCells(probe[:1], self.dated)
+        promising = self.wants_date or len(DateCells(probe, self.dated).readable) >= len(probe) / 4
+        return DateCells(cells.to_list() if promising else [], self.dated)
+
+    @property
+    def dated(self) -> bool:
+        return self.wants_date or names.suggests_date(self.name) or self.role in ("entry", "exit")
 
     @property
     def wants_date(self) -> bool:
@@ -96,8 +127,7 @@ class _Scan:
             return "date"
         typed = self.raw.values.dtype == pl.Float64
         wants_number = self.spec.type == "number" or self.role == "time"
-        dated = self.wants_date or names.suggests_date(self.name) or self.role in ("entry", "exit")
-        if self._holds_dates(typed, dated) and not (wants_number and self.dates.digits_only):
+        if self._holds_dates(typed) and not (wants_number and self.dates.digits_only):
             return "date"
         if typed or (wants_number and self.numbers.is_number.any()):
             return "number"
@@ -113,81 +143,75 @@ class _Scan:
             return "text"
         return "number" if self._mostly(fits) else "text"
 
-    def _holds_dates(self, typed: bool, dated: bool) -> bool:
+    def _holds_dates(self, typed: bool) -> bool:
         if typed and not self.raw.values.drop_nulls().head(100).is_between(1e4, 1e8).any():
             return False
+        if self.iso is not None:
+            return True
         fits = self.days.is_in(list(self.dates.readable))
         if self.wants_date:
             return bool(fits.any())
         if self.dates.digits_only:
-            return bool(fits.any()) and fits.sum() >= 0.9 * len(fits) and (dated or fits.sum() > 20)
+            return bool(fits.any()) and fits.sum() >= 0.9 * len(fits) and (self.dated or fits.sum() > 20)
         return self._mostly(fits)
 
-    def interpret(self, habits: _Habits, spec: Spec, notes: list[str]) -> tuple[Column, Style]:
+    def interpret(self, habits: _Habits, spec: Spec, notes: list[str]) -> tuple[Column, Style, Reading]:
         if self.holds == "text":
             return self._as_text(habits, notes)
+        reading: NumberReading | DateReading
         if self.raw.values.dtype == (pl.Date if self.holds == "date" else pl.Float64):
-            column, style = self.raw, self.style
-            if self.spec.missing:
-                coded = self.cells.is_null() & column.values.is_not_null()
-                marks = column.levels().set(~coded & column.values.is_not_null(), None)
-                column = Column(column.values.set(coded, None), marks)
-                style = style._replace(missing_codes=(*style.missing_codes, *self.spec.missing))
+            reading = (DateReading if self.holds == "date" else NumberReading)(self.name, self.spec.missing)
+            style = self.style._replace(missing_codes=(*self.style.missing_codes, *(self.spec.missing or ())))
         else:
-            read = self._numbers(habits, spec) if self.holds == "number" else self._dates(habits, spec, notes)
-            column, style = self._with_marks(*read, habits, notes)
+            reading, style = self._numbers(habits, spec) if self.holds == "number" else self._dates(habits, spec, notes)
+            style = style._replace(missing=self._missing_spelling(self.blanks, habits))
+        column = reading.read(self.raw, notes)
         if self.holds == "number" and names.suggests_date(self.name) and column.values.is_between(1e4, 6e4).all():
             notes.append(f"{self.name!r} may hold day counts. It is modelled as a number, not as dates.")
         marks_seen = () if column.marks is None else tuple(tally(column.marks))
-        return column, style._replace(holds=self.holds, marks=marks_seen)
+        return column, style._replace(holds=self.holds, marks=marks_seen), reading
 
     def _missing_spelling(self, candidates: list[str], habits: _Habits) -> str:
-        raw = tidied(self.raw.levels())
-        stated = list(tally(raw.filter(raw.is_in(list(self.spec.missing or ())))))
-        return stated[0] if stated else "" if raw.has_nulls() else next(iter(candidates), habits.missing)
+        stated = list(tally(self.tidy.filter(self.tidy.is_in(list(self.spec.missing))))) if self.spec.missing else []
+        return stated[0] if stated else "" if self.tidy.has_nulls() else next(iter(candidates), habits.missing)
 
-    def _as_text(self, habits: _Habits, notes: list[str]) -> tuple[Column, Style]:
+    def _as_text(self, habits: _Habits, notes: list[str]) -> tuple[Column, Style, Reading]:
         # 'NA' may be an answer. It is missing only where the file's numbers use it so too.
-        blank = [word for word in self.blanks if word == habits.missing and not self.cells.has_nulls()]
-        cells = self.cells.set(self.cells.is_in(blank).fill_null(False), None)
-        if kept := [word for word in self.blanks if word not in blank]:
-            notes.append(
-                f"{self.name!r}: {counted(int(cells.is_in(kept).sum()), 'cell')} spelled like a missing value "
-                "kept as an answer. If they are missing, list the spelling under the column's missing."
-            )
-        levels, merged = merge_spellings(cells, self.spec.keep_case)
-        if merged:
-            notes.append(
-                f"{self.name!r}: {counted(merged, 'cell')} differed from a level only in letter case or "
-                "spaces, and joined it. Set the column's keep_case = true if case matters."
-            )
+        blanks = [habits.missing] * (bool(habits.missing) and self.spec.missing is None and not self.cells.has_nulls())
+        usual = usual_spellings([cell for cell in self.all_counts if cell not in blanks], self.spec.keep_case)
+        reading = TextReading(self.name, self.spec.missing, tuple(blanks), self.spec.keep_case, usual)
+        column = reading.read(self.raw, notes)
         style = self.style._replace(
             holds="text",
-            missing=self._missing_spelling(blank, habits),
-            spellings=padded_spellings(self.raw.values, levels),
+            missing=self._missing_spelling(blanks, habits),
+            spellings=padded_spellings(self.raw.values, column.values),
         )
-        return Column(levels), style
+        return column, style, reading
 
-    def _numbers(self, habits: _Habits, spec: Spec) -> tuple[pl.Series, Style]:
+    def _numbers(self, habits: _Habits, spec: Spec) -> tuple[NumberReading, Style]:
         own = self.style.native and self.style.holds == "number"
         # A workbook's own numbers say nothing of the mark in the cells that were typed as text among them.
         evidence = self.numbers.without_plain_points() if own else self.numbers
         mark = evidence.settle_mark(self.name, habits.decimal, habits.separator)
-        if spec.file.decimal and not self.style.native and self.numbers.evident_mark() not in (None, spec.file.decimal):
-            raise InputError(
-                f"The numbers in column {self.name!r} do not use the stated decimal mark. Correct --decimal, "
-                "or decimal under [file] in the spec."
-            )
-        values, style = self.numbers.values(mark), self.numbers.styled(self.style, mark)
+        stated = bool(spec.file.decimal) and not self.style.native
+        if stated and self.numbers.evident_mark() not in (None, spec.file.decimal):
+            raise wrong_mark(self.name)
+        style = self.numbers.styled(self.style, mark)
         style = style._replace(decimals=None) if own else style
-        whole = (values == values.round()).all() and (values.abs() < 2**53).all() and not style.decimals
         if not style.native or style.holds == "number":
+            whole = are_whole(self.numbers.values(mark)) and not style.decimals
             style = style._replace(storage="Int64" if whole else "Float64")
-        return values, style
+        return NumberReading(self.name, self.spec.missing, mark, stated, self.numbers.dress), style
 
-    def _dates(self, habits: _Habits, spec: Spec, notes: list[str]) -> tuple[pl.Series, Style]:
-        stated = order_in_format(self.name, self.spec.date_format) if self.spec.date_format else None
-        dates, style = self.dates.read(self.name, self.style, stated or spec.file.date_order, habits.date_order)
+    def _dates(self, habits: _Habits, spec: Spec, notes: list[str]) -> tuple[DateReading, Style]:
+        stated = order_in_format(self.name, self.spec.date_format) if self.spec.date_format else spec.file.date_order
+        orders = self.dates.settle(self.name, stated, habits.date_order, {})
+        if self.iso is None:
+            dates, style = self.dates.dates(orders), self.dates.styled(self.style, orders)
+            known = pl.Series(list(dates), dtype=pl.String), pl.Series(list(dates.values()), dtype=pl.Date)
+        else:
+            first = self.days.is_first_distinct()
+            known, style = (self.days.filter(first), self.iso.filter(first)), self.style._replace(date_format=ISO)
         times = tally(self.distinct.str.extract(f"({TIME_OF_DAY})"))
         if sum(times.values()) > len(self.distinct) / 2:
             usual = next(iter(times))
@@ -200,32 +224,26 @@ class _Scan:
             notes.append(f"{self.name!r}: two-digit years are taken to lie within the last hundred years.")
         if not style.native:
             style = style._replace(storage="Date")
-        return pl.Series([dates.get(day) for day in self.days], dtype=pl.Date), style
+        return DateReading(self.name, self.spec.missing, known, orders, self.dated, stated, habits.date_order), style
 
-    def _with_marks(
-        self, distinct_values: pl.Series, style: Style, habits: _Habits, notes: list[str]
-    ) -> tuple[Column, Style]:
-        values = self.cells.replace_strict(
-            self.distinct, distinct_values, default=None, return_dtype=distinct_values.dtype
-        )
-        missing = self._missing_spelling(self.blanks, habits)
-        marks = self.cells.set(values.is_not_null() | self.cells.is_in(self.blanks).fill_null(False), None)
-        if count := len(marks) - marks.null_count():
-            notes.append(
-                f"{self.name!r}: {counted(count, 'cell')} with a limit or a remark in place of a {self.holds}. "
-                "Each such text is modelled as an outcome of its own."
-            )
-        return Column(values, marks if count else None), style._replace(missing=missing)
+
+def are_whole(values: pl.Series) -> bool:
+    return bool((values == values.round()).all() and (values.abs() < 2**53).all())
+
+
+class Interpreted(NamedTuple):
+    columns: dict[str, Column]
+    layout: Layout  # with the columns' spellings
+    notes: list[str]
+    readings: dict[str, Reading]
 
 
 def _agreed(findings: set[_T]) -> _T | None:
     return next(iter(findings)) if len(findings) == 1 else None
 
 
-def interpret_columns(
-    raw: dict[str, Column], layout: Layout, spec: Spec
-) -> tuple[dict[str, Column], Layout, list[str]]:
-    """Typed columns, the layout with their spellings, and what should be announced."""
+def interpret_columns(raw: dict[str, Column], layout: Layout, spec: Spec) -> Interpreted:
+    """Typed columns, what should be announced, and how further cells of each column are to be read."""
     roles = {getattr(spec.follow_up, role): role for role in ("time", "event", "entry", "exit")}
     scans = [
         _Scan(name, column, layout.styles[name], spec.columns.get(name, ColumnSpec()), roles.get(name))
@@ -244,5 +262,9 @@ def interpret_columns(
     )
     notes: list[str] = []
     done = {scan.name: scan.interpret(habits, spec, notes) for scan in scans}
-    styles = {name: style for name, (_, style) in done.items()}
-    return {name: column for name, (column, _) in done.items()}, layout._replace(styles=styles), notes
+    return Interpreted(
+        {name: column for name, (column, _, _) in done.items()},
+        layout._replace(styles={name: style for name, (_, style, _) in done.items()}),
+        notes,
+        {name: reading for name, (_, _, reading) in done.items()},
+    )

@@ -8,12 +8,13 @@ import polars as pl
 
 from cohortsynth.core.errors import InputError
 from cohortsynth.tables.layout import Style
-from cohortsynth.tables.table import number_text, tally
+from cohortsynth.tables.table import number_text
 
 Mark = Literal[".", ","]
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
 _SPACERS = " '\u2019"
 _AFFIXED = r"^([$€£]\s?)?([+-]?[0-9][0-9.,]*)(\s?[%€]|\s[\p{L}°][\p{L}0-9/²]{0,9})?$"
+_ACCOUNTING = r"^\(([0-9][0-9., ]*)\)$|^([0-9][0-9., ]*)-$"
 
 
 def _plain(mark: Mark) -> str:
@@ -32,28 +33,38 @@ def _read(text: pl.Series, mark: Mark) -> pl.Series:
 
 
 @dataclass(frozen=True)
+class Dress:
+    """What stands around a column's numbers."""
+
+    prefix: str = ""
+    suffix: str = ""
+    accounting: bool = False  # (12) and 12- for -12
+
+
+@dataclass(frozen=True)
 class NumberCells:
     """The distinct cells of a column, read with each decimal mark."""
 
     text: pl.Series
     readings: dict[Mark, pl.Series]
-    prefix: str
-    suffix: str
+    dress: Dress
 
     @classmethod
-    def scan(cls, text: pl.Series) -> "NumberCells":
+    def scan(cls, text: pl.Series, dress: Dress | None = None) -> "NumberCells":
+        """The dress is found in the cells, unless it is known."""
         text = text.str.normalize("NFKC").str.replace("[\u2212\u2013]", "-")
-        accounting = r"^\(([0-9][0-9., ]*)\)$|^([0-9][0-9., ]*)-$"  # (12) and 12- for -12
-        if text.str.contains(accounting).sum() > 3:
-            text = text.str.replace(accounting, "-$1$2")
-        parts = text.str.extract_groups(_AFFIXED).struct.unnest()
-        bare = parts["2"].is_not_null()
-        prefix, suffix = (tally(parts[group].fill_null("").filter(bare)) for group in "13")
-        affixes = ("", "")
-        if len(prefix) == len(suffix) == 1 and bare.sum() > 6:
-            affixes = (next(iter(prefix)), next(iter(suffix)))
-            text = parts["2"].alias("").fill_null(text)
-        return cls(text, {mark: _read(text, mark) for mark in _OTHER}, *affixes)
+        accounting = dress.accounting if dress else bool(text.str.contains(_ACCOUNTING).sum() > 3)
+        if accounting:
+            text = text.str.replace(_ACCOUNTING, "-$1$2")
+        if dress is None or dress.prefix or dress.suffix:
+            prefix, bare, suffix = (part.alias("") for part in text.str.extract_groups(_AFFIXED).struct.unnest())
+            prefix, suffix = prefix.fill_null(""), suffix.fill_null("")
+            if dress is None:
+                found = [affix.filter(bare.is_not_null()).unique() for affix in (prefix, suffix)]
+                uniform = len(found[0]) == len(found[1]) == 1 and bare.count() > 6
+                dress = Dress(found[0][0], found[1][0], accounting) if uniform else Dress(accounting=accounting)
+            text = bare.zip_with(bare.is_not_null() & (prefix == dress.prefix) & (suffix == dress.suffix), text)
+        return cls(text, {mark: _read(text, mark) for mark in _OTHER}, dress)
 
     @property
     def is_number(self) -> pl.Series:
@@ -107,8 +118,8 @@ class NumberCells:
             decimal=mark,
             decimals=min(fixed, 30) or None,
             thousands=spacer[1] if spacer else "",
-            prefix=self.prefix,
-            suffix=self.suffix,
+            prefix=self.dress.prefix,
+            suffix=self.dress.suffix,
         )
 
 
@@ -119,7 +130,7 @@ def spell_numbers(values: pl.Series, style: Style) -> pl.Series:
         text = text.replace(distinct, [_dressed(cell, style) for cell in distinct]) if len(distinct) else text
     else:
         text = text.str.replace(".", style.decimal, literal=True)
-    return style.prefix + text + style.suffix
+    return style.prefix + text + style.suffix if style.prefix or style.suffix else text
 
 
 def _dressed(cell: str, style: Style) -> str:

@@ -1,13 +1,11 @@
-"""Polars and pandas frames, and Parquet files."""
+"""Polars and pandas frames."""
 
 from datetime import date, datetime
-from pathlib import Path
 from typing import Any, cast, get_args
 
 import polars as pl
 
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.spec import FileSpec
 from cohortsynth.tables import limits
 from cohortsynth.tables.cells.spell import as_stored, without_missing_codes
 from cohortsynth.tables.layout import FileFormat, Layout, Storage, Style
@@ -112,25 +110,3 @@ def to_pandas(table: Table) -> Any:
             column = column.astype(style.pandas_type) if str(series.dtype) in (style.storage, "Int64") else column
         columns[series.name] = column
     return pd.DataFrame(columns)
-
-
-def read(path: Path, _spec: FileSpec) -> Source:
-    # An open file, since polars would expand a path's wildcards and fetch one that looks like an address.
-    try:
-        with path.open("rb") as file:
-            lazy = pl.scan_parquet(file)
-            limits.check_cells(lazy.select(pl.len()).collect().item(), len(lazy.collect_schema()))
-            frame = lazy.collect()
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        raise InputError(f"{path} is not a readable Parquet file. Copy or export it again.") from None
-    return from_polars(frame, "parquet")
-
-
-def write(table: Table, path: Path, _extension: str) -> list[str]:
-    frame = to_polars(table).rechunk()
-    headers = [style.header for style in table.layout.styles.values()]
-    if len(set(headers)) == len(headers):
-        frame.columns = headers
-    with path.open("wb") as file:
-        frame.write_parquet(file, row_group_size=2**18, metadata={"label": FILE_LABEL})
-    return []

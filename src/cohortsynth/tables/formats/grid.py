@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.errors import InputError, counted
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.record import Bools, Ints
+from cohortsynth.tables.counted import Counted
 
 HEAD_ROWS = 200
 TITLE = "Synthetic data"
@@ -76,8 +77,17 @@ def _has_units_row(columns: list[pl.Series]) -> bool:
     return bool(labelled) and not recurs and not any(_VALUE.fullmatch(column[0]) for column in numeric)
 
 
-def patient_rows(header: list[str], columns: list[pl.Series], lines: Ints, notes: list[str]) -> Bools:
-    """Which rows below the header hold patients."""
+def _holds_only_patients(header: list[str], columns: list[pl.Series]) -> bool:
+    """Quickly true of most blocks: one column alone shows that no row is empty or repeats the header."""
+    return any(not c.str.strip_chars().is_in(["", name.strip()]).any() for c, name in zip(columns, header, strict=True))
+
+
+def patient_rows(
+    header: list[str], columns: list[pl.Series], lines: Ints, notes: list[str], top: bool = True, bottom: bool = True
+) -> Bools:
+    """Which rows below the header hold patients. A block of a long file may be neither its top nor its bottom."""
+    if not top and not bottom and _holds_only_patients(header, columns):
+        return np.ones(len(lines), dtype=bool)
     cells = [column.str.strip_chars().fill_null("") for column in columns]
     count = np.sum([(column != "").to_numpy() for column in cells], axis=0)
     keep = count > 0
@@ -85,20 +95,20 @@ def patient_rows(header: list[str], columns: list[pl.Series], lines: Ints, notes
         return np.asarray(keep)
     repeats = np.all([(c == name.strip()).to_numpy() for c, name in zip(cells, header, strict=True)], axis=0)
     keep &= ~repeats
-    rows = np.flatnonzero(keep)
-    # Footnotes: a few last rows, nearly empty and set off by an empty one. And a row of totals.
-    breaks = np.flatnonzero(np.diff(lines[rows]) > 1) + 1
-    tails = [rows[at:] for at in breaks if len(rows) - at <= 10]
-    footer = next((tail for tail in tails if count[tail].max() <= min(2, len(columns) / 3)), rows[:0])
-    keep[footer] = False
-    last = np.flatnonzero(keep)[-1:]
-    labels = [column[int(row)].casefold().rstrip(":") for row in last for column in cells[:2]]
-    totals = any(
-        label in _TOTALS and (c.str.to_lowercase() == label).sum() <= 1 for label, c in zip(labels, cells, strict=False)
-    )
-    keep[last] = not totals
-    units = _has_units_row([column.filter(keep).head(HEAD_ROWS) for column in cells])
-    keep[rows[:1]] &= not units
-    if dropped := int(repeats.sum()) + len(footer) + totals + units:
-        notes.append(f"Left out {counted(dropped, 'row')} of units, repeated headers, totals or footnotes.")
+    rows, before = np.flatnonzero(keep), int(keep.sum())
+    if bottom:
+        # Footnotes: a few last rows, nearly empty and set off by an empty one. And a row of totals.
+        breaks = np.flatnonzero(np.diff(lines[rows]) > 1) + 1
+        tails = [rows[at:] for at in breaks[-10:] if len(rows) - at <= 10]
+        keep[next((tail for tail in tails if count[tail].max() <= min(2, len(columns) / 3)), rows[:0])] = False
+        last = np.flatnonzero(keep)[-1:]
+        labels = [column[int(row)].casefold().rstrip(":") for row in last for column in cells[:2]]
+        keep[last] = not any(
+            label in _TOTALS and (column.str.to_lowercase() == label).sum() <= 1
+            for label, column in zip(labels, cells, strict=False)
+        )
+    if top and _has_units_row([column[np.flatnonzero(keep)[:HEAD_ROWS]] for column in cells]):
+        keep[rows[:1]] = False
+    if dropped := int(repeats.sum() + before - keep.sum()):
+        notes.append(Counted("Left out ", dropped, "row", " of units, repeated headers, totals or footnotes."))
     return np.asarray(keep)

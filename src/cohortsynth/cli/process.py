@@ -1,0 +1,34 @@
+"""Settings of the whole process, which a command may make and a library may not."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+
+
+def prepare(arguments: Sequence[str]) -> None:
+    """Size the libraries' own thread pools, which can be done only before they are imported."""
+    if "numpy" in sys.modules:
+        return
+    for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"):
+        os.environ[name] = "1"
+    words = [word for argument in arguments for word in argument.split("=", 1)]
+    for flag, value in pairwise(words):
+        if flag == "--jobs" and value.isdecimal() and 0 < int(value) <= (os.cpu_count() or 1):
+            os.environ["POLARS_MAX_THREADS"] = str(int(value))
+
+
+@contextmanager
+def interrupted_when_terminated() -> Iterator[None]:
+    """A batch system ends a job with SIGTERM. Taken as an interrupt, it leaves no temporary file behind."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,151 @@
+"""From coefficients that were fitted to a random sample of a long table to those of every row.
+
+The terms stay as they are. Each pass over the blocks gives one Newton step of many regressions at once.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortsynth.core.blocks import Executor, Progress, Serial
+from cohortsynth.core.record import Floats, Ints
+from cohortsynth.generate.follow_up_step import FollowUpStep, Reach
+from cohortsynth.generate.generator import Generator
+from cohortsynth.generate.hazards import time_within_tick
+from cohortsynth.generate.regression import Regression
+from cohortsynth.generate.sequential import Observed, Sequential
+from cohortsynth.stats.design import Derivatives, Design, Likelihood
+from cohortsynth.stats.draws import covariance_search
+from cohortsynth.stats.families import make_blocks
+from cohortsynth.stats.newton import Search, newton_search
+from cohortsynth.tables.follow_up import FollowUp
+from cohortsynth.tables.parts import Parts
+from cohortsynth.tables.table import Table
+
+_TOLERANCE = 0.5  # the step that would gain less is still taken, which leaves a small part of a standard error
+_ENTRIES_AT_ONCE = 4_000_000  # of information matrices, in what one block sends back
+
+
+class _Sums(NamedTuple):
+    derivatives: dict[int, Derivatives]
+    counts: list[Ints]  # of each step's codes
+
+    def plus(self, other: "_Sums") -> "_Sums":
+        derivatives = {at: own.plus(other.derivatives[at]) for at, own in self.derivatives.items()}
+        return _Sums(derivatives, [a + b for a, b in zip(self.counts, other.counts, strict=True)])
+
+
+class _Lived(NamedTuple):
+    """The share of their last tick that those who leave live through. It depends on the hazard, of which a block of
+    a sorted file says little, so it is taken from the sample."""
+
+    ticks: Ints
+    shares: Floats
+
+    @classmethod
+    def of(cls, step: FollowUpStep, survey: Table) -> "_Lived":
+        reach = Reach.of(step.clock, follow_up := FollowUp.of(survey))
+        ticks = reach.recorded.clip(step.clock.first, step.clock.last)
+        distinct, first = np.unique(ticks, return_index=True)
+        return cls(distinct, time_within_tick(ticks, ~reach.at_risk(step.clock, follow_up, step.closing)[1])[first])
+
+
+def _observed(core: Sequential, table: Table, lived: _Lived | None) -> Observed:
+    codes, seen = core._replace(follow_up=None).observe(table)
+    if (step := core.follow_up) and lived:
+        reach = Reach.of(step.clock, follow_up := FollowUp.of(table))
+        time, stays = reach.at_risk(step.clock, follow_up, step.closing)
+        ticks = reach.recorded.clip(step.clock.first, step.clock.last)
+        time = np.where(stays, time, np.minimum(ticks + np.interp(ticks, *lived), reach.limit))
+        seen += [cause.observe(time, (follow_up.status == cause.status).to_numpy() & ~stays) for cause in step.causes]
+    return Observed(codes, seen)
+
+
+@dataclass(frozen=True)
+class _Pass:
+    generator: Generator = field(repr=False)
+    lived: _Lived | None = field(repr=False)
+    points: dict[int, list[Floats]]  # by regression: where its derivatives are wanted
+
+    def __call__(self, table: Table) -> _Sums | None:
+        if not len(table):
+            return None
+        core = self.generator.core
+        assert isinstance(core, Sequential)
+        regressions, families, sums = core.regressions(), core.families(), {}
+        codes, seen = _observed(core, self.generator.reduced(table), self.lived)
+        for at, points in self.points.items():
+            predictor = regressions[at].predictor
+            blocks = make_blocks(codes, predictor.columns, *seen[at])
+            derivatives = partial(Likelihood(families[at], blocks, Serial()).derivatives, Design(predictor))
+            sums[at] = reduce(Derivatives.plus, map(derivatives, points))
+        return _Sums(sums, [np.bincount(own, minlength=s.scale.size) for s, own in zip(core.steps, codes, strict=True)])
+
+
+def _refit(regression: Regression) -> Search[Regression | None]:
+    """None if it does not converge."""
+    start, predictor = regression.coefficients.copy(), regression.predictor
+    here: Derivatives | None = yield [start]
+    assert here is not None
+    if predictor.baseline is None:
+        # A rare outcome may be many times too common in the sample, and Newton's method would take a pass for
+        # each factor of e. There, the information on an intercept is the expected count.
+        expected = np.diag(here.information)[: predictor.intercepts] + 1e-6
+        shift = np.log(np.maximum(1 + here.gradient[: predictor.intercepts] / expected, 1e-4))
+        if (far := np.abs(shift) > 0.7).any():
+            start[np.flatnonzero(far)] += shift[far]
+            here = None
+    solution = yield from newton_search(start, regression.prior, _TOLERANCE, here)
+    root = None if regression.root is None else (yield from covariance_search(solution, regression.prior))
+    return regression._replace(coefficients=solution.coefficients, root=root) if solution.converged else None
+
+
+def _groups(regressions: Iterable[Regression]) -> Iterator[list[int]]:
+    group: list[int] = []
+    entries = 0
+    for at, regression in enumerate(regressions):
+        if group and entries + regression.predictor.size**2 > _ENTRIES_AT_ONCE:
+            yield group
+            group, entries = [], 0
+        group.append(at)
+        entries += regression.predictor.size**2
+    yield group
+
+
+def refitted(generator: Generator, survey: Table, parts: Parts, executor: Executor, progress: Progress) -> Generator:
+    """`survey` is the sample that the generator was fitted to."""
+    core, sample = generator.core, f"a random sample of {len(survey):,} of the {parts.rows:,} patients"
+    if not isinstance(core, Sequential):
+        return generator._replace(rows=parts.rows, notes=(*generator.notes, f"The model was trained on {sample}."))
+    regressions, failed, passes = core.regressions(), 0, 0
+    lived = _Lived.of(core.follow_up, generator.reduced(survey)) if core.follow_up else None
+    counts: list[Ints] = []
+    for group in _groups(list(regressions)):
+        searches = {at: _refit(regressions[at]) for at in group}
+        points = {at: next(search) for at, search in searches.items()}
+        while points:
+            task = f"Fitting all rows, pass {(passes := passes + 1)}"
+            blocks = parts.map(_Pass(generator, lived, points), executor, progress, task)
+            sums, counts = reduce(_Sums.plus, filter(None, blocks))
+            points = {}
+            for at, derivatives in sums.items():
+                try:
+                    points[at] = searches[at].send(derivatives)
+                except StopIteration as done:
+                    regressions[at], failed = done.value or regressions[at], failed + (done.value is None)
+    steps = [
+        step._replace(scale=step.scale._replace(shares=np.maximum(own, 1) / parts.rows))
+        for step, own in zip(core.steps, counts, strict=False)
+    ]
+    core = core._replace(steps=tuple(steps) or core.steps).with_regressions(regressions)
+    notes = [
+        f"The coefficients were fitted to all patients. Terms, bins and bounds were chosen on {sample}, and so "
+        "the counts of rare and extreme values are of that sample."
+    ]
+    notes += [f"{failed} of the regressions did not converge on all patients, and keep the sample's fit."] * bool(
+        failed
+    )
+    return generator._replace(core=core, rows=parts.rows, notes=(*generator.notes, *notes))

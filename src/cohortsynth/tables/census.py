@@ -1,0 +1,150 @@
+"""What a random sample of a long table cannot show, counted over every row: rare levels, ids and faults."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from cohortsynth.core.blocks import Executor
+from cohortsynth.core.record import Bools, Ints
+from cohortsynth.tables.cells.interpret import are_whole
+from cohortsynth.tables.counted import added_up
+from cohortsynth.tables.identifiers import FreshIds
+from cohortsynth.tables.parts import Parts
+from cohortsynth.tables.study_end import past_the_end
+from cohortsynth.tables.table import Column, Table, nulls, tally
+
+Counts = dict[str, Counter[str | None]]
+A_VALUE = ""  # stands for any number or date beside a column's marks, since no level is empty
+_MOST_IDS = 16_000_000
+
+
+def outcomes(table: Table, name: str) -> pl.Series:
+    """Of a category its levels. Of a number or a date: whether it has a value, which mark it has, or nothing."""
+    column = table.columns[name]
+    if table.type_of(name) == "category":
+        return column.levels()
+    marks = nulls(len(table)) if column.marks is None else column.marks
+    return marks.set(column.values.is_not_null(), A_VALUE)
+
+
+def count_outcomes(table: Table) -> Counts:
+    counts: Counts = {}
+    for name in table.modelled():
+        cells = outcomes(table, name)
+        counts[name] = Counter(tally(cells)) + Counter({None: cells.null_count()})
+        if table.style(name).value_labels and table.type_of(name) != "category":
+            counts[name].update(tally(_labelled(table, name)))
+    return counts
+
+
+def _labelled(table: Table, name: str) -> pl.Series:
+    """The values of a number that carry a label, which is shown only if enough patients have the value."""
+    levels = table.columns[name].levels()
+    keep = levels.is_in(list(table.style(name).value_labels)) & table.columns[name].values.is_not_null()
+    return levels.set(~keep.fill_null(False), None)
+
+
+def _highest_ids(table: Table) -> Table:
+    """Rows with the ids that fresh ones must go furthest to avoid."""
+    keep = np.zeros(len(table), dtype=bool)
+    for name, column in table.columns.items():
+        if table.type_of(name) == "id" and len(table):
+            keep[FreshIds.hardest_to_avoid(column)] = True
+    return table.filter(keep)
+
+
+@dataclass
+class Census:
+    rows: int
+    notes: list[str]
+    counts: Counts
+    fractional: set[str]  # columns stored as whole numbers in which some are not
+    highest_ids: Table = field(repr=False)
+    id_hashes: dict[str, list[Ints]] = field(repr=False)
+
+    @classmethod
+    def of(cls, id_shards: int, table: Table) -> "Census":
+        """Of one block. Only one id in `id_shards` is kept, by its hash, to count the repeats by."""
+        notes = [*table.notes, *past_the_end(table)]
+        whole = [name for name in table.columns if table.style(name).storage == "Int64"]
+        numbers = [name for name in whole if table.columns[name].values.dtype == pl.Float64]
+        hashes = {name: _hashes(c, id_shards) for name, c in table.columns.items() if table.type_of(name) == "id"}
+        fractional = {name for name in numbers if not are_whole(table.columns[name].values)}
+        return cls(len(table), notes, count_outcomes(table), fractional, _highest_ids(table), hashes)
+
+    @classmethod
+    def total(cls, blocks: Iterable["Census"]) -> "Census":
+        blocks = iter(blocks)
+        whole = next(blocks)
+        for block in blocks:
+            whole.rows += block.rows
+            whole.notes = added_up([*whole.notes, *block.notes])
+            whole.fractional |= block.fractional
+            whole.highest_ids = _highest_ids(Table.joined([whole.highest_ids, block.highest_ids]))
+            for name, counts in block.counts.items():
+                whole.counts[name].update(counts)
+            for name, hashes in block.id_hashes.items():
+                whole.id_hashes[name] += hashes
+        return whole
+
+    def repeated_ids(self, name: str) -> int:
+        hashes = np.concatenate(self.id_hashes.pop(name))
+        hashes.sort()
+        return int(np.count_nonzero(hashes[1:] == hashes[:-1]))
+
+
+def id_shards(rows: int) -> int:
+    return 1 + rows // _MOST_IDS
+
+
+def _hashes(column: Column, shards: int) -> list[Ints]:
+    hashes = column.levels().drop_nulls().hash(0).to_numpy().view(np.int64)
+    return [hashes[hashes % shards == 0]]
+
+
+def _showing(wanted: Counts, table: Table) -> Table:
+    """The first rows with each of these outcomes, as many as are wanted."""
+    keep: Bools = np.zeros(len(table), dtype=bool)
+    for name, counts in wanted.items():
+        views = [outcomes(table, name), *[_labelled(table, name)] * (table.type_of(name) != "category")]
+        for at, cells in enumerate(views):
+            levels = pl.Series([level for level in counts if level is not None], dtype=pl.String)
+            rows = np.flatnonzero(cells.is_in(levels.implode()).fill_null(None in counts and not at).to_numpy())
+            taken: Counter[str | None] = Counter()
+            for row, level in zip(rows, cells[rows].to_list(), strict=True):
+                taken[level] += 1
+                keep[row] |= taken[level] <= counts[level]
+    return table.filter(keep)
+
+
+def _unsurveyed(surveyed: Ints, table: Table) -> Table:
+    return table.filter(~np.isin(table.rows, surveyed))
+
+
+def _candidates(wanted: Counts, surveyed: Ints, table: Table) -> Table:
+    return _showing(wanted, _unsurveyed(surveyed, table))
+
+
+def witnesses(survey: Table, parts: Parts, census: Census, executor: Executor) -> Table:
+    """Rows that bring every level of the whole table into the survey often enough to be modelled.
+
+    A labelled level that is too rare for that comes too, so that its label is known to need withholding.
+    """
+    least, seen, wanted = survey.spec.model.min_count, count_outcomes(survey), Counts()
+    for name, counts in census.counts.items():
+        named = {*survey.style(name).value_labels, *survey.style(name).categories}
+        # A number needs twice as many values as a level does patients.
+        enough = {level: min(count, least * (1 + (level == A_VALUE))) for level, count in counts.items()}
+        needed = Counter({level: count for level, count in enough.items() if count >= least or level in named})
+        if short := needed - seen[name]:
+            wanted[name] = short
+    found = survey.emptied()
+    if wanted:
+        for rows in parts.map(partial(_candidates, wanted, survey.rows), executor):
+            found = _showing(wanted, Table.joined([found, rows]))
+    ids = _unsurveyed(np.concatenate([survey.rows, found.rows]), census.highest_ids)
+    return Table.joined([found, ids])

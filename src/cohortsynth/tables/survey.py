@@ -1,0 +1,180 @@
+"""Reading a long table in blocks. Its settings are settled on a random sample, the survey, and then hold for all."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from cohortsynth.core.blocks import Executor, Progress
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.spec import Spec
+from cohortsynth.tables import limits
+from cohortsynth.tables.cells.categories import spelling_keys
+from cohortsynth.tables.cells.readings import Reading, TextReading
+from cohortsynth.tables.census import A_VALUE, Census, id_shards, witnesses
+from cohortsynth.tables.column_types import check_levels, least_shown, repeated_ids
+from cohortsynth.tables.counted import Counted, added_up
+from cohortsynth.tables.follow_up import FollowUp, usable_rows
+from cohortsynth.tables.parts import Parts, Surveyed, chosen_rows
+from cohortsynth.tables.table import Column, Source, Stream, Table, nulls
+from cohortsynth.tables.validate import check_cell_lengths, check_names, interpreted, settled, unique_names
+
+_MOST_STATUSES = 1000
+
+
+@dataclass(frozen=True)
+class Sample:
+    source: Source
+    starts: list[int]  # of each block, the position of its first row; and lastly the number of rows
+    statuses: Column | None  # the distinct cells of the status column, in the whole file
+
+
+def _sample_block(
+    share: float, status_at: int | None, job: tuple[int, Callable[[], Source]]
+) -> tuple[Source, int, Column | None]:
+    source = job[1]()
+    statuses = None
+    if status_at is not None:
+        column = source.columns[status_at]
+        first = column.values.is_first_distinct().to_numpy()
+        statuses = column.filter(first).slice(slice(_MOST_STATUSES))
+    return source.filter(chosen_rows(len(source), share, job[0])), len(source), statuses
+
+
+def sample_of(stream: Stream, executor: Executor, progress: Progress, status_at: int | None = None) -> Sample:
+    share, starts = limits.survey_rows(len(stream.styles)) / stream.rows, [0]
+    sources, positions, statuses = [], [], []
+    for source, rows, found in executor.map(partial(_sample_block, share, status_at), list(enumerate(stream.loaders))):
+        sources.append(source)
+        positions.append(source.positions() + starts[-1])
+        statuses += [found] if found else []
+        starts.append(starts[-1] + rows)
+        progress("Surveying", len(sources), len(stream.loaders))
+    source = replace(Source.joined(sources), layout=stream.layout, rows=np.concatenate(positions))
+    return Sample(source, starts, Column.joined(statuses) if statuses else None)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Loads one block under the settings of `like`. Its notes count what was found in it."""
+
+    source: Callable[[], Source]
+    start: int
+    like: Table = field(repr=False)
+    readings: dict[str, Reading] = field(repr=False)
+    validate: bool = True
+
+    def __call__(self) -> Table:
+        source, notes, columns = self.source(), list[str](), {}
+        raw = dict(zip(unique_names([style.header for style in source.styles]), source.columns, strict=True))
+        check_cell_lengths(raw)
+        for name, reading in self.readings.items():
+            columns[name] = _with_marks(reading.read(raw[name], notes), bool(self.like.style(name).marks))
+        table = replace(self.like, columns=columns, rows=self.start + np.arange(len(source)), notes=tuple(notes))
+        return usable_rows(table, source.lines) if self.validate and table.spec.follow_up.event else table
+
+
+def _with_marks(column: Column, marked: bool) -> Column:
+    """All blocks of a column have marks, or none has."""
+    return Column(column.values, nulls(len(column.values))) if marked and column.marks is None else column
+
+
+def blocks_of(
+    stream: Stream, sample: Sample, like: Table, readings: dict[str, Reading], validate: bool = True
+) -> list[Block]:
+    like, readings = like.emptied(), dict(readings)
+    for name, reading in readings.items():
+        if isinstance(reading, TextReading) and like.spec.columns[name].type in ("id", "omit"):
+            readings[name] = reading.unmerged()
+    return [
+        Block(load, start, like, readings, validate)
+        for load, start in zip(stream.loaders, sample.starts[:-1], strict=True)
+    ]
+
+
+def _join_late_spellings(census: Census, readings: dict[str, Reading]) -> None:
+    """Levels that the survey lacked may be spelled in several ways too. Changes both arguments."""
+    for name, counts in census.counts.items():
+        if not isinstance(reading := readings[name], TextReading):
+            continue
+        usual, merged = dict(reading.usual), 0
+        levels = [level for level, _ in counts.most_common() if level is not None]
+        for level, key in zip(
+            levels, spelling_keys(pl.Series(levels, dtype=pl.String), reading.keep_case), strict=True
+        ):
+            if usual.setdefault(key, level) != level:
+                merged += counts[level]
+                counts[usual[key]] += counts.pop(level)
+        if merged:
+            readings[name] = replace(reading, usual=usual)
+            census.notes = added_up([*census.notes, reading.merged(merged)])
+
+
+def _as_counted(table: Table, census: Census, shards: int) -> Table:
+    """The survey with the marks, the storage types and the counts of the whole table."""
+    styles, notes = dict(table.layout.styles), list(census.notes)
+    for name, style in styles.items():
+        kind, counts = table.type_of(name), census.counts.get(name, Counter())
+        if kind in ("number", "date") or (kind == "category" and style.holds != "text"):
+            texts = pl.Series([level for level in counts if level not in (None, A_VALUE)], dtype=pl.String)
+            values = (
+                texts.str.to_date("%Y-%m-%d", strict=False)
+                if style.holds == "date"
+                else texts.cast(float, strict=False)
+            )
+            late = texts.filter(~values.to_physical().cast(float).is_finite().fill_null(False)).to_list()
+            style = style._replace(marks=tuple(dict.fromkeys([*style.marks, *late])))
+        styles[name] = style._replace(storage="Float64") if name in census.fractional else style
+        if kind == "category":
+            check_levels(name, sum(count >= least_shown(table.spec) for count in counts.values()))
+        if kind == "id" and (repeats := census.repeated_ids(name)):
+            notes.append(repeated_ids(name, repeats * shards, about=shards > 1))
+    columns = {name: _with_marks(column, bool(styles[name].marks)) for name, column in table.columns.items()}
+    return replace(table, columns=columns, layout=table.layout._replace(styles=styles), notes=tuple(notes))
+
+
+def surveyed(stream: Stream, spec: Spec, executor: Executor, progress: Progress) -> Surveyed:
+    names, event = check_names(stream.styles, spec), spec.follow_up.event
+    sample = sample_of(stream, executor, progress, names.index(event) if event else None)
+    try:
+        table, readings = interpreted(sample.source, spec)
+        statuses = readings[event].read(sample.statuses, []).levels() if event and sample.statuses else None
+        table = settled(table, sample.source.lines, statuses)
+    except InputError as error:
+        if not re.search(r"[0-9] (usable )?(row|level)", str(error)):
+            raise
+        raise InputError(f"{error} That count is of a random sample of {len(sample.source):,} rows.") from None
+    if event:
+        table = replace(table, open_ended=bool(FollowUp.of(table).open_ended.any()))
+    shards, blocks = id_shards(stream.rows), Parts(blocks_of(stream, sample, table, readings), stream.rows)
+    census = Census.total(blocks.map(partial(Census.of, shards), executor, progress, "Reading"))
+    _join_late_spellings(census, readings)
+    # Counts come from the census, but for those of the file's reader, which saw every row already.
+    said = [note for note in table.notes if not isinstance(note, Counted) or note in sample.source.notes]
+    table = _as_counted(table, census, shards)
+    table = replace(table, notes=tuple(dict.fromkeys([*said, *table.notes, _sample_note(table, census.rows)])))
+    parts = Parts(blocks_of(stream, sample, table, readings), census.rows)
+    return Surveyed(table, replace(parts, witnesses=witnesses(table, parts, census, executor)))
+
+
+def _sample_note(table: Table, rows: int) -> str:
+    return (
+        f"All {rows:,} rows are read in blocks. Their dialect, types, roles and rules were settled on a random "
+        f"sample of {len(table):,}."
+    )
+
+
+def surveyed_in_memory(table: Table, executor: Executor) -> Surveyed:
+    """A table that has been validated whole. A long one is then worked on like a long file."""
+    survey, parts = whole = Surveyed.of(table)
+    if not whole.is_sample:
+        return whole
+    census = Census.total(parts.map(partial(Census.of, len(table)), executor))
+    survey = survey.noting(
+        f"The rules of these {len(table):,} rows were settled on a random sample of {len(survey):,}."
+    )
+    return Surveyed(survey, replace(parts, witnesses=witnesses(survey, parts, census, executor)))
