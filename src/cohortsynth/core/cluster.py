@@ -59,8 +59,6 @@ def _build() -> tuple[object, ...]:
     import numpy as np
     import polars as pl
 
-
-
     return version("cohortsynth"), np.__version__, pl.__version__, pl.Series(["probe"]).hash(0)[0]
 
 
