@@ -170,7 +170,7 @@ def test_from_the_command_line_to_the_report(tmp_path, capsys):
 
     score = out / "restricted/panel-score.json"
     assert command("assess", real, made, *roles, "--out", out, "--panel", score) == 0
-    assert "reliability average" in capsys.readouterr().out
+    assert "reliability average (scripted reviewers)" in capsys.readouterr().out
     report = (out / "release/report.html").read_text(encoding="utf-8")
     text = " ".join(re.sub(r"<[^>]*>", " ", report).split())
     assert "Reliability average (scripted reviewers)" in text and "90.0%" in text
@@ -186,12 +186,27 @@ def test_a_score_is_only_for_its_own_table_in_whatever_format(tmp_path):
     pages = make(tmp_path, real, made, {}, reviewers=2)
     score = cs.score_panel(tmp_path, [answer(pages[0]), answer(pages[1], scripted=False)])
     made.write_csv(tmp_path / "made.csv")
-    assert cs.assess(real, tmp_path / "made.csv", panel=score).to_dict()["panel"] == score.to_dict()["result"]
+    result = cs.assess(real, tmp_path / "made.csv", panel=score, policy={"grades": {"reliability": "poor"}})
+    assert result.to_dict()["panel"] == score.to_dict()["result"]
+    assert not result.passed and "scripted reviewers had a part" in result.summary()
     assert "2 reviewers, 1 of them scripted" in score.summary() and "scripted" in repr(score)
     with pytest.raises(cs.InputError, match="another synthetic table"):
         cs.assess(real, planted(made, age=[19]), panel=score)
     with pytest.raises(cs.InputError, match=r"Give --panel the panel-score\.json"):
         cs.assess(real, made, panel=tmp_path / "restricted/panel-key.json")
+
+
+def test_cards_of_a_long_table_keep_their_rows_and_their_score_is_accepted(tmp_path, monkeypatch):
+    monkeypatch.setattr("cohortsynth.tables.limits.SURVEY_ROWS", 100)
+    made, paths = patients(400, 1, 0.2), (tmp_path / "real.csv", tmp_path / "made.csv")
+    patients().write_csv(paths[0])
+    made.write_csv(paths[1])
+    (page,) = make(tmp_path, *paths, cards=60, reviewers=1)
+    assert sum(key_of(tmp_path)["strata"]) < 400
+    score = cs.score_panel(tmp_path, answer(page))
+    failed = made[pl.read_csv(tmp_path / "restricted/panel-comments.csv")["data row"] - 1]
+    assert set(failed.select("sex", "site").rows()) == {("F", "Prostate")}
+    assert cs.assess(*paths, panel=score, **DATES).to_dict()["grades"]["reliability"]
 
 
 def test_a_key_answers_and_a_score_of_format_1_open_whole(tmp_path):

@@ -89,7 +89,7 @@ def make_panel(
     `real_cards` real ones mixed in blind. `treatment` names the columns that record one.
     """
     folder, cohort = Folder(Path(out)), read(real, **options)
-    table, made = cohort._table, read_beside(synthetic, cohort._table, "synthetic")
+    table, made = cohort._table, read_beside(synthetic, cohort._whole.with_witnesses(), "synthetic")
     if not table.modelled():
         raise InputError("Every column counts as an identifier, so a card would be empty. Set the types in the spec.")
     least = least_shown(table.spec)
