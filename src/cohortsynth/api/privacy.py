@@ -27,8 +27,8 @@ from cohortsynth.evaluate.loss_words import loss_headline
 from cohortsynth.evaluate.utility import utility
 from cohortsynth.evaluate.verdict import loss_objections
 from cohortsynth.generate.generator import Generator
-from cohortsynth.generate.loss.fits import Unmeasurable, core_of, fits_of
-from cohortsynth.generate.loss.measure import QUICK, THOROUGH, Audited, Effort, Lines, measure_loss
+from cohortsynth.generate.loss.fits import Unmeasurable, fits_of
+from cohortsynth.generate.loss.measure import THOROUGH, Audited, Effort, Lines, measure_loss, unasked
 from cohortsynth.generate.loss.secrets import categories_within_reach, named_secrets
 from cohortsynth.generate.sampling import sample_table
 from cohortsynth.store.folder import Folder
@@ -127,16 +127,15 @@ def _loss_of(
 ) -> Loss:
     """For the secrets in the table's spec and in the budget; without any, for each category."""
     budgeted = generator.budget.secrets if generator.budget else ()
-    secrets, beyond, effort = named_secrets(table, [*table.spec.audit.secrets, *budgeted]), list[str](), THOROUGH
+    named = named_secrets(table, [*table.spec.audit.secrets, *budgeted])
     try:
-        core_of(generator)
-        if not secrets:
-            (secrets, beyond), effort = categories_within_reach(generator, table), QUICK
+        secrets, beyond = (named, []) if named else categories_within_reach(generator, table)
         if not secrets:
             raise Unmeasurable("no category can be screened unasked; name a column with --secret")
         progress("Auditing", 0, 1)
-        effort = effort if refits is None else Effort(None, refits)
-        audited = Audited(generator, fits_of(generator, real, executor), real, secrets, effort, estimator)
+        fits = fits_of(generator, real, executor)
+        effort = Effort(None, refits) if refits is not None else THOROUGH if named else unasked(fits)
+        audited = Audited(generator, fits, real, secrets, effort, estimator)
         loss = measure_loss(audited, copies, seed, executor, progress, write)
     except Unmeasurable as why:
         return Loss(note=str(why), budget=generator.budget)

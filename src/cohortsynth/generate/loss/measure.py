@@ -22,6 +22,7 @@ from cohortsynth.tables.parts import Parts
 
 _ALL_REFITTED = 64  # with no more distinct changes than this
 _MOST_KEPT = 10_000_000  # log ratios; with more, they are worked out again rather than held
+_UNASKED_CELLS = 400_000_000
 _COLLAPSED = 10  # effective draws
 _IMPORTANCE_STREAM = 11
 
@@ -35,7 +36,12 @@ class Effort(NamedTuple):
     cap: int
 
 
-THOROUGH, QUICK = Effort(10, 400), Effort(1, 24)
+THOROUGH, QUICK = Effort(10, 1000), Effort(1, 100)
+
+
+def unasked(fits: Sequence[Fit]) -> Effort:
+    """Where nobody named a secret, a wide table gets fewer refits, since each takes longer."""
+    return QUICK._replace(cap=int(np.clip(_UNASKED_CELLS // max(sum(fit.real.cells for fit in fits), 1), 4, QUICK.cap)))
 
 
 class Audited(NamedTuple):

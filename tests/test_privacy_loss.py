@@ -1,0 +1,221 @@
+"""The audit, against answers that are known without it."""
+
+import json
+from math import exp, inf, lgamma, log
+
+import numpy as np
+import polars as pl
+import pytest
+from helpers import DURATION, command, durations, planted
+from numpy.testing import assert_allclose
+
+import cohortsynth as cs
+from cohortsynth.core.blocks import Serial
+from cohortsynth.generate.loss import measure
+from cohortsynth.stats.design import Derivatives, Design, Likelihood
+from cohortsynth.stats.families import make_blocks
+from cohortsynth.stats.newton import newton
+
+EXACT = {"model": {"name": 1, "penalty": 0, "min_count": 1, "draw_parameters": False}}
+
+
+def pairs(*rows):
+    return pl.DataFrame(rows, schema=["x", "y"], orient="row")
+
+
+def test_the_worked_example(tmp_path):
+    pairs((1, 1), (1, 0), (0, 0), (0, 1), (1, 0)).write_csv(real := tmp_path / "real.csv")
+    pairs((1, 0), (1, 0), (1, 1), (0, 1), (1, 0)).write_csv(made := tmp_path / "made.csv")
+    cs.fit(cs.read(real, spec=EXACT)).save(tmp_path / "model.zip")
+    assert command("audit", tmp_path / "model.zip", real, made, "--secret", "y", "--out", tmp_path) == 0
+    lines = pl.read_csv(tmp_path / "restricted" / "patient-loss.csv")
+    loss = json.loads((tmp_path / "restricted" / "audit.json").read_bytes())["loss"]
+    fourth, fifth = lines.row(3, named=True), lines.row(4, named=True)
+    assert lines["row"].to_list() == [1, 2, 3, 4, 5] and lines["refitted"].all()
+    assert_allclose(exp(loss["log_likelihood"]), 0.00256, rtol=1e-5)
+    assert_allclose(exp(loss["log_likelihood"] + fifth["log_ratio"]), 0.00064, rtol=1e-5)
+    assert_allclose([exp(fifth["loss"]), fifth["probability"], fifth["alternative"]], [4, 0.8, 1], rtol=1e-5)
+    assert (fourth["loss"], fourth["probability"], fourth["alternative"]) == (inf, 1, 0)
+    assert_allclose(lines["loss"][2], log(2), rtol=1e-5)  # (0, 0) becomes (0, 1), and fills its cell
+    assert "Highest privacy loss: infinite" in (tmp_path / "release" / "report.html").read_text(encoding="utf-8")
+
+
+def log_release(core, real, releases):
+    """log p(Z | D) from nothing but the likelihood: every regression is fitted anew to the whole table."""
+    total, real, releases = 0, core.observe(real), [core.observe(release) for release in releases]
+    for at, (regression, family) in enumerate(zip(core.regressions(), core.families(), strict=True)):
+        predictor = regression.predictor
+
+        def sums(observed, predictor=predictor, at=at, family=family):
+            likelihood = Likelihood(
+                family, make_blocks(observed.codes, predictor.columns, *observed.seen[at]), Serial()
+            )
+            return lambda b, design=Design(predictor): likelihood.derivatives(design, b)  # noqa: B008
+
+        m, precision, _ = newton(sums(real), regression.coefficients, regression.prior, 1e-12)
+        shift = 0 if regression.correction is None else regression.correction
+        for release in (sums(one, predictor._replace(offset=predictor.offset + shift)) for one in releases):
+
+            def joint(b, release=release, m=m, precision=precision):
+                value, gradient, information = release(b)
+                pull = precision @ (b - m)
+                return Derivatives(value - pull @ (b - m) / 2, gradient - pull, information + precision)
+
+            if regression.root is None:
+                total += release(m).loglik
+            else:
+                m1, precision1, _ = newton(joint, m, 0 * m, 1e-12)
+                total += joint(m1).loglik + (np.linalg.slogdet(precision)[1] - np.linalg.slogdet(precision1)[1]) / 2
+    return total
+
+
+def changed(cohort, name, row, value):
+    columns = dict(cohort._table.columns)
+    columns[name] = type(columns[name])(columns[name].values.clone().scatter(row, value))
+    return type(cohort._table)(columns, cohort._table.layout, cohort._table.spec, cohort._table.rows)
+
+
+@pytest.fixture(scope="module")
+def real():
+    return cs.read(durations(200).drop("cea"), **DURATION)
+
+
+@pytest.mark.parametrize(("name", "copies"), [("auto", 2), ("1", 1), ("2", 2)])
+def test_the_worst_patients_agree_with_brute_force(real, name, copies, monkeypatch):
+    monkeypatch.setattr("cohortsynth.stats.draws._STEEP", inf)  # so that the draws are the plain normal ones
+    model = cs.fit(real, model=name)
+    made = [model.sample(seed=1, copy=at + 1) for at in range(copies)]
+    ours, every = (cs.audit(model, real, made, secret="stage", refits=refits).patients() for refits in (None, 400))
+    assert every["refitted"].all() and not ours["refitted"].all()
+    ours, every = (lines.sort("loss", "row", descending=True).head(10) for lines in (ours, every))
+    assert ours["row"].to_list() == every["row"].to_list() and ours["refitted"].all()
+    assert_allclose(ours["loss"], every["loss"], rtol=0.01)
+
+    core, releases = model._generator.core, [one._table for one in made]
+    before = log_release(core, real._table, releases)
+    for row, other, ratio in ours.select("row", "alternative", "log_ratio").head(3).rows():
+        assert_allclose(log_release(core, changed(real, "stage", row - 1, other), releases) - before, ratio, rtol=0.002)
+
+
+def test_laplace_approaches_the_dirichlet_multinomial():
+    def log_marginal(seen, made):
+        """With no penalty the prior is flat in the log odds, which is Dirichlet(0, 0, 0)."""
+        return sum(map(lgamma, seen + made)) - sum(map(lgamma, seen))
+
+    errors = []
+    for scale in (1, 10, 100):
+        seen, made = (
+            scale * np.array([10, 6, 4]),
+            scale * np.array([10, 6, 4]) + round(scale**0.5) * np.array([-2, 0, 2]),
+        )
+        real, release = (pl.DataFrame({"x": np.repeat(["a", "b", "c"], counts)}) for counts in (seen, made))
+        spec = {"model": {"name": 1, "penalty": 0, "min_count": 1}}
+        line = cs.audit(cs.fit(cs.read(real, spec=spec)), real, release, secret="x").patients().row(0, named=True)
+        exact = log_marginal(seen + np.array([-1, 0, 1]), made) - log_marginal(seen, made)
+        assert line["alternative"] == "c"
+        errors.append(abs(line["log_ratio"] / exact - 1))
+    assert errors[0] > errors[1] > errors[2] and errors[2] < 1e-4
+
+
+def test_a_planted_outlier_ranks_among_the_worst():
+    frame = planted(durations(1000).drop("cea"), age=[95], stage=["Distant"], days=[3500], status=["Alive"])
+    model = cs.fit(real := cs.read(frame, **DURATION), model=1)
+    losses = [
+        cs.audit(model, real, model.sample(seed=s), secret="stage", refits=4).patients()["loss"] for s in range(4)
+    ]
+    assert np.argmax(np.mean(losses, axis=0)) == 0
+
+
+def test_a_number_goes_by_its_bins_and_the_status_with_its_time(real):
+    model = cs.fit(real)
+    made = model.sample(seed=2)
+    audit = cs.audit(model, real, made, secret=["age", "days"], refits=8)
+    lines, (age, status) = audit.patients(), audit.to_dict()["loss"]["secrets"]
+    bins = model._generator.core.steps[0].scale.size
+    assert (age["secret"], age["alternatives"], status["secret"]) == ("age", 200 * (bins - 1), "status")
+    assert lines["loss"].equals(lines.select(loss=pl.max_horizontal("loss_age", "loss_status"))["loss"])
+    assert_allclose(audit.maximum, lines["loss"].max(), atol=1e-7)
+    said = lines.filter(secret="status")["alternative"]
+    assert said.str.contains("^(Dead|Alive) (after [0-9]+( to [0-9]+)?|to the end)$").all() and len(said)
+
+
+def test_the_lines_do_not_depend_on_blocks_threads_or_what_is_kept(real, monkeypatch):
+    model = cs.fit(real, model=1)
+    made = model.sample(seed=3)
+    whole = cs.audit(model, real, made, secret="sex", jobs=1).patients()
+    monkeypatch.setattr(measure, "_MOST_KEPT", 0)
+    monkeypatch.setattr("cohortsynth.generate.loss.sweep._ROWS", 64)
+    parted = cs.audit(model, real, made, secret="sex", jobs=3).patients()
+    assert whole.select("row", "alternative", "refitted").equals(parted.select("row", "alternative", "refitted"))
+    assert_allclose(whole["loss"], parted["loss"], atol=1e-6)
+
+
+def test_the_importance_sampler_is_right_while_it_has_draws_and_says_when_it_has_none(real, monkeypatch):
+    model = cs.fit(real, model=1)
+    collapsed = cs.audit(model, real, model.sample(seed=1), secret="stage", estimator="importance")
+    assert collapsed.to_dict()["loss"]["effective_draws"] < 5 and "collapsed" in collapsed.summary()
+
+    monkeypatch.setattr("cohortsynth.generate.loss.estimators.DRAWS", 4000)
+    coins, made = (pl.DataFrame({"x": ["a"] * a + ["b"] * b}) for a, b in ((120, 80), (20, 30)))
+    sound = cs.audit(cs.fit(cs.read(coins), model=1), coins, made, secret="x", estimator="importance")
+    assert sound.to_dict()["loss"]["effective_draws"] > 100 and "collapsed" not in sound.summary()
+    assert_allclose(sound.patients()["log_ratio"][0], log((119 / 139) * (110 / 80)), rtol=0.1)
+
+
+def test_run_screens_each_category_and_shows_no_patient(real, tmp_path):
+    release = cs.run(real, tmp_path, seed=1)
+    loss = release.assessment.to_dict()["loss"]
+    assert [one["secret"] for one in loss["secrets"]] == ["stage", "sex", "status"] and release.assessment.passed
+    assert all(sum(one["counts"]) == 200 and one["refits"] for one in loss["secrets"])
+    assert pl.read_csv(tmp_path / "restricted" / "patient-loss.csv")["row"].to_list() == list(range(1, 201))
+    assert {path.name for path in (tmp_path / "release").iterdir()} == {"report.html", "synthetic.csv"}
+
+    before = release.report.read_bytes()
+    audit = cs.audit(release.model, real, release.synthetic[0], tmp_path, secret="stage")
+    assert_allclose(audit.maximum, loss["secrets"][0]["highest_finite"], rtol=1e-6)
+    assert release.report.read_bytes() == before and (tmp_path / "release" / "audit.html").exists()
+
+
+def test_the_loss_fails_only_against_a_limit_that_was_set(real, tmp_path):
+    strict = cs.run(real, tmp_path, secret="sex", seed=1, policy={"limits": {"privacy_loss": 0.01}})
+    assert not strict.assessment.passed and "above the policy's limit of 0.01" in strict.assessment.summary()
+    assert strict.synthetic[0].parent.name == "restricted"
+    assert cs.audit(
+        strict.model, real, strict.synthetic[0], secret="sex", policy={"limits": {"privacy_loss": 50}}
+    ).passed
+    assert not cs.assess(real, strict.synthetic[0], policy={"require": ["privacy_loss"]}).passed
+
+
+def test_what_cannot_be_measured_is_never_0(monkeypatch):
+    frame = durations(100).select("sex", "stage", site=pl.lit("colon"))
+    model = cs.fit(cs.read(frame))
+    alone = cs.audit(model, frame, made := model.sample(seed=1), secret="site")
+    assert alone.maximum is None and alone.patients()["loss"].is_null().all() and "not measured" in alone.summary()
+    monkeypatch.setattr(type(model._generator), "unauditable", lambda _: "it has no likelihood")
+    none = cs.audit(model, frame, made, secret="sex")
+    assert none.maximum is None and none.passed and "not measured: it has no likelihood" in none.summary()
+    assert not cs.audit(model, frame, made, secret="sex", policy={"require": ["privacy_loss"]}).passed
+
+
+def test_rows_keep_their_place_in_the_file_and_text_stays_text(tmp_path):
+    frame = planted(durations(120).drop("cea"), days=[5, -1]).with_columns(pl.col("sex").replace("F", "=1+1"))
+    model = cs.fit(cs.read(frame, **DURATION))
+    cs.audit(model, frame, model.sample(seed=1), tmp_path, secret="sex", refits=0)
+    lines = pl.read_csv(tmp_path / "restricted" / "patient-loss.csv")
+    assert lines["row"].to_list() == [1, *range(3, 121)] and set(lines["alternative"]) == {"M", "'=1+1"}
+
+
+def test_the_wrong_inputs_are_named(real):
+    model = cs.fit(real)
+    made, other = model.sample(seed=1), durations(200, seed=5).drop("cea")
+    for arguments, keywords, message in [
+        ((other, made), {}, "not fitted to this real table"),
+        ((other[:150], made), {}, "fitted to 200 patients"),
+        ((real, [made, made]), {}, "given twice"),
+        ((real, []), {}, "at least one"),
+        ((real, made), {"secret": "stge"}, "Did you mean 'stage'"),
+        ((real, made), {"estimator": "exact"}, "no estimator"),
+        ((real, made), {"refits": -1}, "--refits"),
+    ]:
+        with pytest.raises(cs.InputError, match=message):
+            cs.audit(model, *arguments, **keywords)
