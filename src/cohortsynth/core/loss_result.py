@@ -9,11 +9,11 @@ from cohortsynth.core.errors import InputError, counted
 from cohortsynth.core.record import Record
 
 EstimatorName = Literal["refit", "importance"]
-LOSS_EDGES = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)  # of the bins; the outer two are open
+LOSS_EDGES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)  # of the bins; the outer two are open
 
 
 class Budget(Record):
-    """What a model was shrunk to meet. `tightening` multiplied the penalties that the evidence chose, and is None
+    """What a model was shrunk to meet. `tightening` multiplied the penalties on the secret's terms, and is None
     if the model met the budget as it was. `predicted` is the loss that 98% of releases stay under."""
 
     secrets: tuple[str, ...]

@@ -33,7 +33,11 @@ def loss_method(loss: Loss) -> str:
         if loss.estimator == "importance"
         else "screening every alternative and refitting the largest"
     )
-    budget = f" The model was fitted to a budget of {loss.budget.max_loss:g}." if loss.budget else ""
+    budget = (
+        f" The model was fitted to a budget of {loss.budget.max_loss:g} for {', '.join(loss.budget.secrets)}."
+        if loss.budget
+        else ""
+    )
     return (
         f"The local privacy loss of {counted(loss.copies, 'data set')}, sampled at "
         f"{'drawn' if loss.drawn else 'the fitted'} parameters, was measured for "

@@ -12,12 +12,13 @@ import numpy as np
 from cohortsynth.core.blocks import Executor, Progress
 from cohortsynth.core.errors import InputError, counted, listed
 from cohortsynth.core.loss_result import Budget
-from cohortsynth.core.record import Floats
+from cohortsynth.core.record import Bools, Floats
 from cohortsynth.core.streams import stream
+from cohortsynth.generate.alternatives import alternatives
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.loss.changes import Changes
 from cohortsynth.generate.loss.estimators import Influences, Screen, spread
-from cohortsynth.generate.loss.fits import Unmeasurable, columns_of, core_of, fits_of
+from cohortsynth.generate.loss.fits import Unmeasurable, columns_of, core_of, fits_of, observe
 from cohortsynth.generate.loss.secrets import categories_within_reach, named_secrets
 from cohortsynth.generate.loss.sweep import Sweep, merged
 from cohortsynth.generate.regression import Regression
@@ -37,6 +38,8 @@ _MOST_DOUBLINGS, _HALVINGS = 24, 7
 def _with_prior(step: tuple[Fit, Floats]) -> Fit:
     """A model that draws keeps doing so; the narrowing of its draws is worked out at the end."""
     fit, prior = step
+    if np.array_equal(prior, fit.prior):
+        return fit
     refitted = Fit.of(fit.real, prior, fit.estimate.coefficients, None)
     return refitted if fit.narrowing is None else refitted.drawing()
 
@@ -46,12 +49,26 @@ def _shrunk(fit: Fit) -> Fit:
     return _with_prior((fit, by_evidence(fit.real, fit.estimate.coefficients, fit.prior, sizes)))
 
 
-def _tightened(fits: Sequence[Fit], doublings: float, executor: Executor) -> list[Fit]:
-    steps = []
-    for fit in fits:
-        slopes = np.arange(len(fit.prior)) >= fit.real.design.predictor.intercepts
-        steps.append((fit, np.where(slopes, np.minimum(fit.prior * 2**doublings, 1e9), fit.prior)))
-    return list(executor.map(_with_prior, steps))
+def _involved(generator: Generator, table: Table, secrets: Sequence[str]) -> list[Bools]:
+    """For each regression, the slopes that involve a secret: all of them, where it is the outcome."""
+    some = table.filter(np.arange(len(table)) % (len(table) // _WATCHED + 1) == 0)
+    own = observe(generator, some)
+    moved, outcomes = np.zeros(len(own.codes), dtype=bool), np.zeros(len(own.seen), dtype=bool)
+    for secret in secrets:
+        for _, _, other in alternatives(generator, secret, some, own):
+            moved |= (own.codes != other.codes).any(axis=1)
+            outcomes |= [not all(map(np.array_equal, *pair)) for pair in zip(own.seen, other.seen, strict=True)]
+    involved = []
+    for regression, is_outcome in zip(core_of(generator).regressions(), outcomes, strict=True):
+        terms = regression.predictor.terms
+        flags = [is_outcome or any(moved[factor.column] for factor in term.factors) for term in terms]
+        involved.append(np.repeat([False, *flags], [regression.predictor.intercepts, *(term.size for term in terms)]))
+    return involved
+
+
+def _tightened(fits: Sequence[Fit], involved: Sequence[Bools], executor: Executor, doublings: float) -> list[Fit]:
+    priors = (np.minimum(fit.prior * 2 ** (doublings * own), 1e9) for fit, own in zip(fits, involved, strict=True))
+    return list(executor.map(_with_prior, list(zip(fits, priors, strict=True))))
 
 
 def _stored(step: tuple[Regression, Fit]) -> Regression:
@@ -97,16 +114,18 @@ class _Forecast:
         return float(np.quantile(np.abs(ratios).max(axis=1), _SURE))
 
 
-def _meeting(forecast: _Forecast, fits: list[Fit], limit: float, progress: Progress) -> tuple[list[Fit], float, float]:
+def _meeting(
+    forecast: _Forecast, fits: list[Fit], involved: Sequence[Bools], limit: float, progress: Progress
+) -> tuple[list[Fit], float, float]:
     """The fits, tightened no more than they must be, with the factor and the predicted loss."""
-    tighten = partial(_tightened, fits, executor=forecast.executor)
+    tighten = partial(_tightened, fits, involved, forecast.executor)
     low, tight = 0.0, fits
     # Tightening moves other patients to the top, so whom to watch is settled again after each search.
     while (predicted := forecast.loss(tight, watched := forecast.watched(tight))) > limit:
         high = float(_MOST_DOUBLINGS)
         if (least := forecast.loss(tight := tighten(high), watched)) > limit:
             raise InputError(
-                f"No shrinkage meets a budget of {limit:g} for {listed(forecast.secrets)}: with every link between "
+                f"No shrinkage meets a budget of {limit:g} for {listed(forecast.secrets)}: with every link to other "
                 f"columns gone, the loss from {counted(forecast.rows * forecast.copies, 'released row')} would still "
                 f"reach {least:.2f}. Raise --max-loss, release fewer rows or copies, or merge rare levels."
             )
@@ -136,7 +155,9 @@ def _protected(
             return generator._replace(budget=budget._replace(predicted=predicted))
     fits = list(executor.map(_shrunk, fits))
     if budget:
-        fits, tightening, predicted = _meeting(forecast, fits, budget.max_loss, progress)
+        fits, tightening, predicted = _meeting(
+            forecast, fits, _involved(generator, table, budget.secrets), budget.max_loss, progress
+        )
         budget = budget._replace(tightening=tightening, predicted=predicted)
     core = core.with_regressions(executor.map(_stored, list(zip(core.regressions(), fits, strict=True))))
     return generator._replace(core=calibrated(core, generator.reduced(table)), budget=budget)

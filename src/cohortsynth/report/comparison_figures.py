@@ -46,7 +46,9 @@ def _boxes(axes: Axes, study: Study, measure: str, title: str) -> None:
     axes.set_xticks(range(len(study.models)), study.models, rotation=30, ha="right", rotation_mode="anchor")
     axes.set(title=title, xlim=(-0.6, len(study.models) - 0.4))
     every = [value for model in study.models for value in _finite(study, model, measure)]
-    if min(every, default=0) > 0 and max(every) > 15 * min(every):  # or one reference would flatten all the others
+    if (
+        measure != "loss" and min(every, default=0) > 0 and max(every) > 15 * min(every)
+    ):  # or one reference would flatten all the others
         axes.set(yscale="log", ylabel="log scale")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.tick_params(axis="y", which="minor", labelleft=False)

@@ -35,12 +35,25 @@ def _weights(count: int, which: int) -> Floats:
     return 1 + stream(which).random(count)
 
 
-def fingerprint(observed: Observed, which: int) -> Floats:
-    """A number that is equal for patients whom the model cannot tell apart, wherever they stand."""
-    arrays, total = _arrays(observed), np.zeros(observed.codes.shape[1])
+def _mixed(arrays: Sequence[Floats | Ints], which: int) -> Floats:
+    total = np.zeros(len(arrays[0]))
     for weight, array in zip(_weights(len(arrays), which), arrays, strict=True):
         total += weight * array
     return total
+
+
+def fingerprint(observed: Observed) -> Floats:
+    """A number that is equal for patients whom the model cannot tell apart, wherever they stand."""
+    return _mixed(_arrays(observed), 0)
+
+
+def change_keys(own: Observed, other: Observed, columns: Sequence[list[int]]) -> Floats:
+    """Equal for changes that look the same to every regression that they touch."""
+    keys = np.zeros(own.codes.shape[1])
+    for at, *sides in touched(own, other, columns):
+        before, after = (_mixed([*side.codes, *side.seen], at) for side in sides)
+        keys += np.where(before == after, 0, _mixed([before, after, np.ones(len(keys))], len(columns) + at))
+    return keys
 
 
 def _unpacked(packed: Floats, columns: int) -> Observed:

@@ -11,7 +11,7 @@ from cohortsynth.generate.loss.changes import Changes, touched
 from cohortsynth.stats.influence import Exposure
 
 _BATCH = 4  # fixed, so that the result does not depend on the number of threads
-_MARGIN = 1.02
+_MARGIN = 1.005
 
 
 class Refitted(NamedTuple):

@@ -10,9 +10,9 @@ from cohortsynth.core.blocks import Executor, slices
 from cohortsynth.core.record import Floats, Ints
 from cohortsynth.generate.alternatives import alternatives
 from cohortsynth.generate.generator import Generator
-from cohortsynth.generate.loss.changes import Changes, fingerprint, taken
+from cohortsynth.generate.loss.changes import Changes, change_keys, fingerprint, taken
 from cohortsynth.generate.loss.estimators import Estimator
-from cohortsynth.generate.loss.fits import observe
+from cohortsynth.generate.loss.fits import columns_of, observe
 from cohortsynth.generate.sequential import Observed
 from cohortsynth.tables.parts import Parts
 from cohortsynth.tables.table import Table
@@ -44,8 +44,8 @@ class Sweep:
     most: int
 
     def block(self, patients: tuple[Table, Observed]) -> Swept:
-        table, own = patients
-        estimate, patient, swept = self.estimator.around(own), fingerprint(own, 0), Swept(table.rows, [], [])
+        (table, own), columns = patients, columns_of(self.generator)
+        estimate, patient, swept = self.estimator.around(own), fingerprint(own), Swept(table.rows, [], [])
         for secret in self.secrets:
             labels, figures, pressing = [], [np.empty((0, 2, len(table)))], None
             for label, possible, other in alternatives(self.generator, secret, table, own):
@@ -53,7 +53,7 @@ class Sweep:
                 if not possible.any():
                     figures.append(np.full((1, 2, len(table)), np.nan))
                     continue
-                (ratio, priority), key = estimate(other), patient + fingerprint(other, 1)
+                (ratio, priority), key = estimate(other), change_keys(own, other, columns)
                 figures.append(np.where(possible, [[ratio, key]], np.nan))
                 ranked = np.array([np.where(possible, priority, -1), np.where(possible, key, -1), patient, ratio])
                 pressing = Changes.among(ranked, own, other, self.most).joined(pressing, self.most)
