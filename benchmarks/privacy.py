@@ -58,9 +58,7 @@ def speed(_, scratch):
     found = audit.to_dict()["loss"]["secrets"][0]
     every = (many - none) / 200 * found["alternatives"]
     print(f"audit: {found['alternatives']:,} alternatives and {found['refits']} refits in {seconds:.1f} s")
-    print(
-        f"  as a whole command, {whole:.1f} s; refitting each would take {every:,.0f} s, {every / seconds:,.0f} times as long"
-    )
+    print(f"  the whole command takes {whole:.1f} s; refitting each, {every:,.0f} s, or {every / seconds:,.0f} times")
 
 
 def compare_speed(_, scratch):

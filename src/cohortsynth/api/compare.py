@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
-from math import isfinite
+from math import inf
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Unpack
@@ -24,6 +24,7 @@ from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.loss.fits import Unmeasurable, fits_of
 from cohortsynth.generate.loss.measure import QUICK, Audited, measure_loss
 from cohortsynth.generate.loss.secrets import named_secrets
+from cohortsynth.generate.loss.shortlist import Shortlist
 from cohortsynth.generate.sampling import sample_table
 from cohortsynth.store.folder import Folder
 from cohortsynth.tables.align import aligned
@@ -33,6 +34,7 @@ from cohortsynth.tables.table import Column, Table
 _LADDER = ("marginals", "1", "2", "3", "4", "5", "auto")
 _SAVED_EVERY = 10  # data sets
 _STREAM = 13
+_SHORTLISTED = 12_000
 
 
 class Comparison:
@@ -96,6 +98,7 @@ class _Entrant:
     seed: int
     generator: Generator | None = None
     audited: Audited | None = None
+    shortlist: Shortlist | None = None
 
     def _resampled(self, seed: int) -> Table:
         rows = stream(seed).integers(len(self.table), size=len(self.table))
@@ -112,13 +115,17 @@ class _Entrant:
         else:
             made = sample_table(self.generator, len(self.table), seed, 1, Serial(), silent)
         figures = utility(self.table, aligned(made, self.table, "synthetic"), seed)
-        score = Score(model=self.name, copy_number=copy, figures=figures)
-        found = measure_loss(self.audited, [Parts.of(made)], seed, Serial(), silent).measured if self.audited else []
-        if not found:
-            return score
-        worst = found[0].maximum or 0
-        figures = figures | ({"loss": worst} if isfinite(worst) else {})
-        return score._replace(figures=figures, infinite=not isfinite(worst), settled=all(one.settled for one in found))
+        loss, settled = self._loss(Parts.of(made))
+        figures |= {"loss": loss} if loss is not None and loss < inf else {}
+        return Score(model=self.name, copy_number=copy, figures=figures, infinite=loss == inf, settled=settled)
+
+    def _loss(self, release: Parts) -> tuple[float | None, bool]:
+        if not self.audited or not self.shortlist:
+            return None, True
+        if (loss := self.shortlist.highest(release, QUICK.cap, Serial())) is not None:
+            return loss, True
+        found = measure_loss(self.audited, [release], 0, Serial(), silent).measured
+        return found[0].maximum, all(one.settled for one in found)
 
 
 def _entrant(name: str, table: Table, real: Parts, seed: int, executor: Executor, notes: list[str]) -> _Entrant:
@@ -136,7 +143,8 @@ def _entrant(name: str, table: Table, real: Parts, seed: int, executor: Executor
     except Unmeasurable as why:
         notes.append(f"The privacy loss of {title_of(name)} was not measured: {why}.")
         return _Entrant(name, table, seed, generator)
-    return _Entrant(name, table, seed, generator, audited)
+    shortlist = Shortlist.of(generator, audited.fits, real, secrets, _SHORTLISTED, executor)
+    return _Entrant(name, table, seed, generator, audited, shortlist)
 
 
 def _batches(entrant: _Entrant, waiting: Sequence[int], executor: Executor) -> Iterator[list[Score]]:

@@ -17,10 +17,10 @@ from cohortsynth.core.streams import stream
 from cohortsynth.generate.alternatives import alternatives
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.loss.changes import Changes
-from cohortsynth.generate.loss.estimators import Influences, Screen, spread
+from cohortsynth.generate.loss.estimators import Influences, spread
 from cohortsynth.generate.loss.fits import Unmeasurable, columns_of, core_of, fits_of, observe
 from cohortsynth.generate.loss.secrets import categories_within_reach, named_secrets
-from cohortsynth.generate.loss.sweep import Sweep, merged
+from cohortsynth.generate.loss.shortlist import expected_curvature, most_variable
 from cohortsynth.generate.regression import Regression
 from cohortsynth.generate.sequential import calibrated
 from cohortsynth.stats.draws import covariance_root
@@ -80,7 +80,7 @@ def _stored(step: tuple[Regression, Fit]) -> Regression:
 
 @dataclass(frozen=True)
 class _Forecast:
-    """Over releases, a log ratio is about normal with variance v = g'Qg and mean -v / 2, jointly for all changes."""
+    """The highest loss over releases, simulated from the joint normal of the log ratios."""
 
     generator: Generator
     real: Parts
@@ -90,15 +90,11 @@ class _Forecast:
     executor: Executor
 
     def _curvature(self, fit: Fit) -> Floats:
-        return self.copies * fit.curvature(fit.here.information * self.rows / self.real.rows)
+        return expected_curvature(fit, self.rows / self.real.rows, self.copies)
 
     def watched(self, fits: Sequence[Fit]) -> Changes | None:
-        influences, no_slopes = Influences(fits, columns_of(self.generator)), [0 * fit.prior for fit in fits]
-        screen, found = Screen(influences, no_slopes, list(map(self._curvature, fits))), None
-        for swept in Sweep(self.generator, self.secrets, screen, _WATCHED).over(self.real, self.executor):
-            for changes in swept.pressing:
-                (found,) = merged([found], [changes], _WATCHED)
-        return found
+        curvatures = list(map(self._curvature, fits))
+        return most_variable(self.generator, fits, curvatures, self.real, self.secrets, _WATCHED, self.executor)
 
     def loss(self, fits: Sequence[Fit], watched: Changes | None) -> float:
         if watched is None:

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cohortsynth.core.blocks import slices
 from cohortsynth.core.record import Floats, Ints
 from cohortsynth.stats.design import BARRED, Derivatives, Design, Predictor, Term, features
 from cohortsynth.stats.families import Block, Family, Hazard, RowWise, Seen, log_softmax
+
+_IN_CACHE = 1024  # patients
 
 
 def seen_of(seen: Seen, rows: Ints | slice) -> Seen:
@@ -96,6 +99,12 @@ class Sums:
 
     def scores(self, coefficients: Floats, rows: Rows) -> Floats:
         """Coefficients x patients: the gradient of each one's own log likelihood."""
+        scores = np.empty((len(coefficients), len(rows.seen.outcome)))
+        for some in slices(scores.shape[1], _IN_CACHE):
+            scores[:, some] = self._scores(coefficients, rows.take(some))
+        return scores
+
+    def _scores(self, coefficients: Floats, rows: Rows) -> Floats:
         design, x = self.design, features(self.design.products, rows.codes)
         eta = design.eta(coefficients, x)
         if isinstance(self.family, Hazard):

@@ -10,7 +10,7 @@ from cohortsynth.core.blocks import Executor
 from cohortsynth.generate.loss.changes import Changes, touched
 from cohortsynth.stats.influence import Exposure
 
-_BATCH = 4  # fixed, so that the result does not depend on the number of threads
+_BATCH = 2  # at first; it does not follow the threads, so that the result does not either
 _MARGIN = 1.005
 
 
@@ -44,7 +44,10 @@ class Refitter:
                     break
             elif done >= cap:
                 return Refitted(ratios, False)
-            batch = [changes.take(slice(at, at + 1)) for at in range(done, min(done + _BATCH, cap, available))]
+            batch = [
+                changes.take(slice(at, at + 1))
+                for at in range(done, min(done + max(_BATCH, done // 4), cap, available))
+            ]
             for change, ratio in zip(batch, executor.map(self.log_ratio, batch), strict=True):
                 ratios[change.key[0]] = ratio
                 by_patient[change.patient[0]] = max(abs(ratio), by_patient.get(change.patient[0], 0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from cohortsynth.generate.sequential import Observed
 from cohortsynth.tables.parts import Parts
 from cohortsynth.tables.table import Table
 
-_ROWS = 4096
+_ROWS = 16_384
 
 
 class Ratios(NamedTuple):
@@ -68,12 +69,11 @@ class Sweep:
 
 
 def _blocks(generator: Generator, load: Callable[[], Table]) -> list[tuple[Table, Observed]]:
+    """An even number of equal ones. The larger they are, the more patients share their work."""
     table = load()
-    observed, places = observe(generator, table), np.arange(len(table))
-    return [
-        (table.filter(places // _ROWS == at), taken(observed, rows))
-        for at, rows in enumerate(slices(len(table), _ROWS))
-    ]
+    observed, size = observe(generator, table), ceil(len(table) / (2 * ceil(len(table) / (2 * _ROWS))))
+    block = np.arange(len(table)) // size
+    return [(table.filter(block == at), taken(observed, rows)) for at, rows in enumerate(slices(len(table), size))]
 
 
 def merged(total: Sequence[Changes | None], more: Sequence[Changes | None], most: int) -> list[Changes | None]:

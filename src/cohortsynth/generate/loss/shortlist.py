@@ -1,0 +1,79 @@
+"""The changes whose log ratios vary most from one release to the next. The highest loss is all but surely theirs."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortsynth.core.blocks import Executor
+from cohortsynth.core.record import Floats
+from cohortsynth.generate.generator import Generator
+from cohortsynth.generate.loss.changes import Changes
+from cohortsynth.generate.loss.estimators import Influences, Screen
+from cohortsynth.generate.loss.fits import columns_of, core_of, exposures_of
+from cohortsynth.generate.loss.refits import Refitter
+from cohortsynth.generate.loss.sweep import Sweep, merged
+from cohortsynth.stats.influence import Fit
+from cohortsynth.tables.parts import Parts
+
+_OUT_OF_REACH = 5  # standard deviations
+
+
+def expected_curvature(fit: Fit, size_ratio: float, copies: int) -> Floats:
+    """Over releases, a log ratio is about normal with variance v = g'Qg and mean -v / 2. This is Q."""
+    return copies * fit.curvature(fit.here.information * size_ratio)
+
+
+def most_variable(
+    generator: Generator,
+    fits: Sequence[Fit],
+    curvatures: Sequence[Floats],
+    real: Parts,
+    secrets: Sequence[str],
+    most: int,
+    executor: Executor,
+) -> Changes | None:
+    """Their `screened` values are -v / 2."""
+    screen = Screen(Influences(fits, columns_of(generator)), [0 * fit.prior for fit in fits], curvatures)
+    found = None
+    for swept in Sweep(generator, secrets, screen, most).over(real, executor):
+        for changes in swept.pressing:
+            (found,) = merged([found], [changes], most)
+    return found
+
+
+class Shortlist(NamedTuple):
+    """For auditing many releases of one model. `reach` is a loss that no change off the list will come to."""
+
+    generator: Generator
+    fits: Sequence[Fit]
+    changes: Changes
+    reach: float
+
+    @classmethod
+    def of(
+        cls,
+        generator: Generator,
+        fits: Sequence[Fit],
+        real: Parts,
+        secrets: Sequence[str],
+        most: int,
+        executor: Executor,
+    ) -> "Shortlist | None":
+        curvatures = [expected_curvature(fit, 1, 1) for fit in fits]
+        changes = most_variable(generator, fits, curvatures, real, secrets, most, executor)
+        if changes is None:
+            return None
+        variance = -2 * changes.screened[-1] if len(changes.key) == most else 0
+        return cls(generator, fits, changes, _OUT_OF_REACH * abs(variance) ** 0.5 + variance)
+
+    def highest(self, release: Parts, cap: int, executor: Executor) -> float | None:
+        """The highest loss in this release. None if it cannot be settled from the list."""
+        exposures, columns = exposures_of(self.generator, self.fits, [release], executor), columns_of(self.generator)
+        width = len(core_of(self.generator).steps)
+        before, after = self.changes.sides(width)
+        screened, priority = Screen.of(exposures, columns).around(before)(after)
+        ranked = self.changes._replace(screened=screened, priority=priority).take(np.argsort(-priority)[: cap + 1])
+        ratios, settled = Refitter(exposures, columns, width).settle(ranked, 1, cap, executor)
+        loss = max(map(abs, ratios.values()))
+        return loss if settled and loss > self.reach else None
