@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cohortsynth.api.assessment import Assessment, assess, load_assessment
     from cohortsynth.api.cohort import Cohort, init, read
     from cohortsynth.api.compare import Comparison, compare
+    from cohortsynth.api.geometry import Geometry, geometry
     from cohortsynth.api.model import Model, fit, load, sample
     from cohortsynth.api.panel import PanelScore, make_panel, score_panel
     from cohortsynth.api.pooling import Pooled, pool
@@ -24,6 +25,7 @@ __all__ = [
     "Audit",
     "Cohort",
     "Comparison",
+    "Geometry",
     "InputError",
     "Model",
     "PanelScore",
@@ -34,6 +36,7 @@ __all__ = [
     "compare",
     "demo",
     "fit",
+    "geometry",
     "init",
     "load",
     "load_assessment",
@@ -49,7 +52,7 @@ _HOMES = ("cohort", "model", "assessment", "privacy", "release", "pooling", "com
 
 def __getattr__(name: str) -> object:
     """Import the numerical libraries on first use, so that --help answers at once."""
-    if name not in (*__all__, "geometry", "Geometry"):
+    if name not in __all__:
         raise AttributeError(f"module 'cohortsynth' has no attribute {name!r}")
     modules = (import_module(f"cohortsynth.api.{part}") for part in _HOMES)
     return next(getattr(module, name) for module in modules if hasattr(module, name))

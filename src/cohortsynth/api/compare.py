@@ -9,6 +9,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
+from cohortsynth.api.assessment import described
 from cohortsynth.api.cohort import Options, PathLike, announce, read
 from cohortsynth.api.model import Secrets, fitted, settled
 from cohortsynth.core.blocks import Executor, Progress, Serial, silent, workers
@@ -25,16 +26,16 @@ from cohortsynth.generate.loss.fits import Unmeasurable, fits_of
 from cohortsynth.generate.loss.measure import QUICK, Audited, measure_loss
 from cohortsynth.generate.loss.secrets import named_secrets
 from cohortsynth.generate.loss.shortlist import Shortlist
-from cohortsynth.generate.sampling import sample_table
+from cohortsynth.generate.sampling import sample_surveyed
 from cohortsynth.store.folder import Folder
 from cohortsynth.tables.align import aligned
-from cohortsynth.tables.parts import Parts
+from cohortsynth.tables.parts import Parts, Surveyed
 from cohortsynth.tables.table import Column, Table
 
 _LADDER = ("marginals", "1", "2", "3", "4", "5", "auto")
 _SAVED_EVERY = 10  # data sets
 _STREAM = 13
-_SHORTLISTED = 12_000
+_SHORTLISTED = 16_000
 
 
 class Comparison:
@@ -111,11 +112,11 @@ class _Entrant:
     def score(self, copy: int) -> Score:
         seed = int(stream(self.seed, _STREAM, copy).integers(2**62))
         if self.generator is None:
-            made = self._resampled(seed)
+            made = Surveyed.of(self._resampled(seed))
         else:
-            made = sample_table(self.generator, len(self.table), seed, 1, Serial(), silent)
-        figures = utility(self.table, aligned(made, self.table, "synthetic"), seed)
-        loss, settled = self._loss(Parts.of(made))
+            made = sample_surveyed(self.generator, self.generator.rows, seed, 1, Serial(), silent)
+        figures = utility(self.table, aligned(made.table, self.table, "synthetic"), seed)
+        loss, settled = self._loss(made.parts)
         figures |= {"loss": loss} if loss is not None and loss < inf else {}
         return Score(model=self.name, copy_number=copy, figures=figures, infinite=loss == inf, settled=settled)
 
@@ -179,22 +180,23 @@ def compare(
 
     if not isinstance(copies, Integral) or copies < 1:
         raise InputError("--copies must be at least 1.")
-    folder, cohort, progress = Folder(Path(out)), read(data, **options), progress or silent
-    table = settled(cohort, method, None, shrink, secret)
-    if not (secrets := named_secrets(table, table.spec.audit.secrets)):
-        raise InputError("compare needs --secret, the column whose privacy loss is weighed, such as stage.")
-    names = [*_LADDER, *["vae"] * (table.spec.model.method == "vae"), RESAMPLING]
-    subject = f"{version('cohortsynth')} {cohort._sha256 or table.digest()} {table.spec.model_dump_json()}"
+    folder, progress, notes = Folder(Path(out)), progress or silent, list[str]()
     unfinished = folder.restricted("compare-unfinished.json")
-    saved = _resumed(
-        unfinished, hashlib.sha256(subject.encode()).hexdigest(), table.spec.seed if seed is None else seed
-    )
-    scores, notes = {(score.model, score.copy_number): score for score in saved.scores}, list[str]()
-    wanted = [(name, copy) for name in names for copy in range(1, copies + 1)]
-
     with workers(jobs, cluster) as executor:
+        cohort = read(data, progress=progress, **options)
+        table, real = whole = cohort._whole.changed(settled(cohort, method, None, shrink, secret))
+        if not (secrets := named_secrets(table, table.spec.audit.secrets)):
+            raise InputError("compare needs --secret, the column whose privacy loss is weighed, such as stage.")
+        notes += [f"Utility was measured on a random sample of {len(table):,} patients."] * whole.is_sample
+        names = [*_LADDER, *["vae"] * (table.spec.model.method == "vae"), RESAMPLING]
+        subject = f"{version('cohortsynth')} {described('real', cohort, whole).sha256} {table.spec.model_dump_json()}"
+        saved = _resumed(
+            unfinished, hashlib.sha256(subject.encode()).hexdigest(), table.spec.seed if seed is None else seed
+        )
+        scores = {(score.model, score.copy_number): score for score in saved.scores}
+        wanted = [(name, copy) for name in names for copy in range(1, copies + 1)]
         for name in sorted(names, key=lambda name: name != "vae"):  # which may not be installed
-            entrant = _entrant(name, table, cohort._parts, saved.seed, executor, notes)
+            entrant = _entrant(name, table, real, saved.seed, executor, notes)
             waiting = [copy for model, copy in wanted if model == name and (model, copy) not in scores]
             for batch in _batches(entrant, waiting, executor):
                 scores |= {(score.model, score.copy_number): score for score in batch}
@@ -205,7 +207,7 @@ def compare(
 
     if open_ := sum(not scores[key].settled for key in wanted):
         notes.append(f"In {counted(open_, 'data set')} the highest loss was not settled within {QUICK.cap} refits.")
-    study = Study([scores[key] for key in wanted], secrets, cohort._parts.rows, table.spec.model.shrink, notes)
+    study = Study([scores[key] for key in wanted], secrets, real.rows, table.spec.model.shrink, notes)
     files, report = figure_files(study), page_path(folder.report, "comparison")
     with staged(cohort._inputs) as staging:
         for name, figure in files.items():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from numbers import Integral
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, BinaryIO
 
 import polars as pl
 
-from cohortsynth.api.assessment import PolicyLike, described, read_beside
+from cohortsynth.api.assessment import PolicyLike, described, survey_beside
 from cohortsynth.api.cohort import Cohort, PathLike, paths_among, read
 from cohortsynth.api.model import Model, Secrets, fitted, load
 from cohortsynth.core.blocks import Executor, Progress, silent, workers
@@ -37,7 +38,6 @@ from cohortsynth.tables.cells.spell import guard_formulas
 from cohortsynth.tables.parts import Parts
 from cohortsynth.tables.table import Table
 
-PATIENT_LOSS = "patient-loss.csv"
 _TEXTS = ("secret", "alternative", "note")
 _COST_COPIES, _COST_STREAM = 3, 12
 
@@ -87,7 +87,7 @@ def _csv_lines(staging: Staging, folder: Folder) -> Iterator[Lines]:
 
     def write(lines: pl.DataFrame) -> None:
         if first := not files:
-            files.append(staging.path_for(folder.restricted(PATIENT_LOSS)).open("wb"))
+            files.append(staging.path_for(folder.losses).open("wb"))
         lines.with_columns(guard_formulas(lines[name]).alias(name) for name in _TEXTS).write_csv(
             files[0], include_header=first
         )
@@ -131,14 +131,15 @@ def _loss_of(
     try:
         secrets, beyond = (named, []) if named else categories_within_reach(generator, table)
         if not secrets:
-            raise Unmeasurable("no category can be screened unasked; name a column with --secret")
+            why = "is too large to screen unasked" if beyond else "has no category"
+            raise Unmeasurable(f"the table {why}; name a column with --secret")
         progress("Auditing", 0, 1)
         fits = fits_of(generator, real, executor)
         effort = Effort(None, refits) if refits is not None else THOROUGH if named else unasked(fits)
         audited = Audited(generator, fits, real, secrets, effort, estimator)
         loss = measure_loss(audited, copies, seed, executor, progress, write)
-    except Unmeasurable as why:
-        return Loss(note=str(why), budget=generator.budget)
+    except Unmeasurable as reason:
+        return Loss(note=str(reason), budget=generator.budget)
     note = f"Not measured, being past the cap on work: {listed(beyond)}. Name them with --secret." * bool(beyond)
     return loss._replace(note=note, costs=_costs(generator, table, real, seed, executor))
 
@@ -158,10 +159,10 @@ def stage_audit(
         return _loss_of(generator, table, real, copies, seed, executor, progress, write)
 
 
-def _as_fitted(real: Any, generator: Generator) -> Cohort:
+def _as_fitted(real: Any, generator: Generator, progress: Progress) -> Cohort:
     """A file or a frame is read with the roles and types that the model has."""
     if not isinstance(real, Cohort):
-        return read(real, spec=generator.spec.model_dump())
+        return read(real, progress=progress, spec=generator.spec.model_dump())
     if real._table.spec.columns.keys() != generator.spec.columns.keys():
         raise InputError("The model was fitted to a table with other columns. Give the real table that was fitted.")
     return real
@@ -196,24 +197,21 @@ def audit(
         raise InputError("Give at least one synthetic table.")
     rules, folder = load_settings(Policy, policy), None if out is None else Folder(Path(out))
     model = model if isinstance(model, Model) else load(model)
-    generator, cohort = model._generator, _as_fitted(real, model._generator)
-    spec = cohort._table.spec._replace(model=generator.spec.model, audit=generator.spec.audit)
-    table = replace(cohort._table, spec=overridden(spec, audit={"secrets": secret or None}))
-    copies = [read_beside(one, table, "synthetic") for one in released]
-    inputs = [
-        described("real", cohort, table),
-        *(described("synthetic", *pair) for pair in zip(released, copies, strict=True)),
-    ]
-    if len({one.sha256 for one in inputs[1:]}) < len(copies):
-        raise InputError("One synthetic table is given twice. Give each released copy once.")
-
-    frames: list[pl.DataFrame] = []
-    protected = (*model._inputs, *paths_among(cohort, policy, *released))
-    with staged(protected) as staging, workers(jobs, cluster) as executor:
+    generator, progress, frames = model._generator, progress or silent, list[pl.DataFrame]()
+    protected = (*model._inputs, *paths_among(real, policy, *released))
+    with workers(jobs, cluster) as executor, staged(protected) as staging:
+        cohort = _as_fitted(real, generator, progress)
+        spec = cohort._table.spec._replace(model=generator.spec.model, audit=generator.spec.audit)
+        whole = cohort._whole.changed(replace(cohort._table, spec=overridden(spec, audit={"secrets": secret or None})))
+        copies = [survey_beside(one, whole.with_witnesses(), "synthetic", least=1) for one in released]
+        inputs = [described("real", cohort, whole), *map(partial(described, "synthetic"), released, copies)]
+        if len({one.sha256 for one in inputs[1:]}) < len(copies):
+            raise InputError("One synthetic table is given twice. Give each released copy once.")
         with _csv_lines(staging, folder) if folder else nullcontext(frames.append) as write:
-            given = generator, table, cohort._parts, [Parts.of(one) for one in copies], settle_seed(seed or 0)
-            name: EstimatorName = "importance" if estimator == "importance" else "refit"
-            loss = _loss_of(*given, executor, progress or silent, write, refits, name)
+            given = generator, *whole, [one.parts for one in copies], settle_seed(seed or 0)
+            loss = _loss_of(
+                *given, executor, progress, write, refits, "refit" if estimator == "refit" else "importance"
+            )
         result = AuditResult(
             cohortsynth=version("cohortsynth"),
             inputs=tuple(inputs),
@@ -225,4 +223,4 @@ def audit(
             return Audit(result, pl.concat(frames) if frames else None, None)
         staging.path_for(report := page_path(folder.report, "audit")).write_bytes(audit_page(result).encode())
         staging.path_for(folder.restricted("audit.json")).write_bytes(result.model_dump_json(indent=1).encode())
-    return Audit(result, folder.restricted(PATIENT_LOSS) if loss.secrets else None, report)
+    return Audit(result, folder.losses if loss.secrets else None, report)

@@ -48,8 +48,8 @@ _MODEL = {
 }
 
 
-def spec_text(spec: Spec, remarks: Mapping[str, str]) -> str:
-    """TOML that loads as this spec, with a remark on each column."""
+def spec_text(spec: Spec, remarks: Mapping[str, str], support: Mapping[str, str] | None = None) -> str:
+    """TOML that loads as this spec, with a remark on each column and the support of each rule."""
     lines = [
         "# A cohortsynth spec. Correct it, then pass it with --spec. Lines that start with # are ignored.",
         f"format = {spec.format}",
@@ -68,7 +68,7 @@ def spec_text(spec: Spec, remarks: Mapping[str, str]) -> str:
         ]
     for name, step in spec.model.steps.items():
         lines += ["", f"[model.steps.{toml_key(name)}]", *stated(step)]
-    lines += [*spec.vae.lines(), *spec.rules.lines(), *explained("audit", spec.audit, _AUDIT)]
+    lines += [*spec.vae.lines(), *spec.rules.lines(support), *explained("audit", spec.audit, _AUDIT)]
     if spec.assess.subsets:
         subsets = spec.assess.model_dump()["subsets"]
         lines += ["", "[assess.subsets]", *(f"{toml_key(name)} = {toml_value(rule)}" for name, rule in subsets.items())]

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from cohortsynth.core.blocks import Executor, Progress
+from cohortsynth.core.blocks import Executor, Progress, nearby
 from cohortsynth.core.errors import InputError, counted, listed
 from cohortsynth.core.loss_result import Budget
 from cohortsynth.core.record import Bools, Floats
@@ -68,7 +68,7 @@ def _involved(generator: Generator, table: Table, secrets: Sequence[str]) -> lis
 
 def _tightened(fits: Sequence[Fit], involved: Sequence[Bools], executor: Executor, doublings: float) -> list[Fit]:
     priors = (np.minimum(fit.prior * 2 ** (doublings * own), 1e9) for fit, own in zip(fits, involved, strict=True))
-    return list(executor.map(_with_prior, list(zip(fits, priors, strict=True))))
+    return list(nearby(executor).map(_with_prior, list(zip(fits, priors, strict=True))))
 
 
 def _stored(step: tuple[Regression, Fit]) -> Regression:
@@ -149,13 +149,13 @@ def _protected(
         budget = Budget(secrets=tuple(secrets), max_loss=limit, rows=rows, copies=copies, tightening=None, predicted=0)
         if not table.spec.model.shrink and (predicted := forecast.loss(fits, forecast.watched(fits))) <= limit:
             return generator._replace(budget=budget._replace(predicted=predicted))
-    fits = list(executor.map(_shrunk, fits))
+    fits = list(nearby(executor).map(_shrunk, fits))
     if budget:
         fits, tightening, predicted = _meeting(
             forecast, fits, _involved(generator, table, budget.secrets), budget.max_loss, progress
         )
         budget = budget._replace(tightening=tightening, predicted=predicted)
-    core = core.with_regressions(executor.map(_stored, list(zip(core.regressions(), fits, strict=True))))
+    core = core.with_regressions(nearby(executor).map(_stored, list(zip(core.regressions(), fits, strict=True))))
     return generator._replace(core=calibrated(core, generator.reduced(table)), budget=budget)
 
 

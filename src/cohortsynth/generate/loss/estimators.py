@@ -15,7 +15,7 @@ from cohortsynth.stats.sums import Rows
 from cohortsynth.stats.tallies import distinct
 
 DRAWS = 50
-_DOUBT = 0.5
+DOUBT = 0.5  # how far the screen may understate a loss, for each unit of its variance over releases
 
 Estimate = Callable[[Observed], tuple[Floats, Floats]]
 """From the patients as changed to each one's log ratio, and how much it calls for a refit."""
@@ -83,7 +83,7 @@ class Screen:
                 ratio += (self.slopes[at] @ change)[whose]
                 variance += spread(self.curvatures[at], change)[whose]
             ratio -= variance / 2
-            return ratio, np.abs(ratio) + _DOUBT * variance
+            return ratio, np.abs(ratio) + DOUBT * variance
 
         return estimate
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from cohortsynth.core.blocks import Executor
+from cohortsynth.core.blocks import Executor, nearby
 from cohortsynth.core.errors import InputError, counted
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.regression import Regression
@@ -44,14 +44,16 @@ def rows_of(observed: Observed, columns: Sequence[list[int]], at: int) -> Rows:
 
 
 def _tally_part(generator: Generator, load: Callable[[], Table]) -> list[Tally]:
-    observed, columns = observe(generator, load()), columns_of(generator)
+    if not len(table := load()):
+        return []
+    observed, columns = observe(generator, table), columns_of(generator)
     return [Tally.of(*rows_of(observed, columns, at)) for at in range(len(columns))]
 
 
 def tallies_of(generator: Generator, loaders: Iterable[Callable[[], Table]], executor: Executor) -> list[Tally]:
     """For each regression."""
     total: list[Tally] = []
-    for part in executor.map(partial(_tally_part, generator), list(loaders)):
+    for part in filter(None, executor.map(partial(_tally_part, generator), list(loaders))):
         total = [Tally.merged(pair) for pair in zip(total, part, strict=True)] if total else part
         if sum(tally.codes.size for tally in total) > _MOST_CELLS:
             raise Unmeasurable("the table has too many distinct patients and columns to refit in memory")
@@ -77,7 +79,7 @@ def fits_of(generator: Generator, real: Parts, executor: Executor) -> list[Fit]:
         fitted = counted(generator.rows, "patient")
         raise InputError(f"The model was fitted to {fitted}, but the real table has {real.rows:,}. {remedy}")
     steps = zip(core.regressions(), core.families(), tallies_of(generator, real.loaders, executor), strict=True)
-    fits = list(executor.map(_fit, list(steps)))
+    fits = list(nearby(executor).map(_fit, list(steps)))
     if any(fit.distance_to(own.coefficients) > _FARTHEST for fit, own in zip(fits, core.regressions(), strict=True)):
         raise InputError(f"The model was not fitted to this real table. {remedy}")
     return fits
@@ -94,4 +96,4 @@ def exposures_of(
 ) -> list[Exposure]:
     core, tallies = core_of(generator), [tallies_of(generator, copy.loaders, executor) for copy in copies]
     steps = zip(fits, core.regressions(), core.families(), map(list, zip(*tallies, strict=True)), strict=True)
-    return list(executor.map(_exposure, list(steps)))
+    return list(nearby(executor).map(_exposure, list(steps)))

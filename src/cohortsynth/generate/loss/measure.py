@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.blocks import Executor, Progress
+from cohortsynth.core.blocks import Executor, Progress, nearby
 from cohortsynth.core.errors import InputError, counted, listed
 from cohortsynth.core.loss_result import EstimatorName, Loss
 from cohortsynth.core.streams import stream
@@ -21,6 +21,7 @@ from cohortsynth.stats.influence import Exposure, Fit
 from cohortsynth.tables.parts import Parts
 
 _ALL_REFITTED = 64  # with no more distinct changes than this
+_FEWEST_KEPT = 500  # changes, to choose the refits from
 _MOST_KEPT = 10_000_000  # log ratios; with more, they are worked out again rather than held
 _UNASKED_CELLS = 400_000_000
 _COLLAPSED = 10  # effective draws
@@ -94,7 +95,7 @@ def measure_loss(
     columns, exposures = columns_of(generator), exposures_of(generator, fits, copies, executor)
     log_likelihood = _log_likelihood(exposures)
     sampler = Importance.of(exposures, columns, stream(seed, _IMPORTANCE_STREAM)) if name == "importance" else None
-    sweep = Sweep(generator, secrets, sampler or Screen.of(exposures, columns), max(cap, _ALL_REFITTED) + 1)
+    sweep = Sweep(generator, secrets, sampler or Screen.of(exposures, columns), max(2 * cap, _FEWEST_KEPT))
 
     kept: list[Swept] = []
     pressing: list[Changes | None] = [None] * len(secrets)
@@ -109,13 +110,13 @@ def measure_loss(
     for at, (secret, changes) in enumerate(zip(secrets, pressing, strict=True)):
         progress("Refitting", at, len(secrets))
         if sampler or changes is None:
-            totals.append(Totals(secret, Refitted({}, settled=False)))
+            totals.append(Totals(secret, Refitted({}, {}, settled=False)))
         else:
             few = len(changes.key) <= min(cap, _ALL_REFITTED)
-            totals.append(Totals(secret, refitter.settle(changes, None if few else worst, cap, executor)))
+            totals.append(Totals(secret, refitter.settle(changes, None if few else worst, cap, nearby(executor))))
 
     for swept in kept or sweep.over(real, executor):
-        found = [exposed(ratios, total.refitted.ratios) for ratios, total in zip(swept.ratios, totals, strict=True)]
+        found = [exposed(ratios, total.refitted) for ratios, total in zip(swept.ratios, totals, strict=True)]
         for total, one in zip(totals, found, strict=True):
             total.add(one)
         if write:

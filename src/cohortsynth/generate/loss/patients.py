@@ -1,6 +1,6 @@
 """From the log ratios to each patient's loss: a line each for the custodian, and totals for the report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -26,11 +26,12 @@ class Exposed(NamedTuple):
     alternatives: int
 
 
-def exposed(ratios: Ratios, refits: Mapping[float, float]) -> Exposed:
+def exposed(ratios: Ratios, refits: Refitted) -> Exposed:
     blank = np.full((1, ratios.values.shape[1]), np.nan)
     values, keys = np.vstack([blank, ratios.values]), np.vstack([blank, ratios.keys])
-    refitted = np.isin(keys, list(refits))
-    values[refitted] = [refits[key] for key in keys[refitted]]
+    better = refits.corrected | refits.ratios
+    replaced, refitted = np.isin(keys, list(better)), np.isin(keys, list(refits.ratios))
+    values[replaced] = [better[key] for key in keys[replaced]]
     possible, patients = ~np.isnan(values), np.arange(values.shape[1])
     worst = np.where(possible, np.abs(values), -1).argmax(axis=0)
 

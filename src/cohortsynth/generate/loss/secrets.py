@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.generate.alternatives import alternatives
 from cohortsynth.generate.generator import Generator
@@ -12,7 +10,8 @@ from cohortsynth.generate.loss.fits import columns_of, observe
 from cohortsynth.tables.table import Table
 
 # Where no secret is named: patients x alternatives x the regressions that each touches.
-_MOST_WORK, _MOST_PATIENTS_COUNTED, _TRIAL_ROWS = 6_000_000, 20_000, 64
+_MOST_WORK = 12_000_000
+_TRIAL_ROWS = 64
 
 
 def named_secrets(table: Table, names: Sequence[str]) -> list[str]:
@@ -30,13 +29,13 @@ def categories_within_reach(generator: Generator, table: Table) -> tuple[list[st
     roles, stage = table.spec.follow_up, table.spec.model.stage or "stage"
     names = [name for name in table.modelled() if table.type_of(name) == "category"]
     names.sort(key=lambda name: (name == roles.event) - (name.casefold() == stage.casefold()))
-    few = table.filter(np.arange(len(table)) < _TRIAL_ROWS)
+    few = table.slice(slice(0, _TRIAL_ROWS))
     own, columns, left = observe(generator, few), columns_of(generator), _MOST_WORK
     within, beyond = [], []
     for name in names:
         work = 0
         for _, _, other in alternatives(generator, name, few, own):
-            work += min(generator.rows, _MOST_PATIENTS_COUNTED) * max(sum(1 for _ in touched(own, other, columns)), 1)
+            work += generator.rows * max(sum(1 for _ in touched(own, other, columns)), 1)
             if work > left:
                 beyond.append(name)
                 break

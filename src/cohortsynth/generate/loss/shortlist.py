@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.blocks import Executor
+from cohortsynth.core.blocks import Executor, nearby
 from cohortsynth.core.record import Floats
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.loss.changes import Changes
@@ -16,7 +16,7 @@ from cohortsynth.generate.loss.sweep import Sweep, merged
 from cohortsynth.stats.influence import Fit
 from cohortsynth.tables.parts import Parts
 
-_OUT_OF_REACH = 5  # standard deviations
+_OUT_OF_REACH = 4.25  # standard deviations
 
 
 def expected_curvature(fit: Fit, size_ratio: float, copies: int) -> Floats:
@@ -65,7 +65,7 @@ class Shortlist(NamedTuple):
         if changes is None:
             return None
         variance = -2 * changes.screened[-1] if len(changes.key) == most else 0
-        return cls(generator, fits, changes, _OUT_OF_REACH * abs(variance) ** 0.5 + variance)
+        return cls(generator, fits, changes, _OUT_OF_REACH * abs(variance) ** 0.5 + variance / 2)
 
     def highest(self, release: Parts, cap: int, executor: Executor) -> float | None:
         """The highest loss in this release. None if it cannot be settled from the list."""
@@ -73,7 +73,7 @@ class Shortlist(NamedTuple):
         width = len(core_of(self.generator).steps)
         before, after = self.changes.sides(width)
         screened, priority = Screen.of(exposures, columns).around(before)(after)
-        ranked = self.changes._replace(screened=screened, priority=priority).take(np.argsort(-priority)[: cap + 1])
-        ratios, settled = Refitter(exposures, columns, width).settle(ranked, 1, cap, executor)
+        ranked = self.changes._replace(screened=screened, priority=priority).take(np.argsort(-priority)[: 10 * cap])
+        ratios, _, settled = Refitter(exposures, columns, width).settle(ranked, 1, cap, nearby(executor))
         loss = max(map(abs, ratios.values()))
         return loss if settled and loss > self.reach else None

@@ -70,10 +70,10 @@ class Sweep:
 
 def _blocks(generator: Generator, load: Callable[[], Table]) -> list[tuple[Table, Observed]]:
     """An even number of equal ones. The larger they are, the more patients share their work."""
-    table = load()
+    if not len(table := load()):
+        return []
     observed, size = observe(generator, table), ceil(len(table) / (2 * ceil(len(table) / (2 * _ROWS))))
-    block = np.arange(len(table)) // size
-    return [(table.filter(block == at), taken(observed, rows)) for at, rows in enumerate(slices(len(table), size))]
+    return [(table.slice(rows), taken(observed, rows)) for rows in slices(len(table), size)]
 
 
 def merged(total: Sequence[Changes | None], more: Sequence[Changes | None], most: int) -> list[Changes | None]:
