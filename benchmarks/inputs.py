@@ -1,15 +1,15 @@
-"""The tables that speed.py times: colon resampled to any length, and an invented wide one."""
+"""The tables that speed.py times: colon resampled to any length, and an invented wide one.
 
+python inputs.py OUT wide
+python inputs.py OUT COHORT_DIR ROWS SEED
+"""
+
+import sys
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import polars as pl
-
-COLON_ROLES = [
-    *("--time", "surv_mm", "--time-unit", "months", "--entry", "dx", "--end-of-study", "1995-12-31"),
-    *("--event", "status", "--event-value", "Dead: cancer", "--event-value", "Dead: other"),
-]
-WIDE_ROLES = ["--time", "days", "--event", "dead"]
 
 
 def colon(cohorts, rows, seed=0):
@@ -37,3 +37,9 @@ def wide(rows=10_000, columns=100, seed=0):
     left = rng.uniform(0, 3650, rows)
     table |= {"days": np.minimum(death, left).astype(int), "dead": (death <= left).astype(int)}
     return pl.DataFrame(table, nan_to_null=True)
+
+
+if __name__ == "__main__":
+    out, source, *numbers = sys.argv[1:]
+    table = colon(Path(source), *map(int, numbers)) if numbers else wide()
+    (table.write_parquet if out.endswith(".parquet") else table.write_csv)(out)

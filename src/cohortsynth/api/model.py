@@ -14,9 +14,7 @@ from cohortsynth.core.errors import InputError, counted, listed
 from cohortsynth.core.files import Staging, staged
 from cohortsynth.core.spec import overridden
 from cohortsynth.core.streams import settle_seed
-from cohortsynth.generate.budget import protected
 from cohortsynth.generate.generator import Generator, fit_generator
-from cohortsynth.generate.refit import refitted
 from cohortsynth.generate.sampling import sample_surveyed, sample_table
 from cohortsynth.store.folder import numbered
 from cohortsynth.store.model_file import damaged, load_model, save_model
@@ -123,7 +121,13 @@ def fitted(
     survey = Surveyed(table, parts)
     generator = fit_generator(survey.with_witnesses(), nearby(executor), progress)
     if survey.is_sample:
+        from cohortsynth.generate.refit import refitted
+
         generator = refitted(generator, table, parts, executor, progress)
+    if not (table.spec.model.shrink or table.spec.audit.secrets or table.spec.audit.max_loss is not None):
+        return generator
+    from cohortsynth.generate.budget import protected
+
     return protected(generator, table, parts, parts.rows if rows is None else rows, copies, executor, progress)
 
 

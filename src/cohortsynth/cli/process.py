@@ -1,5 +1,7 @@
 """Settings of the whole process, which a command may make and a library may not."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -15,6 +17,9 @@ def prepare(arguments: Sequence[str]) -> None:
         return
     for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ[name] = "1"
+    # A command makes few cycles, and looking for them costs a tenth of its start-up, and again on leaving.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     words = [word for argument in arguments for word in argument.split("=", 1)]
     for flag, value in pairwise(words):
         if flag == "--jobs" and value.isdecimal() and 0 < int(value) <= (os.cpu_count() or 1):

@@ -4,6 +4,7 @@ Every function takes the ticks sorted. A bound or a cut is the roundest tick in 
 neighbouring patients, and so is no record of where any one of them lies.
 """
 
+from bisect import bisect
 from statistics import NormalDist
 from typing import Any
 
@@ -65,11 +66,11 @@ def quantile_cuts(ticks: Ints, shares: Floats, min_count: int) -> list[int]:
 def group_starts(ticks: Ints, first: int, cuts: list[int], min_count: int) -> Ints:
     """The first tick of each group. Cuts are tried in the order given, and kept if no group gets too small."""
     starts, below = [first], [0, len(ticks)]
-    for cut in cuts:
-        rank = int(np.searchsorted(ticks, cut))
-        if cut > first and min(abs(rank - other) for other in below) >= min_count:
+    for cut, rank in zip(cuts, np.searchsorted(ticks, cuts).tolist(), strict=True):
+        at = bisect(below, rank, 1, len(below) - 1)
+        if cut > first and min(rank - below[at - 1], below[at] - rank) >= min_count:
             starts.append(cut)
-            below.append(rank)
+            below.insert(at, rank)
     return np.array(sorted(starts), dtype=np.int64)
 
 

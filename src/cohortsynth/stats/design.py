@@ -8,7 +8,7 @@ Columns are held as codes, so a column of X is a table looked up by code, or a p
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from math import prod
 from typing import NamedTuple, Self, TypeVar
 
@@ -49,18 +49,18 @@ def product_key(factors: Product) -> tuple[tuple[int, str], ...]:
 
 
 def product_width(factors: Product) -> int:
-    return prod(factor.width for factor in factors)
+    return prod([factor.table.shape[1] for factor in factors])
 
 
 def features(products: Sequence[Product], codes: Ints) -> Floats:
     """X transposed: features x rows."""
-    x = np.empty((sum(map(product_width, products)), codes.shape[1]))
-    start = 0
-    for factors in products:
-        lookups = (factor.table.T.take(codes[factor.column], axis=1) for factor in factors)
-        rows = reduce(lambda a, b: (a[:, None] * b).reshape(-1, codes.shape[1]), lookups)
-        x[start : (start := start + len(rows))] = rows
-    return x
+    rows = [np.empty((0, codes.shape[1]))]
+    for first, *others in products:
+        x = first.table.T.take(codes[first.column], axis=1)
+        for factor in others:
+            x = (x[:, None] * factor.table.T.take(codes[factor.column], axis=1)).reshape(-1, codes.shape[1])
+        rows.append(x)
+    return np.concatenate(rows)
 
 
 class Term(Record):
@@ -118,9 +118,11 @@ class Predictor(Record):
         return self._replace(terms=(*self.terms, *terms))
 
 
-def _ranges(widths: dict[_Key, int]) -> dict[_Key, Ints]:
-    ends = np.cumsum(list(widths.values()))
-    return {key: np.arange(end - width, end) for (key, width), end in zip(widths.items(), ends, strict=True)}
+def _ranges(widths: dict[_Key, int]) -> dict[_Key, range]:
+    return {
+        key: range(end - width, end)
+        for (key, width), end in zip(widths.items(), accumulate(widths.values()), strict=True)
+    }
 
 
 class Design:
@@ -128,19 +130,19 @@ class Design:
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
-        products = {product_key(term.factors): term.factors for term in predictor.terms}
+        keys = [product_key(term.factors) for term in predictor.terms]
+        products = {key: term.factors for key, term in zip(keys, predictor.terms, strict=True)}
         bases = {term.basis.name: term.basis for term in predictor.terms}
         rows = _ranges({key: product_width(factors) for key, factors in products.items()})
         columns = _ranges({name: basis.width for name, basis in bases.items()})
-        pairs = [(rows[product_key(term.factors)], columns[term.basis.name]) for term in predictor.terms]
-        none = np.empty(0, dtype=np.int64)
+        pairs = [(rows[key], columns[term.basis.name]) for key, term in zip(keys, predictor.terms, strict=True)]
         self.products = [*products.values(), *(term.factors for term in predictor.barriers)]
         # The barriers' features come last, and this table says which outcomes each of them rules out.
         barred = (np.tile(t.basis.table.sum(axis=1), (product_width(t.factors), 1)) for t in predictor.barriers)
         self.barred = np.vstack([np.empty((0, len(predictor.offset))), *barred]).T
         self.basis = np.hstack([np.empty((len(predictor.offset), 0)), *(b.table for b in bases.values())])
-        self.feature = np.concatenate([none, *(np.repeat(f, len(b)) for f, b in pairs)])
-        self.shape = np.concatenate([none, *(np.tile(b, len(f)) for f, b in pairs)])
+        self.feature = np.array([f for own, shapes in pairs for f in own for _ in shapes], dtype=np.int64)
+        self.shape = np.array([b for own, shapes in pairs for _ in own for b in shapes], dtype=np.int64)
 
     def eta(self, coefficients: Floats, x: Floats) -> Floats:
         baseline, split = self.predictor.baseline, self.predictor.intercepts

@@ -1,5 +1,6 @@
 """Stata, SPSS and SAS files, with their labels, display formats and declared missing values."""
 
+import os
 import re
 import warnings
 from datetime import date
@@ -195,6 +196,20 @@ def _declarations(kind: FileFormat, own: bool, styles: dict[str, Style], frame: 
     return {key: {name: value for name, value in given.items() if value} for key, given in declared.items()}
 
 
+def _require_complete(path: Path, kind: FileFormat, rows: int) -> None:
+    """The library overlooks a failure of its last write. So see that there is still room, and read the last row."""
+    import pyreadstat
+
+    size = path.stat().st_size
+    with path.open("ab") as file:
+        file.write(bytes(2**13))
+    os.truncate(path, size)
+    read = getattr(pyreadstat, f"read_{'xport' if kind == 'xpt' else kind}")
+    last, _ = read(path, row_offset=rows - 1, encoding="latin1", output_format="dict", disable_datetime_conversion=True)
+    if kind != "xpt" and len(next(iter(last.values()))) != 1:  # a transport file's last rows may be blank
+        raise pyreadstat.ReadstatError("cut short")
+
+
 def write(table: Table, path: Path, extension: str) -> list[str]:
     import pyreadstat
 
@@ -232,6 +247,7 @@ def write(table: Table, path: Path, extension: str) -> list[str]:
         options |= {"variable_measure": measures, "compress": extension == ".zsav"}
     try:
         getattr(pyreadstat, f"write_{'xport' if kind == 'xpt' else kind}")(frame, path, **options)
+        _require_complete(path, kind, len(frame))
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError):
         raise InputError(
             f"The table could not be written as a {_PROGRAM[kind]} file: the disk is full, or the format "

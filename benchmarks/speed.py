@@ -1,0 +1,160 @@
+"""Time whole commands beside the peers, and print the table in docs/scale.md and then the fidelity table.
+
+    python benchmarks/speed.py JUDGE.py COHORT_DIR [--peers PYTHON] [--only ROW ...]
+
+PYTHON belongs to an environment of its own with sdv and sdmetrics; without it their rows are not measured.
+JUDGE.py and COHORT_DIR are as for fidelity.py. This needs Linux or macOS, and 3 GB in the temporary folder.
+"""
+
+import argparse
+import compileall
+import importlib.util
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).parent
+ROWS = 50_135
+COLON = [
+    *("--time", "surv_mm", "--time-unit", "months", "--entry", "dx", "--end-of-study", "1995-12-31"),
+    *("--event", "status", "--event-value", "Dead: cancer", "--event-value", "Dead: other"),
+]
+NUMERICAL = {"numpy", "scipy", "polars", "pandas", "pyarrow", "sklearn", "jax", "dask", "matplotlib"}
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float
+    gigabytes: float
+
+    def __str__(self):
+        return f"{self.wall:.1f} s ({self.cpu:.1f} CPU)"
+
+
+def timed(*command):
+    """Of one process. Inputs are made by other processes, so that this one adds nothing to the peak memory."""
+    with tempfile.TemporaryFile() as output:
+        start = time.perf_counter()
+        process = subprocess.Popen([*map(str, command)], stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        wall, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            output.seek(0)
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{output.read().decode()}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Cost(wall, usage.ru_utime + usage.ru_stime, peak / 1e9)
+
+
+def ours(*arguments):
+    return timed(sys.executable, "-m", "cohortsynth", *arguments)
+
+
+class Bench:
+    """Each row is (work, target, what was measured, whether the target is met)."""
+
+    def __init__(self, arguments, folder):
+        self.arguments, self.folder = arguments, folder
+        self.cost = cache(self._cost)
+
+    def colon(self, rows, seed=0, extension="csv"):
+        if not (path := self.folder / f"colon.{rows}.{seed}.{extension}").exists():
+            timed(sys.executable, HERE / "inputs.py", path, self.arguments.cohorts, rows, seed)
+        return path
+
+    def _cost(self, step, rows):
+        real, model, made = self.colon(rows), self.folder / f"{rows}.zip", self.folder / f"{rows}.csv"
+        if step != "fit":
+            self.cost("fit" if step == "sample" else "sample", rows)
+        arguments = {
+            "fit": lambda: [real, *COLON, "--out", model],
+            "sample": lambda: [model, "--seed", 1, "--out", made],
+            "assess": lambda: [real, made, *COLON, "--holdout", self.colon(ROWS // 4, 1), "--out", self.folder / "out"],
+            "audit": lambda: [model, real, made, "--secret", "sex", "--out", self.folder / "out"],
+        }[step]()
+        repeats = 3 if rows == ROWS and step in ("fit", "sample") else 1  # the median, where a run is short
+        return sorted(ours(step, *arguments) for _ in range(repeats))[repeats // 2]
+
+    def against(self, work, target, cost, factor, peer, script, *files):
+        if not self.arguments.peers:
+            return work, target, f"{cost}; {peer} not measured: give --peers", None
+        theirs = timed(self.arguments.peers, HERE / script, *files)
+        ratios = f"{theirs.wall / cost.wall:.1f} times faster ({theirs.cpu / cost.cpu:.1f} in CPU)"
+        return work, target, f"{cost} against {theirs}: {ratios}", theirs.wall >= factor * cost.wall
+
+    def generate(self):
+        fit, sample = self.cost("fit", ROWS), self.cost("sample", ROWS)
+        both, target = (
+            Cost(fit.wall + sample.wall, fit.cpu + sample.cpu, 0),
+            "10 times faster than SDV's GaussianCopula",
+        )
+        files = self.colon(ROWS), self.folder / "sdv.csv"
+        yield self.against("`fit` and `sample`", target, both, 10, "SDV", "peer_sdv.py", *files)
+
+    def assess(self):
+        cost, target = self.cost("assess", ROWS), "Faster than SDMetrics' two DCR metrics on 2,000 rows"
+        files = self.colon(ROWS), self.folder / f"{ROWS}.csv", self.colon(ROWS // 4, 1)
+        yield self.against("`assess`, with a holdout", target, cost, 1, "SDMetrics", "peer_sdmetrics.py", *files)
+
+    def help(self):
+        command = [sys.executable, "-X", "importtime", "-m", "cohortsynth", "--help"]
+        lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+        found = sorted(NUMERICAL & {line.rpartition("|")[2].strip() for line in lines})
+        yield "`--help`", "No numerical library", f"{ours('--help')}; imports {', '.join(found) or 'none'}", not found
+
+    def tenfold(self, steps=("fit", "sample", "assess")):
+        for step in steps:
+            small, large, most = self.cost(step, ROWS), self.cost(step, 10 * ROWS), 15 if step == "assess" else 11
+            measured = f"{small} to {large}: {large.wall / small.wall:.1f} times"
+            yield f"`{step}`, ten times the rows", f"At most {most} times", measured, large.wall <= most * small.wall
+
+    def audit(self):
+        return self.tenfold(["audit"])
+
+    def wide(self):
+        timed(sys.executable, HERE / "inputs.py", real := self.folder / "wide.csv", "wide")
+        cost = ours("run", real, "--time", "days", "--event", "dead", "--seed", 1, "--out", self.folder / "wide")
+        yield "`run`, 100 columns on 10,000 rows", "Within 120 s", str(cost), cost.wall <= 120
+
+    def _long(self, extension, name):
+        cost = ours("run", self.colon(10**7, 0, extension), *COLON, "--seed", 1, "--out", self.folder / extension)
+        yield f"`run`, 10 million rows of {name}", "Under 2 GB", f"{cost.gigabytes:.2f} GB, {cost}", cost.gigabytes < 2
+
+    def csv(self):
+        return self._long("csv", "CSV")
+
+    def parquet(self):
+        return self._long("parquet", "Parquet")
+
+
+PARTS = ["generate", "assess", "help", "tenfold", "audit", "wide", "csv", "parquet", "fidelity"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("judge", type=Path)
+    parser.add_argument("cohorts", type=Path)
+    parser.add_argument("--peers", type=Path, metavar="PYTHON")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, metavar="ROW", help=", ".join(PARTS))
+    arguments = parser.parse_args()
+    # As pip does for an installed package, and did for the peers.
+    compileall.compile_dir(Path(importlib.util.find_spec("cohortsynth").origin).parent, quiet=2)
+    print(f"{platform.system()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
+    print("| Work | Target | Measured | Met |\n|---|---|---|---|", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(arguments, Path(folder))
+        for part in (part for part in PARTS[:-1] if part in arguments.only):
+            for *cells, met in getattr(bench, part)():
+                print(f"| {' | '.join(cells)} | {'' if met is None else 'Yes' if met else 'No'} |", flush=True)
+    if "fidelity" in arguments.only:
+        print(flush=True)
+        subprocess.run([sys.executable, HERE / "fidelity.py", arguments.judge, arguments.cohorts], check=True)
+
+
+if __name__ == "__main__":
+    main()
