@@ -17,6 +17,7 @@ from cohortsynth.core.spec import FileSpec
 from cohortsynth.core.streams import settle_seed
 from cohortsynth.evaluate.assessment import Input, Result
 from cohortsynth.evaluate.judge import Case, Trial, judge
+from cohortsynth.evaluate.loss_words import loss_headline
 from cohortsynth.store.folder import Folder
 from cohortsynth.tables.align import aligned_source, aligned_survey
 from cohortsynth.tables.parts import Parts, Surveyed
@@ -54,7 +55,8 @@ class Assessment:
         stated = dict(result.grades) | ({"reliability": result.panel.stated_grade} if result.panel else {})
         grades = ", ".join(f"{score} {grade or 'not measured'}" for score, grade in stated.items())
         warnings = [line for part in (result.rules, result.latent, result.loss) if part for line in part.warnings]
-        lines = [result.verdict.title, *result.verdict.reasons, grades, *result.headlines, *warnings]
+        lines = [result.verdict.title, *result.verdict.reasons, grades, *result.headlines]
+        lines += [*([loss_headline(result.loss)] if result.loss else []), *warnings]
         return "\n".join(dict.fromkeys(lines))
 
     def save(self, path: PathLike) -> None:

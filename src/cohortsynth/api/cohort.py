@@ -20,7 +20,7 @@ from cohortsynth.tables.files import read_source, write_parts, written_extension
 from cohortsynth.tables.follow_up import role_columns
 from cohortsynth.tables.formats import frames
 from cohortsynth.tables.parts import Surveyed
-from cohortsynth.tables.rules.settle import with_rules
+from cohortsynth.tables.rules.settle import support_of, with_rules
 from cohortsynth.tables.survey import surveyed, surveyed_in_memory
 from cohortsynth.tables.table import Source, Stream, Table
 from cohortsynth.tables.validate import validated
@@ -183,7 +183,7 @@ def stage_spec(staging: Staging, cohort: Cohort, spec: Spec, path: Path) -> None
     if is_one_of(path, cohort._inputs) and path.suffix == ".toml" and load_settings(Spec, path) == spec:
         return
     remarks = {name: describe_column(cohort._table, name) for name in cohort.types}
-    staging.path_for(path).write_bytes(spec_text(spec, remarks).encode())
+    staging.path_for(path).write_bytes(spec_text(spec, remarks, support_of(cohort._table)).encode())
 
 
 def init(data: Any, out: PathLike, **options: Unpack[Options]) -> Cohort:

@@ -171,22 +171,15 @@ def load(path: PathLike) -> Model:
     return Model(generator, (Path(path).absolute(),))
 
 
-def stage_copies(
-    staging: Staging,
-    model: Model,
-    paths: Sequence[Path],
-    rows: int | None,
-    seed: int,
-    given: str | None,
-    executor: Executor,
-    progress: Progress,
-) -> Iterator[tuple[Surveyed, Path]]:
-    """Each data set once it is written, and where its file lies for now."""
-    for copy, path in enumerate(paths, 1):
-        own = progress if len(paths) == 1 else silent
+def draw_copies(
+    model: Model, copies: int, rows: int | None, seed: int, given: str | None, executor: Executor, progress: Progress
+) -> Iterator[tuple[Surveyed, Progress]]:
+    """Each data set, and where to report on writing it. Progress runs over the copies, or within the only one."""
+    own = progress if copies == 1 else silent
+    for copy in range(1, copies + 1):
         whole = draw(model, rows, seed, copy, given, executor, own)
-        progress("Writing", copy - 1, len(paths))
-        yield whole, stage_table(staging, whole, path, executor, own)
+        progress("Writing", copy - 1, copies)
+        yield whole, own
 
 
 def sample(
@@ -205,6 +198,7 @@ def sample(
     paths = numbered(Path(out), written_extension(Path(out)), copies)
     model = model if isinstance(model, Model) else load(model)
     with workers(jobs, cluster) as executor, staged(model._inputs) as staging:
-        for _ in stage_copies(staging, model, paths, rows, settle_seed(seed), given, executor, progress or silent):
-            pass
+        drawn = draw_copies(model, copies, rows, settle_seed(seed), given, executor, progress or silent)
+        for path, (whole, writing) in zip(paths, drawn, strict=True):
+            stage_table(staging, whole, path, executor, writing)
     return paths

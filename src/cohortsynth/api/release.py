@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from cohortsynth.api.assessment import Assessment, PolicyLike, described, stage_assessment, survey_beside
-from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read, stage_spec
-from cohortsynth.api.model import Model, Secrets, fitted, settled, stage_copies, stage_model
+from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read, stage_spec, stage_table
+from cohortsynth.api.model import Model, Secrets, draw_copies, fitted, settled, stage_model
 from cohortsynth.api.privacy import stage_audit
 from cohortsynth.core.blocks import Executor, Progress, nearby, silent, workers
 from cohortsynth.core.errors import InputError, counted
 from cohortsynth.core.files import Staging, staged
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
+from cohortsynth.core.spec import AuditSpec
 from cohortsynth.core.streams import settle_seed, stream
 from cohortsynth.evaluate.assessment import Input
 from cohortsynth.evaluate.judge import Case, Trial, judge
@@ -23,6 +24,7 @@ from cohortsynth.generate.vae.model import Vae
 from cohortsynth.store.folder import Folder
 from cohortsynth.tables.align import aligned, aligned_parts, aligned_survey
 from cohortsynth.tables.parts import Parts, Surveyed
+from cohortsynth.tables.spool import spooled
 from cohortsynth.tables.validate import require_patients
 
 _CELLS_HELD = 10_000_000
@@ -41,10 +43,15 @@ class Release:
     restricted: tuple[Path, ...]
 
 
-def _rehearsal(real: Surveyed, rows: int, seed: int, executor: Executor) -> Trial:
+def _rehearsal(real: Surveyed, rows: int, seed: int, executor: Executor, tightened: bool = False) -> Trial:
     """The same spec fitted to a random half of the patients, or of a long table's sample, with the other half as
-    controls. It makes as many rows for each patient as the release has."""
-    table = real.table
+    controls. It makes as many rows for each patient as the release has.
+
+    A budget would shrink that half harder than the release, and so is left out. That errs towards more leakage.
+    """
+    spec = real.table.spec
+    spec = spec._replace(audit=AuditSpec(), model=spec.model._replace(shrink=spec.model.shrink or tightened))
+    table = replace(real.table, spec=spec)
     seen = stream(seed, _REHEARSAL).permutation(len(table)) < len(table) // 2
     require_patients(members := table.filter(seen))
     rows = max(rows * len(table) // real.parts.rows // 2, 10)
@@ -53,24 +60,31 @@ def _rehearsal(real: Surveyed, rows: int, seed: int, executor: Executor) -> Tria
     return Trial(Surveyed.of(members), aligned(table.filter(~seen), members, "control"), release)
 
 
-def _drawn(
-    staging: Staging,
-    model: Model,
-    paths: list[Path],
-    rows: int | None,
-    seed: int,
-    executor: Executor,
-    progress: Progress,
-) -> tuple[Surveyed, list[Parts], list[Input]]:
-    """The first copy, the rows of each, and their files. Copies too many to hold are drawn again when needed."""
-    first, drawn, inputs = None, list[Parts](), []
-    for whole, file in stage_copies(staging, model, paths, rows, seed, None, executor, progress):
-        first, copy = first or whole, len(drawn) + 1
-        inputs.append(described("synthetic", file, whole)._replace(name=paths[copy - 1].name))
-        held = copy == 1 or copy * whole.parts.rows * len(whole.table.columns) <= _CELLS_HELD
-        drawn.append(whole.parts if held else sample_parts(model._generator, whole.parts.rows, seed, copy))
-    assert first is not None
-    return first, drawn, inputs
+@dataclass(frozen=True)
+class _Writing:
+    """What writing the copies of a run needs."""
+
+    stack: ExitStack
+    staging: Staging
+    executor: Executor
+    progress: Progress
+
+    def copies(
+        self, model: Model, paths: list[Path], rows: int | None, seed: int
+    ) -> tuple[Surveyed, list[Parts], list[Input]]:
+        """The first copy, the rows of each, and their files. Copies too many to hold are drawn again when needed."""
+        first, drawn, inputs = None, list[Parts](), []
+        copies = draw_copies(model, len(paths), rows, seed, None, self.executor, self.progress)
+        for copy, (path, (whole, progress)) in enumerate(zip(paths, copies, strict=True), 1):
+            # The first is read several times more. A cluster's workers may not see this disk, and draw it again.
+            if copy == 1 and whole.is_sample and nearby(self.executor) is self.executor:
+                whole = self.stack.enter_context(spooled(whole, path.parent))
+            first, file = first or whole, stage_table(self.staging, whole, path, self.executor, progress)
+            inputs.append(described("synthetic", file, whole)._replace(name=path.name))
+            held = copy == 1 or copy * whole.parts.rows * len(whole.table.columns) <= _CELLS_HELD
+            drawn.append(whole.parts if held else sample_parts(model._generator, whole.parts.rows, seed, copy))
+        assert first is not None
+        return first, drawn, inputs
 
 
 def _generator(model: Model) -> str:
@@ -114,7 +128,7 @@ def run(
         staging = stack.enter_context(staged(protected))
         stage_spec(staging, real, table.spec._replace(seed=seed), spec_path)
         stage_model(staging, made_by, model_path)
-        first, drawn, files = _drawn(staging, made_by, held, rows, seed, executor, progress)
+        first, drawn, files = _Writing(stack, staging, executor, progress).copies(made_by, held, rows, seed)
         made, inputs = aligned_survey(first, known, "synthetic"), [described("real", real, whole), *files]
         notes = ["Every copy was checked for copied patients; all other figures are of the first."] * (copies > 1)
         trial, no_trial = None, "half of these patients are too few to rehearse on; give --holdout"
@@ -125,7 +139,8 @@ def run(
         else:
             progress("Rehearsing", 0, 1)
             with suppress(InputError):
-                trial = _rehearsal(whole, made.parts.rows, seed, nearby(executor))
+                tightened = generator.budget is not None and generator.budget.tightening is not None
+                trial = _rehearsal(whole, made.parts.rows, seed, nearby(executor), tightened)
         case = Case(
             whole,
             made,

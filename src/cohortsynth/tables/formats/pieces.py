@@ -63,7 +63,7 @@ class Piece:
 
 
 def _cut(read: Callable[[int], bytes], size: int, header: Header, encoding: str) -> Iterator[tuple[int, bytes]]:
-    """Each piece with its offset. The last takes in what is left over, so that it holds all the footnotes."""
+    """Each piece with its offset. The last takes in a small remainder, so that it holds all the footnotes."""
     data, ahead, offset, skipped = read(size), read(size), 0, 1
     while skipped < header.body_line:
         end = _LINE_END.search(data)
@@ -72,7 +72,7 @@ def _cut(read: Callable[[int], bytes], size: int, header: Header, encoding: str)
             continue
         length = end.end() if end else len(data)
         data, offset, skipped = data[length:], offset + length, skipped + 1
-    while further := read(size):
+    while (further := read(size)) or len(ahead) > size // 4:
         end_at = last_record_end(data, header.layout, encoding)
         if not end_at and len(data) > 4 * limits.LINE_LENGTH:
             end_at = len(data)  # no record is so long, and reading it will say what is wrong

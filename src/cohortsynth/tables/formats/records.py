@@ -153,10 +153,11 @@ def _plain_columns(data: bytes, layout: Layout, width: int) -> list[pl.Series] |
     names = [str(at) for at in range(width)]
     header = separator.join(b'"%d"' % at for at in range(width)) + b"\n"
     try:
-        frame = pl.read_csv(header + data, separator=layout.separator, schema=dict.fromkeys(names, pl.String))
+        schema = dict.fromkeys(names, pl.String)
+        frame = pl.read_csv(header + data, separator=layout.separator, schema=schema, empty_string_is_null=False)
     except pl.exceptions.PolarsError:
         return None
-    return [column.alias("").fill_null("").rechunk() for column in frame] if len(frame) == len(ends) else None
+    return [column.alias("").fill_null("") for column in frame] if len(frame) == len(ends) else None
 
 
 def split_records(
