@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -172,7 +173,8 @@ def read(
             whole = surveyed(source, spec, executor, progress or silent)
         else:
             whole = surveyed_in_memory(validated(source, spec), nearby(executor))
-    whole = whole.changed(with_rules(whole.table))
+    ruled = with_rules(whole.with_witnesses())
+    whole = whole.changed(replace(whole.table, spec=ruled.spec, notes=ruled.notes))
     announce(whole.table.notes)
     file = Path(data).absolute() if isinstance(data, str | os.PathLike) else None
     return Cohort(whole, paths_among(data, options.get("spec")), file)
