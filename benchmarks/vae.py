@@ -4,7 +4,7 @@
     python benchmarks/vae.py wide [--tables 3] [--generators NAME ...]
     python benchmarks/vae.py speed COHORT_DIR PEERS_PYTHON [--cohort colon]
 
-The judge and the cohorts are as in fidelity.py. PEERS_PYTHON is the interpreter of an environment that has SDV.
+The judge and the cohorts are as in fidelity.py. PEERS_PYTHON is the interpreter of an environment that has SDV 2.
 """
 
 import argparse
@@ -43,10 +43,10 @@ TVAE = """
 import sys, pandas as pd
 from sdv.metadata import Metadata
 from sdv.single_table import TVAESynthesizer
-table = pd.read_csv(sys.argv[1])
-model = TVAESynthesizer(Metadata.detect_from_dataframe(table))
-model.fit(table)
-model.sample(len(table))
+data = {"cohort": pd.read_csv(sys.argv[1])}
+model = TVAESynthesizer(Metadata.detect_from_dataframes(data, infer_keys=None))
+model.fit(data)
+model.sample(len(data["cohort"]))
 """
 
 
