@@ -14,7 +14,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import ks_2samp, spearmanr
 
 import cohortsynth as cs
+from cohortsynth.generate.scales import fit_scale
 from cohortsynth.generate.vae import sampler
+from cohortsynth.generate.vae.coding import Coding, fit_links
+from cohortsynth.tables.table import Column
 
 FROZEN = Path(__file__).parent / "frozen"
 PANEL = [f"m{at}" for at in range(24)]
@@ -228,8 +231,9 @@ def test_a_patient_has_one_encoding_however_they_are_given(model, tmp_path):
     points = geometry.encode(frame)
     assert points.shape == (60, geometry.dimensions) and len(np.unique(points, axis=0)) == 60
     assert_allclose(geometry.encode(tmp_path / "new.csv"), points)
+    assert_allclose(geometry.encode(frame.reverse()), points[::-1])
     assert_allclose(geometry.encode(cs.read(frame, **DATES)), points)
-    assert_allclose(geometry.encode(frame.drop("last", "days", "status", "patient_id")[7:20]), points[7:20])
+    assert_allclose(geometry.encode(frame.drop("last", "days", "status", "patient_id")[7]), points[[7]])
 
 
 def test_geometry_refuses_bad_input(model):
@@ -237,6 +241,7 @@ def test_geometry_refuses_bad_input(model):
     for call, message in (
         (lambda: cs.geometry(cs.fit(cs.read(registry(60).select("age")))), "Only a VAE"),
         (lambda: geometry.encode(clinic().drop("age")), "lacks 'age'"),
+        (lambda: geometry.encode(clinic().with_columns(age=pl.lit("old"))), "'age' holds numbers"),
         (lambda: geometry.distance(origin, [1, 2]), "8 numbers"),
         (lambda: geometry.distance(origin, "far"), "8 numbers"),
         (lambda: geometry.distance(origin, origin + np.nan), "within"),
@@ -247,3 +252,18 @@ def test_geometry_refuses_bad_input(model):
     ):
         with pytest.raises(cs.InputError, match=message):
             call()
+
+
+def test_links_say_never_without_any_rule_and_keep_no_small_count():
+    def links(odd):
+        sex = pl.Series(["F"] * 60 + ["M"] * 40)
+        site = pl.Series(["Ovary"] * 30 + ["Colon"] * (40 - odd) + ["Ovary"] * odd + ["Prostate"] * 30)
+        scales = [fit_scale("", "category", Column(values), 5, False)[0] for values in (sex, site)]
+        coding, codes = Coding(scales), [scales[0].encode(Column(sex)), scales[1].encode(Column(site))]
+        found = fit_links(coding, coding.kinds(np.array(codes)), 5)
+        assert found.parents == (0, 0)
+        return dict(zip(scales[1].levels, np.exp(found.offsets[1, coding.slots(1)]), strict=True))
+
+    assert links(0) == pytest.approx({"Ovary": 0, "Colon": 1 / 4, "Prostate": 3 / 4}, abs=1e-6)
+    for odd in (1, 4):
+        assert links(odd)["Ovary"] / links(odd)["Prostate"] == pytest.approx(2.5 / 30)

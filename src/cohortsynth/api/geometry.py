@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from cohortsynth.api.assessment import read_beside
+from cohortsynth.api.assessment import survey_beside
 from cohortsynth.api.cohort import Cohort, PathLike, announce
 from cohortsynth.api.model import Model, load
 from cohortsynth.core.blocks import Serial, silent, workers
@@ -20,7 +20,7 @@ from cohortsynth.core.streams import settle_seed, stream
 from cohortsynth.generate.sampling import sample_table
 from cohortsynth.generate.vae.interpolation import patients_at
 from cohortsynth.generate.vae.model import Vae
-from cohortsynth.tables.align import aligned
+from cohortsynth.tables.align import aligned_survey
 from cohortsynth.tables.layout import Style
 from cohortsynth.tables.table import Column, Table, nulls
 
@@ -75,10 +75,11 @@ class Geometry:
         """Typed as the model's own patients are. Columns that are not needed are left empty."""
         example = self._example
         wanted = replace(example, columns={name: own for name, own in example.columns.items() if name in needed})
-        if isinstance(patients, Cohort):
-            given = aligned(patients._table, wanted, "given")
+        if isinstance(patients, Cohort):  # as it was read, without the rows that were left out then
+            survey = aligned_survey(patients._whole, wanted, "given", least=1)
         else:
-            given = read_beside(patients, wanted, "given")
+            survey = survey_beside(patients, wanted, "given", least=1)
+        given = survey.parts.whole(Serial())
         columns = {name: Column.of_levels(nulls(len(given)), example.style(name)) for name in example.columns}
         for name in wanted.columns:
             try:

@@ -5,11 +5,11 @@ only by its bin, that is by an interval of normal scores, so ties and point mass
 """
 
 from collections.abc import Sequence
+from statistics import NormalDist
 from typing import NamedTuple, Self
 
 import numpy as np
 from pydantic import model_validator
-from scipy.special import ndtri
 
 from cohortsynth.core.record import Floats, Ints, Matrix, Record, expect
 from cohortsynth.generate.scales import Scale
@@ -67,7 +67,7 @@ class Coding:
         parts = np.zeros((3, len(self.scored), codes.shape[1]))
         for to, at in enumerate(self.scored):
             shares = bin_edges(self.scales[at])
-            edges = ndtri(shares).clip(-FAR, FAR)
+            edges = np.array([-FAR, *map(NormalDist().inv_cdf, shares[1:-1]), FAR])
             means = -np.diff(np.exp(-(edges**2) / 2)) / np.sqrt(2 * np.pi) / np.diff(shares)
             table = np.column_stack([[means, edges[:-1], edges[1:]], [0, -FAR, FAR]])
             parts[:, to] = table[:, np.minimum(codes[at], len(means))]

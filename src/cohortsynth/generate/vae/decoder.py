@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from cohortsynth.core.record import Floats, Ints, Record, Vector, expect
 from cohortsynth.generate.vae.coding import MOST_PARENT_KINDS, Coding, Links, bin_edges
@@ -65,6 +64,5 @@ class Decoder(NamedTuple):
         cuts = []
         for scores, at in zip(self._scores(pool, kinds, rng).T, coding.scored, strict=True):
             valued = scores[kinds[:, coding.kinded.index(at)] == 0] if at in coding.kinded else scores
-            shares = bin_edges(coding.scales[at])[1:-1]
-            cuts.append(np.quantile(valued, shares) if len(valued) else ndtri(shares))
+            cuts.append(np.quantile(valued if len(valued) else scores, bin_edges(coding.scales[at])[1:-1]))
         return Calibration(corrections=corrections, cuts=tuple(cuts))
