@@ -47,7 +47,7 @@ def test_in_a_browser_it_is_offline_and_hostile_text_stays_text(browser, tmp_pat
     assert f"no synthetic patient has stage = {SCRIPT}" in first
     assert page.locator("header li").count() == 3
     assert page.locator("h2").all_inner_texts()[:5] == [
-        *("Distributions", "Links between columns", "Survival", "Hazard ratios", "Attacks")
+        *("Distributions", "Links between columns", "Survival", "Hazard ratios", "Rules: an automatic screen")
     ]
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280
 

@@ -15,9 +15,10 @@ from cohortsynth.generate.scales import Scale, fit_scale
 from cohortsynth.tables.table import Column, Table
 
 _MOST_COLUMNS = 8
-_GROUPS = 10
+_GROUPS = 25
 _ROUNDS = 30
-_WIDEST = 5.0
+_WIDEST = 30.0
+_MOST_EFFORT = 15  # patients drawn for a typical one kept
 
 
 class Weights(Record):
@@ -61,9 +62,10 @@ def fit_balance(real: Table, pool: Mapping[str, Column], names: Sequence[str]) -
     factors, weights = [np.ones(len(shares)) for shares in wanted], np.ones(len(pooled[0]))
     for _ in range(_ROUNDS):
         for own, shares, factor in zip(pooled, wanted, factors, strict=True):
+            top = float(min(np.quantile(weights, 0.999), _MOST_EFFORT * np.median(weights)))
+            kept = np.bincount(own, np.minimum(weights, top), len(shares))
             weights /= factor[own]
-            reached = np.bincount(own, weights, len(shares)) / weights.sum()
-            factor[:] = (shares / np.maximum(reached, 1e-9)).clip(1 / _WIDEST, _WIDEST)
+            factor[:] = (factor * shares / np.maximum(kept / kept.sum(), 1e-9)).clip(1 / _WIDEST, _WIDEST)
             weights *= factor[own]
     made = (Weights(name=n, scale=s, factors=f[groups]) for (n, s, groups), f in zip(found, factors, strict=True))
-    return Balance(weights=tuple(made), top=float(min(np.quantile(weights, 0.998), 10 * weights.mean())))
+    return Balance(weights=tuple(made), top=top)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from itertools import accumulate
 
 from sqlglot import Parser, Tokenizer, TokenType, exp
 from sqlglot.errors import SqlglotError
@@ -31,6 +32,9 @@ class _Parser(Parser):
 def _tokens(text: str, names: Collection[str]) -> list[Token]:
     """Every word that is no keyword of ours is a name, even where SQL has a use for it."""
     tokens, known = Tokenizer().tokenize(text), {name.casefold() for name in names}
+    depths = accumulate({TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}.get(token.token_type, 0) for token in tokens)
+    if max(depths, default=0) > _DEEPEST:
+        raise RecursionError
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
         word, after = token.text.casefold(), following and following.token_type
         if token.comments:
