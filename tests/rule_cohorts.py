@@ -59,7 +59,9 @@ def relapses(rows=600, seed=0):
 
 def causes(rows=500, seed=0):
     frame, rng = durations(rows, seed).drop("cea"), np.random.default_rng(seed + 100)
-    return frame.with_columns(cause=only(rng.choice(["Cancer", "Other"], rows, p=[0.7, 0.3]), frame["status"] == "Dead"))
+    return frame.with_columns(
+        cause=only(rng.choice(["Cancer", "Other"], rows, p=[0.7, 0.3]), frame["status"] == "Dead")
+    )
 
 
 def read(frame, roles=DURATION, **rules):

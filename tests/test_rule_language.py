@@ -22,7 +22,12 @@ FRAME = pl.DataFrame(
         "order": [*RNG.integers(-9, 9, 58).tolist(), None, None],
         "grade": RNG.integers(1, 4, 60),
         "tumour site": [["C50", "C61.9", "it's", None][at] for at in RNG.integers(4, size=60)],
-        "born": [date(1960, 2, 29), date(1950, 6, 15), date(1950, 6, 16), *np.datetime64("1940") + np.arange(57) * np.timedelta64(99, "D")],
+        "born": [
+            date(1960, 2, 29),
+            date(1950, 6, 15),
+            date(1950, 6, 16),
+            *np.datetime64("1940") + np.arange(57) * np.timedelta64(99, "D"),
+        ],
     },
     strict=False,
 )
@@ -81,7 +86,7 @@ def test_dates_and_rounding_by_hand():
     assert holds("YEAR(born) = 1960 AND MONTH(born + 1) = 3 AND DATE '1961-03-01' - born = 366")[0]
     assert holds("ROUND(2.5) = 3 AND ROUND(-0.125, 2) = -0.13 AND 0.1 + 0.2 = 0.3 AND 1 / 2 = 0.5").all()
     assert holds("x / 0 IS NULL AND LEAST(x, 99) <= 99 AND POWER(2, 3) = 8").all()
-    assert (holds("ORDER > 0 AND \"Tumour Site\" = 'c50'") == holds("\"order\" > 0 AND \"tumour site\" = 'C50'")).all()
+    assert (holds("ORDER > 0 AND \"Tumour Site\" = 'c50'") == holds('"order" > 0 AND "tumour site" = \'C50\'')).all()
 
 
 @pytest.mark.parametrize(
@@ -116,7 +121,14 @@ def test_what_is_refused(text, said):
 
 
 @settings(max_examples=150)
-@given(st.lists(st.sampled_from("x grade born 1 'a' ( ) , . - * = < IN IS NOT NULL AND LIKE CASE WHEN THEN END ABS COALESCE TRUE DATE".split()), max_size=8))  # noqa: SIM905
+@given(
+    st.lists(
+        st.sampled_from(
+            "x grade born 1 'a' ( ) , . - * = < IN IS NOT NULL AND LIKE CASE WHEN THEN END ABS COALESCE TRUE DATE".split()
+        ),
+        max_size=8,
+    )
+)  # noqa: SIM905
 def test_any_string_of_words_is_refused_or_gives_an_answer(words):
     try:
         assert holds(" ".join(words)).shape == (60,)

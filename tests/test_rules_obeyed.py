@@ -41,7 +41,9 @@ def test_masks_hold_in_every_model(model):
     assert none_with(made, (C("site") == "Prostate") & (C("sex") == "F") | (C("site") == "Ovary") & (C("sex") == "M"))
     assert none_with(made, (C("site") == "Prostate") == C("gleason").is_null())
     for site in ("Prostate", "Ovary", "Lung"):
-        assert (made["site"] == site).mean() == pytest.approx((real["site"] == site).mean(), abs=0.06 if model else 0.02)
+        assert (made["site"] == site).mean() == pytest.approx(
+            (real["site"] == site).mean(), abs=0.06 if model else 0.02
+        )
 
 
 @pytest.mark.parametrize("model", [None, 3])
@@ -95,11 +97,11 @@ def test_a_threshold_is_masked_and_real_patients_who_break_it_are_reported():
 def test_a_redraw_is_counted_keeps_the_margins_and_stops_the_audit():
     share = np.random.default_rng(0).dirichlet([1, 1, 1], 1500)
     real = pl.DataFrame({"a": (100 * share[:, 0]).round(), "b": (100 * share[:, 1]).round()})
-    model = cs.fit(read(real, {}, forbid=["a + b > 101"]), model="marginals")
+    model = cs.fit(cs.read(real, spec={"rules": {"forbid": "a + b > 101"}, "model": {"steps": {"b": {"terms": []}}}}))
     made = model.sample(10_000, seed=1)
     assert "broke a rule and were drawn again" in made.notes[0] and "redrawn" in model._generator.unauditable()
     made = made.to_polars()
-    # Rejection alone would take the means from 33 to 30.
+    # Rejection alone would take the means from 33 to 27.
     assert (made["a"] + made["b"]).max() <= 101 and abs(made["a"].mean() - real["a"].mean()) < 1
 
 

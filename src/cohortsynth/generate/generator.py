@@ -159,7 +159,9 @@ def _tried_out(generator: Generator, table: Table) -> Generator:
     names += [name for name in (roles.time, roles.exit, roles.entry) if name and roles.event in names]
     real = table.filter(obeying(breaches([rule for rule in reduction.rules if not rule.target], table.columns)))
     names = names or reduction.rules[worst[0]].columns()
-    balance = fit_balance(real, {name: own.filter(obeys) for name, own in columns.items()}, [*dict.fromkeys(names)])
+    balance = fit_balance(
+        real, {name: own.filter(obeys) for name, own in columns.items()}, [*dict.fromkeys(names)], redrawn
+    )
     return generator._replace(balance=balance, redrawn=float(1 - obeys.mean()))
 
 

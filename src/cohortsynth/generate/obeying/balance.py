@@ -15,7 +15,6 @@ from cohortsynth.generate.scales import Scale, fit_scale
 from cohortsynth.tables.table import Column, Table
 
 _MOST_COLUMNS = 8
-_GROUPS = 25
 _ROUNDS = 30
 _WIDEST = 30.0
 _MOST_EFFORT = 15  # patients drawn for a typical one kept
@@ -42,21 +41,21 @@ class Balance(Record):
         return np.asarray(np.prod(factors, axis=0) / self.top)
 
 
-def _groups(table: Table, names: Sequence[str]) -> Iterator[tuple[str, Scale, Ints]]:
+def _groups(table: Table, names: Sequence[str], parts: int) -> Iterator[tuple[str, Scale, Ints]]:
     """Each code's group. Neighbouring bins share one, and so do rare levels."""
     for name in names:
         kind = table.type_of(name)
         assert kind not in ("id", "omit")
         scale, _ = fit_scale(name, kind, table.columns[name], table.spec.model.min_count, False)
-        groups = np.where(scale.shares > 0.01, np.arange(scale.size) + _GROUPS + 1, _GROUPS)
+        groups = np.where(scale.shares > 0.01, np.arange(scale.size) + parts + 1, parts)
         binned = scale.shares[: scale.bins]
-        groups[: scale.bins] = (np.cumsum(binned) - binned / 2) / max(binned.sum(), 1e-9) * _GROUPS
+        groups[: scale.bins] = (np.cumsum(binned) - binned / 2) / max(binned.sum(), 1e-9) * parts
         yield name, scale, np.unique(groups, return_inverse=True)[1]
 
 
-def fit_balance(real: Table, pool: Mapping[str, Column], names: Sequence[str]) -> Balance:
-    """Both hold only patients who break no rule."""
-    found = list(_groups(real, names[:_MOST_COLUMNS]))
+def fit_balance(real: Table, pool: Mapping[str, Column], names: Sequence[str], redrawn: float) -> Balance:
+    """Both hold only patients who break no rule. A small share `redrawn` needs no fine groups, nor their noise."""
+    found = list(_groups(real, names[:_MOST_COLUMNS], int(np.clip(150 * redrawn, 5, 25))))
     pooled = [groups[scale.encode(pool[name])] for name, scale, groups in found]
     wanted = [np.bincount(groups, scale.shares) for _, scale, groups in found]
     factors, weights = [np.ones(len(shares)) for shares in wanted], np.ones(len(pooled[0]))

@@ -16,21 +16,22 @@ from cohortsynth.tables.table import Table
 
 def _ranked(survey: Survey) -> list[Rule]:
     """The column that follows from the others is the one that a study is least likely to start from."""
-    places = {name: at for at, name in enumerate(survey.table.columns)}
+    places, found = {name: at for at, name in enumerate(survey.table.columns)}, find_formulas(survey)
 
     def of_formula(formula: Formula) -> tuple[object, ...]:
         rule = formula.rule
         assert rule.target
         dated = any(map(survey.is_date, rule.expr.columns()))
         plays_age = rule.target.casefold() == (survey.table.spec.model.age or "age").casefold()
-        last = (bool(rule.within), survey.is_date(rule.target), plays_age and not dated)
+        beaten = any(f.rule.target == rule.target and f.patients > formula.patients for f in found if not f.rule.within)
+        last = (bool(rule.within), beaten, survey.is_date(rule.target), plays_age and not dated)
         return *last, len(rule.expr.columns()), -formula.fineness, formula.awkward, -places[rule.target]
 
     def of_lookup(rule: Rule) -> tuple[float, ...]:
         assert rule.target
         return -len(rule.expr.columns()), -round(entropy(survey.categories[rule.target].counts)), -places[rule.target]
 
-    formulas = [formula.rule for formula in sorted(find_formulas(survey), key=of_formula)]
+    formulas = [formula.rule for formula in sorted(found, key=of_formula)]
     return formulas + sorted(find_lookups(survey), key=of_lookup)
 
 

@@ -29,6 +29,7 @@ class Formula(NamedTuple):
     """Of several that say the same, the one whose column is finest gives all the others back."""
 
     rule: Rule
+    patients: int  # whom it gives back
     fineness: float
     awkward: bool  # a difference for a sum, or a product or a root for a ratio
 
@@ -58,14 +59,17 @@ def _proposed(x: Floats, y: Floats) -> Iterator[list[int]]:
             yield sorted(chosen)
 
 
-def _slopes(x: Floats, y: Floats) -> Floats | None:
-    """By least squares without the worst patients, if the fit is then nearly exact."""
+def _slopes(x: Floats, y: Floats, blur: Floats) -> Floats | None:
+    """By least squares without the worst patients, if what is left is no more than rounding. `blur` is the step
+    that each row of x is rounded to, and then y."""
     design, keep = np.vstack([x - x.mean(axis=1)[:, None], np.ones(len(y))]).T, np.ones(len(y), dtype=bool)
     for _ in range(3):
         slopes = np.linalg.lstsq(design[keep], y[keep], rcond=None)[0]
         misses = np.abs(y - design @ slopes)
         keep = misses <= np.sort(misses)[int(0.94 * len(y))]
-    return slopes[:-1].astype(float) if np.sqrt(np.mean(misses[keep] ** 2)) < 0.25 * y[keep].std() else None
+    rounding = np.abs(np.append(slopes[:-1], 1)) @ blur + 1e-3 * y[keep].std()
+    exact = np.sqrt(np.mean(misses[keep] ** 2)) < min(0.25 * y[keep].std(), 0.5 * rounding)
+    return slopes[:-1].astype(float) if exact else None
 
 
 def _rounded(value: float) -> list[float]:
@@ -179,12 +183,12 @@ def _best(survey: Survey, target: str, options: Sequence[Expr], cells: Cells, ro
         within = 1.3 * float(np.sort(leeway)[-survey.least])
         rule = Rule(expr=expr, target=target, lattice=lattice, within=float(f"{within:.2g}"))
     checked = int((known & ~np.isnan(survey.cells.numbers(rule.expr))).sum())
-    if survey.cells.truth(rule.breach).sum() > survey.tolerated(checked, _SLIPS):
+    if (broken := int(survey.cells.truth(rule.breach).sum())) > survey.tolerated(checked, _SLIPS):
         return None
     fineness = 1 if way or rule.within else np.nanmean(np.minimum(np.abs(y - cells.numbers(expr)) / half, 1))
     ratio = any(node.op == "/" and node.args[1].columns() for node in expr.nodes())
     root = any(node.op == "power" and node.args[1].number % 1 for node in expr.nodes())
-    return Formula(rule, round(float(fineness), 1), root or not (ratio or expr.op == "+"))
+    return Formula(rule, checked - broken, round(float(fineness), 1), root or not (ratio or expr.op == "+"))
 
 
 def _formula(survey: Survey, target: str, names: Sequence[str], logs: bool) -> Formula | None:
@@ -195,7 +199,9 @@ def _formula(survey: Survey, target: str, names: Sequence[str], logs: bool) -> F
     # Patients at the commonest value, such as 0, fit any formula.
     if len(y) < 20 or min(len(y) - np.unique(y, return_counts=True)[1].max(), fitted.shape[1]) < 15 + 3 * len(names):
         return None
-    if (slopes := _slopes(fitted[:-1], fitted[-1])) is None:
+    blur = np.array([survey.lattice(name).spacing for name in (*names, target)])
+    blur *= np.exp(-fitted.clip(-50)).mean(axis=1) if logs else 1
+    if (slopes := _slopes(fitted[:-1], fitted[-1], blur)) is None:
         return None
     cells = _cells(dict(zip(names, both, strict=False)))
     options = _product(names, slopes, cells, y) if logs else _linear(survey, target, names, slopes)

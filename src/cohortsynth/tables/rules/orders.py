@@ -14,6 +14,7 @@ from cohortsynth.tables.study_end import DAYS_IN
 
 _FEWEST_DATES = 20
 _GLANCE = 300
+_MOST_LOOSE = 4
 _FEWEST_STEPS = 4  # of a category that may be a count
 
 
@@ -38,6 +39,12 @@ def _holds(survey: Survey, low: Floats, high: Floats, dates: bool, needed: float
     some = spread_out(known, 5000)
     expected = np.searchsorted(np.sort(high[some]), low[some]).mean() / len(some) * len(known)
     return bool(broken <= survey.tolerated(expected) and surprise(broken, expected) >= needed)
+
+
+def _pressed(low: Floats, high: Floats) -> bool:
+    """Whether patients crowd against the limit, as they do against a real one and not in the tail of a difference."""
+    gaps = (high - low)[~np.isnan(high - low)]
+    return bool((gaps <= 0.5 * gaps.std()).mean() >= 0.03)
 
 
 def find_orders(survey: Survey, settled: Collection[frozenset[str]]) -> tuple[list[Rule], list[Facet]]:
@@ -72,6 +79,10 @@ def find_orders(survey: Survey, settled: Collection[frozenset[str]]) -> tuple[li
             ):
                 held[low, high] = call("+", exprs[high], extra) if extra else exprs[high]
                 break
+    # Among many related measurements, some pairs are always in order by their levels alone.
+    loose = [(low, high) for low, high in held if not dated[low] and not _pressed(values[low], values[high])]
+    for pair in loose if len(loose) > _MOST_LOOSE else ():
+        del held[pair]
     if end and column(end.columns()[0]) in sides:
         held[exprs.index(column(end.columns()[0])), len(exprs) - 1] = end
     absent, rules, ties = [np.isnan(own) for own in values], [], []

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from cohortsynth.core.errors import InputError, counted, listed
 from cohortsynth.core.rule_spec import Formula, RulesSpec
@@ -179,7 +180,8 @@ def with_rules(table: Table) -> Table:
     spec, binder = table.spec.rules, Binder(table)
     stated = rules_of(table, binder)
     notes = _warnings(table, stated, binder)
-    found = find_rules(table, stated) if spec.find else []
+    with threadpool_limits(1, user_api="blas"):  # so that the rounding is the same everywhere
+        found = find_rules(table, stated) if spec.find else []
     added = spec_of(found)
     if found:
         shown = [shortened(str(rule)) for rule in found[:_MOST_ANNOUNCED]] + ["..."] * (len(found) > _MOST_ANNOUNCED)
