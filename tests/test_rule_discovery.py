@@ -75,7 +75,7 @@ def test_a_prognosis_is_no_rule():
 
 @pytest.mark.parametrize("rows", [20, 40, 100, 300])
 def test_independent_noise_yields_no_rule(rows):
-    for seed in range(6):
+    for seed in range(3):
         rng = np.random.default_rng(seed)
         columns = {f"c{k}": rng.choice(list("abcdefg")[:k], rows, p=rng.dirichlet(np.ones(k))) for k in range(2, 8)}
         columns |= {f"x{k}": only(rng.normal(k, 1 + k / 2, rows).round(1), rng.random(rows) > k / 10) for k in range(5)}

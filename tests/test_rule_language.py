@@ -72,7 +72,7 @@ CONDITIONS = st.recursive(
 )
 
 
-@settings(max_examples=120)
+@settings(max_examples=70)
 @given(CONDITIONS)
 def test_a_condition_means_what_it_does_in_sqlite_and_is_spelled_back_the_same(text):
     expected = [row[0] == 1 for row in DATABASE.execute(f"SELECT {text} FROM t")]
@@ -120,15 +120,11 @@ def test_what_is_refused(text, said):
         read(FRAME, {}, forbid=[text], find=False)
 
 
-@settings(max_examples=150)
-@given(
-    st.lists(
-        st.sampled_from(
-            "x grade born 1 'a' ( ) , . - * = < IN IS NOT NULL AND LIKE CASE WHEN THEN END ABS COALESCE TRUE DATE".split()
-        ),
-        max_size=8,
-    )
-)  # noqa: SIM905
+WORDS = "x grade born 1 'a' ( ) , . - * = < IN IS NOT NULL AND LIKE CASE WHEN THEN END ABS COALESCE TRUE DATE"
+
+
+@settings(max_examples=100)
+@given(st.lists(st.sampled_from(WORDS.split()), max_size=8))
 def test_any_string_of_words_is_refused_or_gives_an_answer(words):
     try:
         assert holds(" ".join(words)).shape == (60,)

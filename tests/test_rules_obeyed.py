@@ -131,6 +131,20 @@ def test_a_condition_that_cannot_be_met_is_an_error(condition, said, tmp_path, c
     assert said in " ".join(capsys.readouterr().err.split()) and not (tmp_path / "x.csv").exists()
 
 
+def test_given_is_refused_under_a_budget():
+    model = cs.fit(read(durations(200).drop("cea")), model=1, secret="sex", max_loss=50)
+    with pytest.raises(cs.InputError, match="--max-loss"):
+        model.sample(50, seed=1, given="age > 70")
+
+
+@pytest.mark.parametrize("make", [dated, relapses, causes])
+def test_a_table_is_reduced_alike_in_any_blocks(make):
+    cohort, model = fitted(make)
+    whole = model._generator.reduced(cohort._table)
+    for keep in (np.arange(len(whole)) % 7 == 0, np.zeros(len(whole), dtype=bool)):
+        assert model._generator.reduced(cohort._table.filter(keep)).digest() == whole.filter(keep).digest()
+
+
 def test_the_screen_counts_planted_breaches_and_hides_few_real_ones(tmp_path):
     real = planted(sites(), sex=["F"], site=["Prostate"], gleason=[7])
     other = planted(sites(seed=1), sex=["M"] * 30, site=["Ovary"] * 30, gleason=[None] * 30, days=[5] * 25 + [-1] * 15)

@@ -91,7 +91,10 @@ class FollowUpStep(Record):
         for _ in range(1 if self.closing else _REDRAWS):
             for at, (cause, eta) in enumerate(zip(self.causes, etas, strict=True)):
                 times[at, open_] = invert_hazard(
-                    eta[:, open_], cause.starts, cause.stops, rng.exponential(size=open_.sum())
+                    eta if open_.all() else eta.compress(open_, axis=1),
+                    cause.starts,
+                    cause.stops,
+                    rng.exponential(size=open_.sum()),
                 )
             open_ = (times.min(axis=0) >= limit) & (limit < self.clock.last)
         stays = times.min(axis=0) >= limit

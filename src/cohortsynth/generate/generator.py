@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from cohortsynth.core.blocks import Executor, Progress
-from cohortsynth.core.errors import listed
+from cohortsynth.core.errors import InputError, listed
 from cohortsynth.core.loss_result import Budget
 from cohortsynth.core.record import Bools, Record, expect
 from cohortsynth.core.spec import AssessSpec, Spec
@@ -86,6 +86,11 @@ class Generator(Record):
     def sampler(self, seed: int, copy: int, given: str | None = None) -> "Sampler":
         """Each copy of a seed is an independent data set, at its own parameters if the model draws them."""
         condition = None
+        if given is not None and self.budget:
+            raise InputError(
+                "--given cannot be used with a model fitted under --max-loss: a sample of one subgroup says more "
+                "about its patients than the budget allows. Sample everyone and then select, or fit without a budget."
+            )
         if given is not None:
             levels = self.reduction.levels(self.core.levels(self.reduction.spec(self.spec).follow_up))
             computed = {rule.target for rule in self.reduction.rules if rule.lattice}
