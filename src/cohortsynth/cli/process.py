@@ -17,6 +17,7 @@ def prepare(arguments: Sequence[str]) -> None:
         return
     for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ[name] = "1"
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # looking for them is slow, and they would see what is validated
     # A command makes few cycles, and looking for them costs a tenth of its start-up, and again on leaving.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

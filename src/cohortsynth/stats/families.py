@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from math import ceil
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -64,7 +65,9 @@ def make_blocks(
         order = _sorting(key, span)
         is_first = np.diff(key[order], prepend=-1) > 0
         first, pattern, rows = order[is_first], np.cumsum(is_first) - 1, order + chunk.start
-        for part in slices(len(first), _PATTERNS_PER_BLOCK):
+        # Equal blocks, and an even number of them, so that no thread waits long for another.
+        parts = ceil(len(first) / _PATTERNS_PER_BLOCK)
+        for part in slices(len(first), ceil(len(first) / (parts + parts % 2 * (parts > 1)))):
             here = slice(*np.searchsorted(pattern, [part.start, part.stop]))
             cell = outcome[rows[here]] * (part.stop - part.start) + pattern[here] - part.start
             patterns = codes.take(first[part] + chunk.start, axis=1)
