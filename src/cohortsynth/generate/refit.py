@@ -25,7 +25,9 @@ from cohortsynth.tables.follow_up import FollowUp
 from cohortsynth.tables.parts import Parts
 from cohortsynth.tables.table import Table
 
-_TOLERANCE = 0.5  # the step that would gain less is still taken, which leaves a small part of a standard error
+# Of the log likelihood, for each coefficient. Sampling error alone costs 0.5, and the step that would gain less than
+# this is still taken, which leaves far less.
+_TOLERANCE = 0.1
 _ENTRIES_AT_ONCE = 4_000_000  # of information matrices, in what one block sends back
 
 
@@ -98,7 +100,7 @@ def _refit(regression: Regression) -> Search[Regression | None]:
         if (far := np.abs(shift) > 0.7).any():
             start[np.flatnonzero(far)] += shift[far]
             here = None
-    solution = yield from newton_search(start, regression.prior, _TOLERANCE, here)
+    solution = yield from newton_search(start, regression.prior, _TOLERANCE * len(start), here)
     root = None if regression.root is None else (yield from covariance_search(solution, regression.prior))
     return regression._replace(coefficients=solution.coefficients, root=root) if solution.converged else None
 

@@ -1,7 +1,7 @@
 """One regression of the sequence: its terms, stated or searched for, its prior, and its fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations, product
 from math import log
@@ -194,26 +194,32 @@ def fit_regression(
     coefficients = np.zeros(predictor.size)
     known: Derivatives | None = None
 
-    def solved(tolerance: float, exact: bool) -> Solution:
+    # The search needs no more digits than rough sums have, if a ridge keeps it well conditioned.
+    quick = replace(likelihood, rough=len(likelihood.blocks) > 1 and tightness >= 0.5)
+
+    def solved(by: Likelihood, tolerance: float, exact: bool) -> Solution:
         """From the present coefficients. Only an exact solution is sure to come with its own curvature."""
         design, precisions = Design(predictor), prior()
-        here = known or likelihood.derivatives(design, coefficients)
-        near = approach(partial(likelihood.slope, design), coefficients, here, precisions, tolerance)
+        here = known or by.derivatives(design, coefficients)
+        if known and quick.rough and not by.rough:
+            here = Derivatives(*by.slope(design, coefficients), known.information)
+        near = approach(partial(by.slope, design), coefficients, here, precisions, tolerance)
         if near.converged and not exact:
             return near
         return newton(partial(likelihood.derivatives, design), near.coefficients, precisions, tolerance)
 
     searching = recipe.search and outcome.everything and any(menu.everything for menu in menus.values())
     for _ in range(_MOST_ROUNDS if searching else 0):
-        coefficients = solved(1.0, exact=False).coefficients
+        coefficients = solved(quick, 1.0, exact=False).coefficients
         room = min(_MOST_SEARCHED, patients // _PATIENTS_PER_PARAMETER + 2) - (predictor.size - predictor.intercepts)
         candidates = _candidates(menus, outcome, predictor, _COLUMN_CHARGES if softmax else _HAZARD_CHARGES, surcharge)
-        found, known = select_terms(likelihood, predictor, coefficients, prior(), candidates, room)
+        found, known = select_terms(quick, predictor, coefficients, prior(), candidates, room)
         if not found:
             break
         predictor = predictor.with_terms(found)
         coefficients = np.pad(coefficients, (0, predictor.size - len(coefficients)))
-    solution, precisions = solved(1e-6, exact=fitting.plan.draws or not searching), prior()
+    exact = fitting.plan.draws or not searching
+    solution, precisions = solved(likelihood, 1e-6 if exact else 1e-4, exact), prior()
     derivatives = partial(likelihood.derivatives, Design(predictor))
     root = covariance_root(derivatives, solution, precisions) if fitting.plan.draws else None
     if not solution.converged:

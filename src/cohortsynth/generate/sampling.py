@@ -23,13 +23,12 @@ def _block(sampler: Sampler, rows: slice) -> Drawn:
 class _Part:
     """Some whole blocks of a data set of `total` rows."""
 
-    generator: Generator = field(repr=False)
     sampler: Sampler = field(repr=False)
     total: int
     rows: slice
 
     def draw(self, executor: Executor, progress: Progress) -> Table:
-        generator, start, size = self.generator, self.rows.start, self.rows.stop - self.rows.start
+        generator, start, size = self.sampler.generator, self.rows.start, self.rows.stop - self.rows.start
         wanted, blocks = [slice(start + s.start, start + s.stop) for s in slices(size, _ROWS_PER_BLOCK)], []
         for block in executor.map(partial(_block, self.sampler), wanted):
             blocks.append(block)
@@ -58,7 +57,7 @@ def sample_table(
     progress: Progress,
     given: str | None = None,
 ) -> Table:
-    return _Part(generator, generator.sampler(seed, copy, given), rows, slice(0, rows)).draw(executor, progress)
+    return _Part(generator.sampler(seed, copy, given), rows, slice(0, rows)).draw(executor, progress)
 
 
 def _in_blocks(rows: int) -> int:
@@ -68,7 +67,7 @@ def _in_blocks(rows: int) -> int:
 def sample_parts(generator: Generator, rows: int, seed: int, copy: int, given: str | None = None) -> Parts:
     """The same rows as `sample_table` gives, none of them drawn yet."""
     sampler, size = generator.sampler(seed, copy, given), _in_blocks(limits.block_rows(len(generator.layout.styles)))
-    return Parts([_Part(generator, sampler, rows, part) for part in slices(rows, size)], rows)
+    return Parts([_Part(sampler, rows, part) for part in slices(rows, size)], rows)
 
 
 def sample_surveyed(
@@ -84,6 +83,6 @@ def sample_surveyed(
     columns = len(generator.layout.styles)
     if not limits.is_long(rows, columns) or rows <= (first := _in_blocks(limits.survey_rows(columns))):
         return Surveyed(table := sample_table(generator, rows, seed, copy, executor, progress, given), Parts.of(table))
-    table = _Part(generator, generator.sampler(seed, copy, given), rows, slice(0, first)).draw(executor, progress)
+    table = _Part(generator.sampler(seed, copy, given), rows, slice(0, first)).draw(executor, progress)
     notes = tuple(f"{note} That is among the first {first:,} rows." for note in table.notes)
     return Surveyed(replace(table, notes=notes), sample_parts(generator, rows, seed, copy, given))

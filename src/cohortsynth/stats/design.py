@@ -52,15 +52,15 @@ def product_width(factors: Product) -> int:
     return prod([factor.table.shape[1] for factor in factors])
 
 
-def features(products: Sequence[Product], codes: Ints) -> Floats:
-    """X transposed: features x rows."""
+def features(products: Sequence[Product], codes: Ints, rough: bool = False) -> Floats:
+    """X transposed: features x rows. Rough ones are in single precision, and so is all that is worked out from them."""
     rows = [np.empty((0, codes.shape[1]))]
     for first, *others in products:
         x = first.table.T.take(codes[first.column], axis=1)
         for factor in others:
             x = (x[:, None] * factor.table.T.take(codes[factor.column], axis=1)).reshape(-1, codes.shape[1])
         rows.append(x)
-    return np.concatenate(rows)
+    return np.concatenate(rows, dtype=np.float32 if rough else np.float64)
 
 
 class Term(Record):
@@ -147,20 +147,20 @@ class Design:
     def eta(self, coefficients: Floats, x: Floats) -> Floats:
         baseline, split = self.predictor.baseline, self.predictor.intercepts
         alpha = coefficients[:split] if baseline is None else baseline @ coefficients[:split]
-        theta = np.zeros((self.basis.shape[1], len(x)))
+        theta = np.zeros((self.basis.shape[1], len(x)), x.dtype)
         theta[self.shape, self.feature] = coefficients[split:]
         # The intercepts go in as one more column of the basis, which saves a pass over eta.
-        slopes = np.vstack([theta @ x, np.ones(x.shape[1])])
-        eta = np.asarray(np.column_stack([self.basis, self.predictor.offset + alpha]) @ slopes)
-        return eta + BARRED * (self.barred @ x[-self.barred.shape[1] :]) if self.barred.size else eta
+        slopes = np.vstack([theta @ x, np.ones(x.shape[1], x.dtype)])
+        eta = np.asarray(np.column_stack([self.basis, self.predictor.offset + alpha]).astype(x.dtype) @ slopes)
+        return eta + BARRED * (self.barred.astype(x.dtype) @ x[-self.barred.shape[1] :]) if self.barred.size else eta
 
     def at(self, coefficients: Floats, codes: Ints) -> Floats:
         return self.eta(coefficients, features(self.products, codes))
 
     def score(self, x: Floats, rows: RowWise) -> Floats:
         """The gradient, as if every outcome had its own intercept."""
-        slopes = (self.basis.T @ rows.residual) @ x.T
-        return np.concatenate([rows.residual.sum(axis=1), slopes[self.shape, self.feature]])
+        slopes = (self.basis.T.astype(x.dtype) @ rows.residual) @ x.T
+        return np.concatenate([rows.residual.sum(axis=1), slopes[self.shape, self.feature]], dtype=float)
 
     @cached_property
     def _pairs(self) -> tuple[list[Ints], Ints]:
@@ -173,12 +173,12 @@ class Design:
 
     def information(self, x: Floats, rows: RowWise) -> Floats:
         """Minus the Hessian, as if every outcome had its own intercept."""
-        basis, split, (owned, pairs) = self.basis, len(self.basis), self._pairs
+        basis, split, (owned, pairs) = self.basis.astype(x.dtype), len(self.basis), self._pairs
         # Coefficients are taken by column of B, so that each pair of columns fills one rectangle.
         order = np.concatenate([np.empty(0, dtype=np.int64), *owned])
         ends = split + np.cumsum([0, *map(len, owned)])
         spans = [slice(start, stop) for start, stop in pairwise(ends)]
-        each = np.empty((split + len(order), x.shape[1]))
+        each = np.empty((split + len(order), x.shape[1]), x.dtype)
         x.take(self.feature[order], axis=0, out=each[split:], mode="clip")
         total = np.zeros((len(each),) * 2)
         total[:split, :split] = np.diag(rows.mean.sum(axis=1))
@@ -193,6 +193,8 @@ class Design:
                 else:
                     part = (each[spans[a]] * weight) @ each[spans[b]].T
                     total[spans[a], spans[b]], total[spans[b], spans[a]] = part, part.T
+        if x.dtype != np.float64:  # enough that rounding cannot make the curvature of aliased terms negative
+            total[np.diag_indices_from(total)] *= 1 + 3e-6
         if rows.shared is not None:
             each[:split] = rows.shared
             for span, centre in zip(spans, basis.T @ rows.shared, strict=True):
@@ -211,8 +213,10 @@ class Derivatives(NamedTuple):
         return Derivatives(self[0] + other[0], self[1] + other[1], self[2] + other[2])
 
 
-def _block_sums(family: Family, design: Design, coefficients: Floats, curved: bool, block: Block) -> Derivatives:
-    x = features(design.products, block.patterns)
+def _block_sums(
+    family: Family, design: Design, coefficients: Floats, curved: bool, rough: bool, block: Block
+) -> Derivatives:
+    x = features(design.products, block.patterns, rough)
     rows = family.evaluate(design.eta(coefficients, x), block)
     return Derivatives(rows.loglik, design.score(x, rows), design.information(x, rows) if curved else np.zeros(0))
 
@@ -223,14 +227,17 @@ def _on_baseline(baseline: Floats | None, array: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Likelihood:
-    """A family, its data, and who does the sums."""
+    """A family, its data, and who does the sums. Rough sums take half the time, and are good to six digits."""
 
     family: Family
     blocks: Sequence[Block]
     executor: Executor
+    rough: bool = False
 
     def _sums(self, design: Design, coefficients: Floats, curved: bool) -> Derivatives:
-        parts = self.executor.map(partial(_block_sums, self.family, design, coefficients, curved), self.blocks)
+        parts = self.executor.map(
+            partial(_block_sums, self.family, design, coefficients, curved, self.rough), self.blocks
+        )
         return reduce(Derivatives.plus, parts)
 
     def derivatives(self, design: Design, coefficients: Floats) -> Derivatives:

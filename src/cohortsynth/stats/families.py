@@ -6,6 +6,7 @@ from math import ceil
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cohortsynth.core.blocks import slices
 from cohortsynth.core.record import Floats, Ints
@@ -23,7 +24,7 @@ class Block:
     count: Floats  # for each patient: 1, or 0 if follow-up ended otherwise
     exposure: Floats  # for each patient: time at risk in the last interval reached
     patients: Floats  # 1, or more where an entry is the sum of several patients
-    remembered: dict[bytes, Floats] = field(default_factory=dict, init=False, repr=False, compare=False)
+    remembered: dict[object, Floats] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def occupied(self) -> tuple[Ints, Floats]:
@@ -110,8 +111,8 @@ class Softmax:
         mean = eta - eta.max(axis=0)
         own = mean.take(cells) @ counts
         total = np.exp(mean, out=mean).sum(axis=0)
-        mean *= patients / total
-        shared = mean * (1 / np.sqrt(np.maximum(patients, 1e-300)))
+        mean *= (patients / total).astype(eta.dtype)
+        shared = mean * (1 / np.sqrt(np.maximum(patients, 1e-30))).astype(eta.dtype)
         return RowWise(float(own - patients @ np.log(total)), block.residual(mean), mean, shared)
 
 
@@ -121,20 +122,22 @@ class Hazard:
 
     widths: Floats
 
-    def exposure(self, block: Block) -> Floats:
+    def exposure(self, block: Block, precision: DTypeLike = np.float64) -> Floats:
         """Intervals x patterns. It is worked out once for each block, so it must not be changed."""
-        if (key := self.widths.tobytes()) not in block.remembered:
+        if (key := (self.widths.tobytes(), np.dtype(precision))) not in block.remembered:
             leaving = _accumulated(block.tally(block.patients, len(self.widths)))
             passing = (leaving[-1] - leaving) * self.widths[:, None]
-            block.remembered[key] = passing + block.tally(block.exposure, len(self.widths))
+            block.remembered[key] = (passing + block.tally(block.exposure, len(self.widths))).astype(precision)
         return block.remembered[key]
 
     def evaluate(self, eta: Floats, block: Block) -> RowWise:
         cells, counts = block.occupied
-        mean = np.minimum(eta, 200)
+        mean = np.minimum(eta, 200 if eta.dtype == np.float64 else 30)
         np.exp(mean, out=mean)
-        mean *= self.exposure(block)
-        return RowWise(float(eta.take(cells) @ counts - mean.sum()), block.residual(mean), mean, None)
+        mean *= self.exposure(block, eta.dtype)
+        return RowWise(
+            float(eta.take(cells) @ counts - mean.sum(axis=1).sum(dtype=float)), block.residual(mean), mean, None
+        )
 
 
 def _accumulated(rows: Floats) -> Floats:

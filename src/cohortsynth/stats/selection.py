@@ -38,20 +38,22 @@ class Candidates:
     charges: Floats
 
 
-def _screen_block(family: Family, design: Design, coefficients: Floats, candidates: Candidates, block: Block) -> Floats:
-    rows = family.evaluate(design.at(coefficients, block.patterns), block)
-    x = features(candidates.products, block.patterns)
-    basis = np.hstack([encoding.table for encoding in candidates.bases]).T
+def _screen_block(
+    family: Family, design: Design, coefficients: Floats, candidates: Candidates, rough: bool, block: Block
+) -> Floats:
+    rows = family.evaluate(design.eta(coefficients, features(design.products, block.patterns, rough)), block)
+    x = features(candidates.products, block.patterns, rough)
+    basis = np.hstack([encoding.table for encoding in candidates.bases], dtype=x.dtype).T
     variance = basis**2 @ rows.mean
     if rows.shared is not None:
         variance -= (basis @ rows.shared) ** 2
-    return np.stack([x @ (basis @ rows.residual).T, x**2 @ variance.T])
+    return np.stack([x @ (basis @ rows.residual).T, x**2 @ variance.T], dtype=float)
 
 
 def _shortlist(
     likelihood: Likelihood, predictor: Predictor, coefficients: Floats, candidates: Candidates
 ) -> list[tuple[Term, float]]:
-    screen = partial(_screen_block, likelihood.family, Design(predictor), coefficients, candidates)
+    screen = partial(_screen_block, likelihood.family, Design(predictor), coefficients, candidates, likelihood.rough)
     score, variance = reduce(np.add, likelihood.executor.map(screen, likelihood.blocks))
     tests = score**2 / (variance + _TEST_PRECISION)
     widths = [product_width(product) for product in candidates.products], [b.width for b in candidates.bases]

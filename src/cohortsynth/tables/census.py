@@ -14,7 +14,7 @@ from cohortsynth.tables.cells.interpret import are_whole
 from cohortsynth.tables.counted import added_up
 from cohortsynth.tables.identifiers import FreshIds
 from cohortsynth.tables.parts import Parts
-from cohortsynth.tables.study_end import past_the_end
+from cohortsynth.tables.study_end import Conversion, past_the_end
 from cohortsynth.tables.table import Column, Table, nulls, tally
 
 Counts = dict[str, Counter[str | None]]
@@ -67,9 +67,9 @@ class Census:
     id_hashes: dict[str, list[Ints]] = field(repr=False)
 
     @classmethod
-    def of(cls, id_shards: int, table: Table) -> "Census":
+    def of(cls, id_shards: int, to_end: Conversion | None, table: Table) -> "Census":
         """Of one block. Only one id in `id_shards` is kept, by its hash, to count the repeats by."""
-        notes = [*table.notes, *past_the_end(table)]
+        notes = [*table.notes, *past_the_end(table, to_end)]
         whole = [name for name in table.columns if table.style(name).storage == "Int64"]
         numbers = [name for name in whole if table.columns[name].values.dtype == pl.Float64]
         hashes = {name: _hashes(c, id_shards) for name, c in table.columns.items() if table.type_of(name) == "id"}

@@ -211,25 +211,35 @@ def _check_end(table: Table) -> Table:
     if follow_up.exit is None and not roles.time_unit:
         unit = _unit_reaching(table, follow_up, follow_up.entry, roles.end_of_study)
         table = with_roles(table, time_unit=unit).noting(f"{roles.time!r} is in {unit}, as survivors show.")
-    notes = past_the_end(table)
+    notes = past_the_end(table, conversion_to_end(table))
     if notes and notes[0].parts[1] > len(table) / 2:
         fault = notes[0].removesuffix(notes[0].parts[3])
         raise InputError(f"{fault}, which is most of them. Check --end-of-study and --time-unit.")
     return table.noting(*notes)
 
 
-def past_the_end(table: Table) -> list[Counted]:
+def conversion_to_end(table: Table) -> Conversion | None:
+    """How survivors' times follow from the end of the study, where follow-up is a duration."""
+    roles = table.spec.follow_up
+    if not roles.end_of_study or roles.exit or not roles.time_unit:
+        return None
+    follow_up = FollowUp.of(table)
+    assert follow_up.entry is not None
+    lattice, alive = find_lattice(follow_up.time, table.spec.model.min_count), ~follow_up.event
+    span = day_number(roles.end_of_study) - follow_up.entry[alive]
+    return fit_conversion(span, follow_up.time[alive], lattice, DAYS_IN[roles.time_unit])
+
+
+def past_the_end(table: Table, conversion: Conversion | None) -> list[Counted]:
     """A note on the rows that are followed for longer than the study lasted, if there are any."""
     roles = table.spec.follow_up
-    if not roles.end_of_study or not len(table):
+    if not roles.end_of_study:
         return []
     follow_up = FollowUp.of(table)
     assert follow_up.entry is not None
     span = day_number(roles.end_of_study) - follow_up.entry
     past = follow_up.time > span
-    if follow_up.exit is None and roles.time_unit:
-        lattice, alive = find_lattice(follow_up.time, table.spec.model.min_count), ~follow_up.event
-        conversion = fit_conversion(span[alive], follow_up.time[alive], lattice, DAYS_IN[roles.time_unit])
-        past = lattice.ticks(follow_up.time) > conversion.ticks(span) + conversion.slack(True)
+    if conversion:
+        past = conversion.lattice.ticks(follow_up.time) > conversion.ticks(span) + conversion.slack(True)
     fault = f"Follow-up runs past the end of the study, {roles.end_of_study}, in "
     return [Counted(fault, int(past.sum()), "row", ". They count as censored there.")] if past.any() else []

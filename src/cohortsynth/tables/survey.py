@@ -20,6 +20,7 @@ from cohortsynth.tables.column_types import check_levels, least_shown, repeated_
 from cohortsynth.tables.counted import Counted, added_up
 from cohortsynth.tables.follow_up import FollowUp, usable_rows
 from cohortsynth.tables.parts import Parts, Surveyed, chosen_rows
+from cohortsynth.tables.study_end import conversion_to_end
 from cohortsynth.tables.table import Column, Source, Stream, Table, nulls
 from cohortsynth.tables.validate import check_cell_lengths, check_names, interpreted, settled, unique_names
 
@@ -41,8 +42,16 @@ def _sample_block(
     if status_at is not None:
         column = source.columns[status_at]
         first = column.values.is_first_distinct().to_numpy()
-        statuses = column.filter(first).slice(slice(_MOST_STATUSES))
-    return source.filter(chosen_rows(len(source), share, job[0])), len(source), statuses
+        statuses = _detached(column.filter(first).slice(slice(_MOST_STATUSES)))
+    chosen = source.filter(chosen_rows(len(source), share, job[0]))
+    return replace(chosen, columns=[_detached(column) for column in chosen.columns]), len(source), statuses
+
+
+def _detached(column: Column) -> Column:
+    """A few cells of text would otherwise keep the memory of their whole block."""
+    if column.values.dtype != pl.String:
+        return column
+    return Column(pl.Series(column.values.to_list(), dtype=pl.String), column.marks)
 
 
 def sample_of(stream: Stream, executor: Executor, progress: Progress, status_at: int | None = None) -> Sample:
@@ -151,7 +160,8 @@ def surveyed(stream: Stream, spec: Spec, executor: Executor, progress: Progress)
     if event:
         table = replace(table, open_ended=bool(FollowUp.of(table).open_ended.any()))
     shards, blocks = id_shards(stream.rows), Parts(blocks_of(stream, sample, table, readings), stream.rows)
-    census = Census.total(blocks.map(partial(Census.of, shards), executor, progress, "Reading"))
+    count = partial(Census.of, shards, conversion_to_end(table))
+    census = Census.total(blocks.map(count, executor, progress, "Reading"))
     _join_late_spellings(census, readings)
     # Counts come from the census, but for those of the file's reader, which saw every row already.
     said = [note for note in table.notes if not isinstance(note, Counted) or note in sample.source.notes]
@@ -173,7 +183,7 @@ def surveyed_in_memory(table: Table, executor: Executor) -> Surveyed:
     survey, parts = whole = Surveyed.of(table)
     if not whole.is_sample:
         return whole
-    census = Census.total(parts.map(partial(Census.of, len(table)), executor))
+    census = Census.total(parts.map(partial(Census.of, len(table), None), executor))
     survey = survey.noting(
         f"The rules of these {len(table):,} rows were settled on a random sample of {len(survey):,}."
     )
