@@ -60,7 +60,7 @@ def test_the_public_names():
     }
     assert public["Audit"] == {"passed", "maximum", "patients", "summary", "to_dict"}
     assert public["Comparison"] == {"recommended", "summary", "to_dict"}
-    assert public["Geometry"] == {"encode", "distance", "geodesic", "interpolate"}
+    assert public["Geometry"] == {"dimensions", "draw", "encode", "distance", "geodesic", "interpolate"}
     assert public["PanelScore"] == {"summary", "to_dict"}
     assert public["Cohort"] == {"types", "notes", "summary", "write", "to_polars", "to_pandas"}
     assert public["Assessment"] == {"passed", "summary", "to_dict", "save", "save_report"}
