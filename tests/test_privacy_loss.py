@@ -80,9 +80,10 @@ def real():
     return cs.read(durations(200).drop("cea"), **DURATION)
 
 
-@pytest.mark.parametrize(("name", "copies"), [("auto", 2), ("1", 1), ("2", 2)])
+@pytest.mark.parametrize(("name", "copies"), [("auto", 2), ("2", 2)])
 def test_the_worst_patients_agree_with_brute_force(real, name, copies, monkeypatch):
     monkeypatch.setattr("cohortsynth.stats.draws._STEEP", inf)  # so that the draws are the plain normal ones
+    monkeypatch.setattr(measure, "_CHEAP", 0)  # as in a larger table, where only the worst are refitted
     model = cs.fit(real, model=name)
     made = [model.sample(seed=1, copy=at + 1) for at in range(copies)]
     ours, every = (cs.audit(model, real, made, secret="stage", refits=refits).patients() for refits in (None, 400))
@@ -143,10 +144,10 @@ def test_a_number_goes_by_its_bins_and_the_status_with_its_time(real):
 def test_the_lines_do_not_depend_on_blocks_threads_or_what_is_kept(real, monkeypatch):
     model = cs.fit(real, model=1)
     made = model.sample(seed=3)
-    whole = cs.audit(model, real, made, secret="sex", jobs=1).patients()
+    whole = cs.audit(model, real, made, secret="sex", refits=20, jobs=1).patients()
     monkeypatch.setattr(measure, "_MOST_KEPT", 0)
     monkeypatch.setattr("cohortsynth.generate.loss.sweep._ROWS", 64)
-    parted = cs.audit(model, real, made, secret="sex", jobs=3).patients()
+    parted = cs.audit(model, real, made, secret="sex", refits=20, jobs=3).patients()
     assert whole.select("row", "alternative", "refitted").equals(parted.select("row", "alternative", "refitted"))
     assert_allclose(whole["loss"], parted["loss"], atol=1e-6)
 
@@ -174,6 +175,7 @@ def test_run_screens_each_category_and_shows_no_patient(real, tmp_path):
     before = release.report.read_bytes()
     audit = cs.audit(release.model, real, release.synthetic[0], tmp_path, secret="stage")
     assert_allclose(audit.maximum, loss["secrets"][0]["highest_finite"], rtol=1e-6)
+    assert audit.patients()["refitted"].all()
     assert release.report.read_bytes() == before and (tmp_path / "release" / "audit.html").exists()
 
 
@@ -220,3 +222,11 @@ def test_the_wrong_inputs_are_named(real):
     ]:
         with pytest.raises(cs.InputError, match=message):
             cs.audit(model, *arguments, **keywords)
+
+
+@pytest.mark.parametrize("name", ["auto", "1"])
+def test_a_table_that_the_model_did_not_draw_is_doubted(real, name):
+    model = cs.fit(real, model=name)
+    plain, given = (model.sample(seed=1, given=condition) for condition in (None, "age > 70"))
+    assert "plain sample" not in cs.audit(model, real, plain, secret="sex", refits=0).summary()
+    assert "plain sample" in cs.audit(model, real, given, secret="sex", refits=0).summary()

@@ -51,6 +51,7 @@ class SecretLoss(Record):
     secret: str
     note: str = ""
     highest_finite: float | None = None
+    highest_refitted: float | None = None
     infinite: int = 0
     counts: tuple[int, ...] = ()
     without_alternative: int = 0
@@ -63,6 +64,12 @@ class SecretLoss(Record):
     @property
     def maximum(self) -> float | None:
         return inf if self.infinite else self.highest_finite
+
+    @property
+    def stated(self) -> str:
+        """Where the refits did not settle it, the screen may be off either way, so only they are quoted."""
+        sure = self.settled or self.infinite or self.highest_refitted is None
+        return loss_text(self.maximum) if sure else f"at least {loss_text(self.highest_refitted)}"
 
 
 class Loss(Record):

@@ -1,7 +1,7 @@
 """The privacy loss in plain sentences."""
 
 from cohortsynth.core.errors import counted
-from cohortsynth.core.loss_result import Loss, SecretLoss, loss_text
+from cohortsynth.core.loss_result import Loss, SecretLoss
 
 
 def percent(share: float) -> str:
@@ -20,7 +20,7 @@ def loss_headline(loss: Loss) -> str:
     if not loss.measured:
         return f"The privacy loss was not measured: {loss.secrets[0].note if loss.secrets else loss.note}."
     worst = loss.measured[0]
-    return f"The most exposed patient's privacy loss is {loss_text(worst.maximum)}, for {worst.secret}. {belief(worst)}"
+    return f"The most exposed patient's privacy loss is {worst.stated}, for {worst.secret}. {belief(worst)}"
 
 
 def loss_method(loss: Loss) -> str:
@@ -41,6 +41,6 @@ def loss_method(loss: Loss) -> str:
     return (
         f"The local privacy loss of {counted(loss.copies, 'data set')}, sampled at "
         f"{'drawn' if loss.drawn else 'the fitted'} parameters, was measured for "
-        f"{counted(len(loss.measured), 'column')} by {how}; it was at most "
-        f"{loss_text(worst.maximum)}, for {worst.secret}.{budget}"
+        f"{counted(len(loss.measured), 'column')} by {how}; the highest was "
+        f"{worst.stated}, for {worst.secret}.{budget}"
     )

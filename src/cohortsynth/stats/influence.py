@@ -159,6 +159,7 @@ class Exposure:
     evidence: Sequence[Evidence]
     slope: Floats
     curvature: Floats
+    misfit: float  # at most chi-squared on the coefficients, if the releases were drawn from this regression
 
     @classmethod
     def of(cls, fit: Fit, releases: Sequence[Sums]) -> "Exposure":
@@ -166,7 +167,12 @@ class Exposure:
         evidence = [log_evidence(release, fit.estimate, fit.narrowing) for release in releases]
         there = [release(found.mode) for release, found in zip(releases, evidence, strict=True)]
         slope = fit.covariance @ np.sum([one.gradient for one in there], axis=0)
-        return cls(fit, releases, evidence, slope, np.sum([fit.curvature(one.information) for one in there], axis=0))
+        curvature = np.sum([fit.curvature(one.information) for one in there], axis=0)
+        if fit.narrowing is None:
+            misfits = [float(g @ np.linalg.solve(information + np.eye(len(g)), g)) for _, g, information in there]
+        else:
+            misfits = [fit.distance_to(found.mode) ** 2 for found in evidence]
+        return cls(fit, releases, evidence, slope, curvature, float(np.mean(misfits)))
 
     def log_ratio(self, without: Rows, with_: Rows) -> float:
         """log p(release | the changed patients) - log p(release | the real ones), by refitting."""

@@ -15,6 +15,7 @@ from cohortsynth.stats.sums import Rows
 from cohortsynth.stats.tallies import distinct
 
 DRAWS = 50
+_SATURATION = 12  # of g'Vg
 DOUBT = 0.5  # how far the screen may understate a loss, for each unit of its variance over releases
 
 Estimate = Callable[[Observed], tuple[Floats, Floats]]
@@ -63,7 +64,10 @@ def spread(matrix: Floats, changes: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Screen:
-    """Second order in the change of score. Its error grows with the patient's leverage, and so does the priority."""
+    """Second order in the change of score. Its error grows with the patient's leverage, and so does the priority.
+
+    A refit gives way to an all but impossible alternative long before the linear step says so. Such changes are damped.
+    """
 
     influences: Influences
     slopes: Sequence[Floats]
@@ -74,14 +78,20 @@ class Screen:
         influences = Influences([exposure.fit for exposure in exposures], columns)
         return cls(influences, [one.slope for one in exposures], [one.curvature for one in exposures])
 
+    def _variance_per_leverage(self, at: int) -> float:
+        precision = self.influences.fits[at].estimate.precision
+        return max(float(np.vdot(self.curvatures[at], precision)) / len(precision), 1e-12)
+
     def around(self, own: Observed) -> Estimate:
         changes = self.influences.around(own)
 
         def estimate(other: Observed) -> tuple[Floats, Floats]:
             ratio, variance = np.zeros((2, own.codes.shape[1]))
             for at, change, whose in changes(other):
-                ratio += (self.slopes[at] @ change)[whose]
-                variance += spread(self.curvatures[at], change)[whose]
+                own_variance = np.abs(spread(self.curvatures[at], change))
+                damping = 1 / (1 + own_variance / (_SATURATION * self._variance_per_leverage(at)))
+                ratio += (self.slopes[at] @ change * damping**0.5)[whose]
+                variance += (own_variance * damping)[whose]
             ratio -= variance / 2
             return ratio, np.abs(ratio) + DOUBT * variance
 

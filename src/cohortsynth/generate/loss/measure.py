@@ -20,10 +20,10 @@ from cohortsynth.generate.loss.sweep import Sweep, Swept, merged
 from cohortsynth.stats.influence import Exposure, Fit
 from cohortsynth.tables.parts import Parts
 
-_ALL_REFITTED = 64  # with no more distinct changes than this
+_ALL_REFITTED, _CHEAP = 12, 1_500_000_000  # so few distinct changes, or in a thorough audit so few cells to refit them
 _FEWEST_KEPT = 500  # changes, to choose the refits from
 _MOST_KEPT = 10_000_000  # log ratios; with more, they are worked out again rather than held
-_UNASKED_CELLS = 400_000_000
+_UNASKED_CELLS, _UNASKED_CAP = 200_000_000, 30
 _COLLAPSED = 10  # effective draws
 _IMPORTANCE_STREAM = 11
 
@@ -42,7 +42,9 @@ THOROUGH, QUICK = Effort(10, 1000), Effort(1, 100)
 
 def unasked(fits: Sequence[Fit]) -> Effort:
     """Where nobody named a secret, a wide table gets fewer refits, since each takes longer."""
-    return QUICK._replace(cap=int(np.clip(_UNASKED_CELLS // max(sum(fit.real.cells for fit in fits), 1), 4, QUICK.cap)))
+    return QUICK._replace(
+        cap=int(np.clip(_UNASKED_CELLS // max(sum(fit.real.cells for fit in fits), 1), 4, _UNASKED_CAP))
+    )
 
 
 class Audited(NamedTuple):
@@ -63,8 +65,18 @@ def _log_likelihood(exposures: Sequence[Exposure]) -> float:
     return float(sum(values))
 
 
-def _warnings(loss: Loss) -> tuple[str, ...]:
+def _is_foreign(exposures: Sequence[Exposure], rows: int) -> bool:
+    """The allowance for each row is for what the likelihood leaves out, such as the rounding of times."""
+    return any(one.misfit > 3 * len(one.slope) + 30 + rows / 100 for one in exposures)
+
+
+def _warnings(loss: Loss, foreign: bool) -> tuple[str, ...]:
     lines = []
+    if foreign:
+        lines.append(
+            "The synthetic patients do not look like a plain sample from this model. If they came from another, or "
+            "were edited or drawn with --given, these losses do not hold for them."
+        )
     if loss.effective_draws is not None and loss.effective_draws < _COLLAPSED:
         lines.append(
             f"The importance sampler has collapsed: its effective sample size is {loss.effective_draws:.1f} of "
@@ -72,7 +84,11 @@ def _warnings(loss: Loss) -> tuple[str, ...]:
         )
     if loss.estimator == "importance" and not loss.drawn:
         lines.append("The importance sampler presumes drawn parameters, but this model samples at the fitted ones.")
-    if loss.estimator == "refit" and (open_ := [one.secret for one in loss.measured if not one.settled]):
+    if (
+        loss.cap > _UNASKED_CAP
+        and loss.estimator == "refit"
+        and (open_ := [one.secret for one in loss.measured if not one.settled])
+    ):
         lines.append(
             f"The worst privacy loss for {listed(open_)} was not settled within {counted(loss.cap, 'refit')}, and "
             "rests in part on the screen. Run 'cohortsynth audit' with a larger --refits."
@@ -112,7 +128,8 @@ def measure_loss(
         if sampler or changes is None:
             totals.append(Totals(secret, Refitted({}, {}, settled=False)))
         else:
-            few = len(changes.key) <= min(cap, _ALL_REFITTED)
+            cheap = audited.effort == THOROUGH and len(changes.key) * sum(fit.real.cells for fit in fits) <= _CHEAP
+            few = len(changes.key) <= (cap if cheap else min(cap, _ALL_REFITTED))
             totals.append(Totals(secret, refitter.settle(changes, None if few else worst, cap, nearby(executor))))
 
     for swept in kept or sweep.over(real, executor):
@@ -131,4 +148,4 @@ def measure_loss(
         effective_draws=sampler.effective_draws if sampler else None,
         budget=generator.budget,
     )
-    return loss._replace(warnings=_warnings(loss))
+    return loss._replace(warnings=_warnings(loss, _is_foreign(exposures, sum(copy.rows for copy in copies))))

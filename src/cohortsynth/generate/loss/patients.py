@@ -105,6 +105,7 @@ class Totals:
         return SecretLoss(
             secret=self.secret,
             highest_finite=self.highest,
+            highest_refitted=max((abs(r) for r in self.refitted.ratios.values() if np.isfinite(r)), default=None),
             infinite=self.infinite,
             counts=tuple(self.counts.tolist()),
             without_alternative=self.unmeasured,

@@ -34,12 +34,14 @@ def _refit(task: tuple[Exposure, Rows, Rows]) -> float:
 class _Ledger:
     """What is known of each change: its best value, and how far off that may be for each unit of its variance."""
 
-    def __init__(self, changes: Changes, width: int) -> None:
+    def __init__(self, changes: Changes, width: int, drawn: bool) -> None:
         before, after = changes.sides(width)
         statuses = [seen.counts.astype(np.int64) for side in (before, after) for seen in side.seen]
         self.kin = distinct([*before.codes, *after.codes, *statuses], len(changes.key))[1]  # alike but for the time
         self.screened, self.value = changes.screened, changes.screened.copy()
         self.variance = (changes.priority - np.abs(changes.screened)) / DOUBT
+        # With drawn parameters the screen also leaves out how the patient changes their covariance.
+        self.variance *= 1 + drawn * np.minimum(self.variance, 2)
         self.unsure: Floats = self.variance.copy()
         self.exact: Bools = np.zeros(len(changes.key), dtype=bool)
         self.doubt = DOUBT
@@ -49,7 +51,7 @@ class _Ledger:
         self.value[at], self.exact[at] = ratio, True
         if not np.isfinite(ratio):
             return
-        self.doubt = max(self.doubt, 1.2 * (abs(ratio) - abs(screened)) / max(variance, 1e-3))
+        self.doubt = max(self.doubt, 1.5 * (abs(ratio) - abs(screened)) / max(variance, 1e-3))
         apart = np.abs(self.screened - screened) / max(abs(screened), 1e-9) + np.abs(self.variance - variance) / max(
             variance, 1e-9
         )
@@ -84,7 +86,7 @@ class Refitter:
     def settle(self, changes: Changes, worst: int | None, cap: int, executor: Executor) -> Refitted:
         """Stops when no change that is left could pass the `worst` patients, even if the screen understated it by
         more than any so far. With None, it goes on to the cap."""
-        ledger = _Ledger(changes, self.width)
+        ledger = _Ledger(changes, self.width, self.exposures[0].fit.narrowing is not None)
         while True:
             done, reach = np.flatnonzero(ledger.exact), ledger.reach()
             done = done[np.argsort(-np.abs(ledger.value[done]), kind="stable")]
