@@ -1,7 +1,7 @@
 """One regression of the sequence: its terms, stated or searched for, its prior, and its fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations, product
 from math import log
@@ -38,6 +38,7 @@ _PATIENTS_PER_PARAMETER = 3
 _MOST_STATED = 3000
 _MOST_SEARCHED = 800
 _MOST_ROUNDS = 7
+_WORTH_A_ROUND = 0.25  # deviance a parameter: after a round that gains less, a costly next one finds next to nothing
 _MOST_INTERACTING = 10
 _STATED_LEVELS, _STATED_OUTCOMES = 50, 12  # of a category that enters level by level: the commonest
 
@@ -99,15 +100,16 @@ class Fitting:
     codes: Ints
     executor: Executor
     notes: list[str]
+    _menus: dict[tuple[int, int | None], Menu] = field(default_factory=dict, init=False, repr=False)
 
     def menus(self, recipe: Recipe) -> dict[int, Menu]:
         """For the columns that this step may use."""
         used = range(recipe.earlier) if recipe.search else sorted({at for term in recipe.terms for at in term})
-        names = self.plan.order
-        return {
-            at: predictor_menu(self.scales[at], recipe.df.get(names[at]), self.plan.by_periods(names[at]))
-            for at in used
-        }
+        keys = {at: (at, recipe.df.get(self.plan.order[at])) for at in used}
+        for at, df in keys.values():
+            if (at, df) not in self._menus:
+                self._menus[at, df] = predictor_menu(self.scales[at], df, self.plan.by_periods(self.plan.order[at]))
+        return {at: self._menus[key] for at, key in keys.items()}
 
 
 def _factors(column: int, encodings: Sequence[Encoding]) -> list[Factor]:
@@ -130,8 +132,15 @@ def stated_terms(
 
 
 def _candidates(
-    menus: dict[int, Menu], outcome: Menu, predictor: Predictor, cost: _Charges, surcharge: float
+    menus: dict[int, Menu],
+    factors: dict[int, list[Factor]],
+    outcome: Menu,
+    predictor: Predictor,
+    cost: _Charges,
+    surcharge: float,
 ) -> Candidates:
+    """`factors` are everything on each column's menu."""
+
     def choice(menu: Menu) -> float:
         """The extra charge for picking one level out of many."""
         return 2 * log(max(len(menu.main), 1))
@@ -139,16 +148,16 @@ def _candidates(
     products: list[Product] = []
     charges = []
     for at, menu in menus.items():
-        products += [(factor,) for factor in _factors(at, menu.everything)]
+        products += [(factor,) for factor in factors[at]]
         charges += [cost.main + choice(menu)] * len(menu.main) + [cost.finer] * len(menu.flags + menu.finer)
     present = dict.fromkeys(factor.column for term in predictor.terms for factor in term.factors)
     single = [at for at in (*present, *(at for at in menus if at not in present)) if len(menus[at].main) == 1]
     for pair in combinations(sorted(single[:_MOST_INTERACTING]), 2):
-        products.append(tuple(_factors(at, menus[at].main)[0] for at in pair))
+        products.append(tuple(factors[at][0] for at in pair))
         charges.append(cost.interaction)
     bases = outcome.everything
     extra = [choice(outcome)] * len(outcome.main) + [cost.finer] * (len(bases) - len(outcome.main))
-    sizes = np.outer([product_width(factors) for factors in products], [basis.width for basis in bases])
+    sizes = np.outer([product_width(own) for own in products], [basis.width for basis in bases])
     return Candidates(products, bases, cost.parameter * sizes + np.add.outer(charges, extra) + surcharge)
 
 
@@ -209,15 +218,19 @@ def fit_regression(
         return newton(partial(likelihood.derivatives, design), near.coefficients, precisions, tolerance)
 
     searching = recipe.search and outcome.everything and any(menu.everything for menu in menus.values())
+    factors = {at: _factors(at, menu.everything) for at, menu in menus.items() if searching}
+    cost = _COLUMN_CHARGES if softmax else _HAZARD_CHARGES
     for _ in range(_MOST_ROUNDS if searching else 0):
         coefficients = solved(quick, 1.0, exact=False).coefficients
         room = min(_MOST_SEARCHED, patients // _PATIENTS_PER_PARAMETER + 2) - (predictor.size - predictor.intercepts)
-        candidates = _candidates(menus, outcome, predictor, _COLUMN_CHARGES if softmax else _HAZARD_CHARGES, surcharge)
-        found, known = select_terms(quick, predictor, coefficients, prior(), candidates, room)
+        candidates = _candidates(menus, factors, outcome, predictor, cost, surcharge)
+        found, gain, known = select_terms(quick, predictor, coefficients, prior(), candidates, room)
         if not found:
             break
         predictor = predictor.with_terms(found)
         coefficients = np.pad(coefficients, (0, predictor.size - len(coefficients)))
+        if quick.rough and gain < _WORTH_A_ROUND * predictor.size:
+            break
     exact = fitting.plan.draws or not searching
     solution, precisions = solved(likelihood, 1e-6 if exact else 1e-4, exact), prior()
     derivatives = partial(likelihood.derivatives, Design(predictor))

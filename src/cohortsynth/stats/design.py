@@ -20,6 +20,8 @@ from cohortsynth.core.record import Floats, Ints, Matrix, Record, Vector, expect
 from cohortsynth.stats.families import Block, Family, RowWise
 
 _Key = TypeVar("_Key")
+_MOST_DENSE = 16
+_MOST_REMEMBERED = 300  # columns
 BARRED = -1e4  # added to eta, this makes a probability exactly 0
 
 
@@ -45,22 +47,35 @@ Product = tuple[Factor, ...]
 
 
 def product_key(factors: Product) -> tuple[tuple[int, str], ...]:
-    return tuple((factor.column, factor.name) for factor in factors)
+    return tuple([(factor.column, factor.name) for factor in factors])
 
 
 def product_width(factors: Product) -> int:
     return prod([factor.table.shape[1] for factor in factors])
 
 
-def features(products: Sequence[Product], codes: Ints, rough: bool = False) -> Floats:
-    """X transposed: features x rows. Rough ones are in single precision, and so is all that is worked out from them."""
-    rows = [np.empty((0, codes.shape[1]))]
-    for first, *others in products:
-        x = first.table.T.take(codes[first.column], axis=1)
-        for factor in others:
-            x = (x[:, None] * factor.table.T.take(codes[factor.column], axis=1)).reshape(-1, codes.shape[1])
-        rows.append(x)
-    return np.concatenate(rows, dtype=np.float32 if rough else np.float64)
+def _looked_up(factors: Product, codes: Ints) -> Floats:
+    x: Floats = factors[0].table.T.take(codes[factors[0].column], axis=1)
+    for factor in factors[1:]:
+        x = (x[:, None] * factor.table.T.take(codes[factor.column], axis=1)).reshape(-1, codes.shape[1])
+    return x
+
+
+def features(products: Sequence[Product], codes: Ints) -> Floats:
+    """X transposed: features x rows."""
+    return np.concatenate([np.empty((0, codes.shape[1])), *(_looked_up(factors, codes) for factors in products)])
+
+
+def block_features(products: Sequence[Product], keys: Sequence[object], block: Block, rough: bool) -> Floats:
+    """Rough ones are in single precision, and so is all that is worked out from them. A search asks for the same
+    ones again and again, so the block remembers them by their products' keys."""
+    if not rough:
+        return features(products, block.patterns)
+    known = block.remembered if len(block.patterns) <= _MOST_REMEMBERED else {}
+    for factors, key in zip(products, keys, strict=True):
+        if key not in known:
+            known[key] = _looked_up(factors, block.patterns).astype(np.float32)
+    return np.concatenate([np.empty((0, block.patterns.shape[1]), np.float32), *(known[key] for key in keys)])
 
 
 class Term(Record):
@@ -137,6 +152,7 @@ class Design:
         columns = _ranges({name: basis.width for name, basis in bases.items()})
         pairs = [(rows[key], columns[term.basis.name]) for key, term in zip(keys, predictor.terms, strict=True)]
         self.products = [*products.values(), *(term.factors for term in predictor.barriers)]
+        self.keys = [*products, *range(len(predictor.barriers))]
         # The barriers' features come last, and this table says which outcomes each of them rules out.
         barred = (np.tile(t.basis.table.sum(axis=1), (product_width(t.factors), 1)) for t in predictor.barriers)
         self.barred = np.vstack([np.empty((0, len(predictor.offset))), *barred]).T
@@ -163,45 +179,52 @@ class Design:
         return np.concatenate([rows.residual.sum(axis=1), slopes[self.shape, self.feature]], dtype=float)
 
     @cached_property
-    def _pairs(self) -> tuple[list[Ints], Ints]:
-        """The coefficients of each column of B, and the pairs of columns that meet in some outcome, the one with
-        fewer coefficients first."""
-        owned = [np.flatnonzero(self.shape == column) for column in range(self.basis.shape[1])]
-        used = (self.basis != 0).astype(float)
-        pairs = [sorted(pair, key=lambda column: len(owned[column])) for pair in np.argwhere(np.triu(used.T @ used))]
-        return owned, np.array(pairs, dtype=np.int64).reshape(-1, 2)
+    def _owned(self) -> list[Ints]:
+        """The coefficients of each column of B."""
+        return [np.flatnonzero(self.shape == column) for column in range(self.basis.shape[1])]
+
+    def _pairs(self, every: bool) -> Ints:
+        """The pairs of columns of B, or those that meet in some outcome; the one with fewer coefficients first."""
+        used, sizes = (self.basis != 0).astype(float), np.array([len(own) for own in self._owned])
+        pairs = np.argwhere(np.triu(used.T @ used + every))
+        return np.where((sizes[pairs[:, 0]] > sizes[pairs[:, 1]])[:, None], pairs[:, ::-1], pairs)
 
     def information(self, x: Floats, rows: RowWise) -> Floats:
         """Minus the Hessian, as if every outcome had its own intercept."""
-        basis, split, (owned, pairs) = self.basis.astype(x.dtype), len(self.basis), self._pairs
+        basis, split, owned, shared = self.basis.astype(x.dtype), len(self.basis), self._owned, rows.shared
         # Coefficients are taken by column of B, so that each pair of columns fills one rectangle.
         order = np.concatenate([np.empty(0, dtype=np.int64), *owned])
-        ends = split + np.cumsum([0, *map(len, owned)])
-        spans = [slice(start, stop) for start, stop in pairwise(ends)]
-        each = np.empty((split + len(order), x.shape[1]), x.dtype)
-        x.take(self.feature[order], axis=0, out=each[split:], mode="clip")
-        total = np.zeros((len(each),) * 2)
+        spans = [slice(start, stop) for start, stop in pairwise(accumulate(map(len, owned), initial=0))]
+        each, total = x.take(self.feature[order], axis=0), np.zeros((split + len(order),) * 2, x.dtype)
+        slopes = total[split:, split:]
         total[:split, :split] = np.diag(rows.mean.sum(axis=1))
         total[:split, split:] = (rows.mean @ x.T)[:, self.feature[order]] * basis[:, self.shape[order]]
-        total[split:, :split] = total[:split, split:].T
+        # A softmax subtracts a product of means. With few columns in B, that is done in each pair's weights.
+        centres = None if shared is None else basis.T @ shared
+        pairs = self._pairs(in_weights := centres is not None and len(owned) <= _MOST_DENSE)
         for some in slices(len(pairs), 64):
             weights = (basis[:, pairs[some, 0]] * basis[:, pairs[some, 1]]).T @ rows.mean
+            if centres is not None and in_weights:
+                weights -= centres[pairs[some, 0]] * centres[pairs[some, 1]]
             for (a, b), weight in zip(pairs[some], weights, strict=True):
                 if a == b:  # a product with its own transpose takes half the time
-                    weighted = each[spans[a]] * np.sqrt(weight)
-                    total[spans[a], spans[a]] = weighted @ weighted.T
+                    weighted = each[spans[a]] * np.sqrt(np.maximum(weight, 0))
+                    slopes[spans[a], spans[a]] = weighted @ weighted.T
                 else:
                     part = (each[spans[a]] * weight) @ each[spans[b]].T
-                    total[spans[a], spans[b]], total[spans[b], spans[a]] = part, part.T
+                    slopes[spans[a], spans[b]], slopes[spans[b], spans[a]] = part, part.T
         if x.dtype != np.float64:  # enough that rounding cannot make the curvature of aliased terms negative
             total[np.diag_indices_from(total)] *= 1 + 3e-6
-        if rows.shared is not None:
-            each[:split] = rows.shared
-            for span, centre in zip(spans, basis.T @ rows.shared, strict=True):
+        if shared is not None and centres is not None:
+            for span, centre in zip(spans, centres, strict=True):
                 each[span] *= centre
-            total -= each @ each.T
+            total[:split, :split] -= shared @ shared.T
+            total[:split, split:] -= shared @ each.T
+            if not in_weights:
+                slopes -= each @ each.T
+        total[split:, :split] = total[:split, split:].T
         back = np.concatenate([np.arange(split), split + np.argsort(order)])
-        return total.take(back, axis=0).take(back, axis=1)
+        return total.take(back, axis=0).take(back, axis=1).astype(float, copy=False)
 
 
 class Derivatives(NamedTuple):
@@ -216,7 +239,7 @@ class Derivatives(NamedTuple):
 def _block_sums(
     family: Family, design: Design, coefficients: Floats, curved: bool, rough: bool, block: Block
 ) -> Derivatives:
-    x = features(design.products, block.patterns, rough)
+    x = block_features(design.products, design.keys, block, rough)
     rows = family.evaluate(design.eta(coefficients, x), block)
     return Derivatives(rows.loglik, design.score(x, rows), design.information(x, rows) if curved else np.zeros(0))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from cohortsynth.stats.design import (
     Predictor,
     Product,
     Term,
-    features,
+    block_features,
     product_key,
     product_width,
 )
@@ -37,12 +37,16 @@ class Candidates:
     bases: Sequence[Encoding]
     charges: Floats
 
+    @cached_property
+    def keys(self) -> list[object]:
+        return [product_key(product) for product in self.products]
+
 
 def _screen_block(
     family: Family, design: Design, coefficients: Floats, candidates: Candidates, rough: bool, block: Block
 ) -> Floats:
-    rows = family.evaluate(design.eta(coefficients, features(design.products, block.patterns, rough)), block)
-    x = features(candidates.products, block.patterns, rough)
+    rows = family.evaluate(design.eta(coefficients, block_features(design.products, design.keys, block, rough)), block)
+    x = block_features(candidates.products, candidates.keys, block, rough)
     basis = np.hstack([encoding.table for encoding in candidates.bases], dtype=x.dtype).T
     variance = basis**2 @ rows.mean
     if rows.shared is not None:
@@ -66,7 +70,7 @@ def _shortlist(
         row, column = divmod(int(flat), merit.shape[1])
         if merit[row, column] < _SCREEN_SHARE or size >= _SHORTLIST_PARAMETERS:
             break
-        if (product_key(candidates.products[row]), candidates.bases[column].name) not in present:
+        if (candidates.keys[row], candidates.bases[column].name) not in present:
             term = Term(factors=candidates.products[row], basis=candidates.bases[column])
             shortlist.append((term, float(candidates.charges[row, column])))
             size += term.size
@@ -75,17 +79,17 @@ def _shortlist(
 
 class Selection(NamedTuple):
     terms: list[Term]
+    gain: float  # in deviance, beyond their charges
     derivatives: Derivatives | None  # of the predictor with these terms, at 0 for them; if the tests needed them
 
 
-def _gains(score: Floats, variance: Floats, spans: list[Ints]) -> Floats:
-    """The score statistic of each span of coefficients. Those of one size are solved together."""
-    gains, sizes = np.zeros(len(spans)), np.array([len(span) for span in spans])
-    for size in set(sizes.tolist()):
-        which = np.flatnonzero(sizes == size)
-        at = np.array([spans[index] for index in which])
-        solved = np.linalg.solve(variance[at[:, :, None], at[:, None, :]], score[at][..., None])
-        gains[which] = (score[at] * solved[..., 0]).sum(axis=1)
+def _gains(score: Floats, variance: Floats, by_size: list[tuple[Ints, Ints]], count: int) -> Floats:
+    """The score statistic of each term. Those of one size come together, as their numbers and their coefficients."""
+    gains = np.zeros(count)
+    for which, at in by_size:
+        own, among = score[at], variance[at[:, :, None], at[:, None, :]]
+        solved = own / among[:, 0] if at.shape[1] == 1 else np.linalg.solve(among, own[..., None])[..., 0]
+        gains[which] = (own * solved).sum(axis=1)
     return gains
 
 
@@ -100,26 +104,28 @@ def select_terms(
     """The terms worth their charge, best first, each tested given the model and those chosen before it."""
     shortlist = _shortlist(likelihood, predictor, coefficients, candidates) if room > 0 else []
     if not shortlist:
-        return Selection([], None)
+        return Selection([], 0, None)
     wider, old = predictor.with_terms([term for term, _ in shortlist]), predictor.size
     loglik, gradient, joint = likelihood.derivatives(Design(wider), np.pad(coefficients, (0, wider.size - old)))
     adjust = np.linalg.solve(penalised(joint[:old, :old], prior), joint[:old, old:])
     score = gradient[old:] - adjust.T @ (gradient[:old] - prior * coefficients)
     variance = joint[old:, old:] - joint[old:, :old] @ adjust + _TEST_PRECISION * np.eye(len(score))
 
-    spans = np.split(np.arange(len(score)), np.cumsum([term.size for term, _ in shortlist])[:-1])
-    waiting = [(term, charge, span) for (term, charge), span in zip(shortlist, spans, strict=True)]
-    chosen, kept = [], [np.arange(old)]
-    while waiting := [entry for entry in waiting if len(entry[2]) <= room]:
-        gains = _gains(score, variance, [span for _, _, span in waiting]) - [cost for _, cost, _ in waiting]
-        if gains.max() <= 0:
+    sizes, charges = np.array([term.size for term, _ in shortlist]), np.array([charge for _, charge in shortlist])
+    starts, waiting = np.cumsum(sizes) - sizes, np.ones(len(sizes), dtype=bool)
+    chosen, kept, gained = [], [np.arange(old)], 0.0
+    while (waiting := waiting & (sizes <= room)).any():
+        alike = {size: np.flatnonzero(waiting & (sizes == size)) for size in set(sizes[waiting].tolist())}
+        by_size = [(which, starts[which, None] + np.arange(size)) for size, which in alike.items()]
+        gains = np.where(waiting, _gains(score, variance, by_size, len(sizes)) - charges, -np.inf)
+        if gains[best := int(gains.argmax())] <= 0:
             break
-        term, _, at = waiting.pop(int(gains.argmax()))
-        chosen.append(term)
-        kept.append(old + at)
-        room -= len(at)
-        sweep = np.linalg.solve(variance[np.ix_(at, at)], variance[at]).T
+        at, waiting[best] = slice(starts[best], starts[best] + sizes[best]), False
+        chosen.append(shortlist[best][0])
+        kept.append(old + np.arange(at.start, at.stop))
+        room, gained = room - sizes[best], gained + gains[best]
+        sweep = variance[at].T @ np.linalg.inv(variance[at, at])
         score = score - sweep @ score[at]
         variance -= np.dot(sweep, variance[at])
-    at = np.concatenate(kept)
-    return Selection(chosen, Derivatives(loglik, gradient[at], joint[np.ix_(at, at)]))
+    rows = np.concatenate(kept)
+    return Selection(chosen, gained, Derivatives(loglik, gradient[rows], joint[np.ix_(rows, rows)]))
