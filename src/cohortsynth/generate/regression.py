@@ -100,7 +100,11 @@ class Fitting:
     codes: Ints
     executor: Executor
     notes: list[str]
-    _menus: dict[tuple[int, int | None], Menu] = field(default_factory=dict, init=False, repr=False)
+    _menus: dict[tuple[int, int | None], Menu] = field(default_factory=dict, repr=False)
+
+    def noting(self, notes: list[str]) -> "Fitting":
+        """For a step that is fitted beside others, so that the notes keep their order."""
+        return replace(self, notes=notes)
 
     def menus(self, recipe: Recipe) -> dict[int, Menu]:
         """For the columns that this step may use."""
