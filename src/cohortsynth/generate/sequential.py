@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from pydantic import model_validator
 
-from cohortsynth.core.blocks import Executor, Progress
+from cohortsynth.core.blocks import Executor, Progress, Serial
 from cohortsynth.core.errors import counted, listed
 from cohortsynth.core.record import Ints, Record
 from cohortsynth.core.spec import FollowUpSpec, Spec
@@ -24,6 +24,8 @@ from cohortsynth.tables.follow_up import FollowUp
 from cohortsynth.tables.layout import Style
 from cohortsynth.tables.rules.expression import Expr
 from cohortsynth.tables.table import Column, Table
+
+_SIDE_BY_SIDE = 12  # from so many columns on, their steps are fitted in parallel
 
 
 class Observed(NamedTuple):
@@ -150,10 +152,16 @@ def fit_sequential(
         notes += said
         codes[at] = scale.encode(column)
     boxes = boxes_of(masks_of(forbidden, plan.order, scales, table.layout.styles), len(scales))
-    fitting, steps, follow_up = Fitting(plan, scales, codes, executor, notes), [], None
-    for at in range(len(plan.order)):
-        progress("Fitting", at, total)
-        steps.append(fit_column(fitting, at, boxes[at]))
+    fitting, steps, follow_up = Fitting(plan, scales, codes, executor, notes), list[ColumnStep](), None
+
+    def own_step(at: int) -> tuple[ColumnStep, list[str]]:
+        own: list[str] = []
+        return fit_column(fitting.noting(own), at, boxes[at]), own
+
+    for step, said in (executor if len(plan.order) >= _SIDE_BY_SIDE else Serial()).map(own_step, range(len(scales))):
+        progress("Fitting", len(steps), total)
+        steps.append(step)
+        notes += said
     if plan.event:
         progress("Fitting", total - 1, total)
         follow_up = fit_follow_up(fitting, table)
