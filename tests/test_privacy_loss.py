@@ -230,3 +230,17 @@ def test_a_table_that_the_model_did_not_draw_is_doubted(real, name):
     plain, given = (model.sample(seed=1, given=condition) for condition in (None, "age > 70"))
     assert "plain sample" not in cs.audit(model, real, plain, secret="sex", refits=0).summary()
     assert "plain sample" in cs.audit(model, real, given, secret="sex", refits=0).summary()
+
+
+def test_a_long_sorted_table_is_audited_in_blocks_to_the_same_figures(tmp_path, monkeypatch):
+    frame = durations(4000).drop("cea").with_columns(pl.col("days") // 365).sort("days")
+    frame.write_csv(path := tmp_path / "real.csv")
+    monkeypatch.setattr("cohortsynth.tables.limits.SURVEY_ROWS", 1500)
+    monkeypatch.setattr("cohortsynth.tables.limits.BLOCK_ROWS", 700)
+    model = cs.fit(long := cs.read(path, **DURATION), model=1)
+    model.sample(seed=1).write(tmp_path / "made.csv")
+    parted = cs.audit(model, path, tmp_path / "made.csv", secret="stage", refits=4).patients()
+    monkeypatch.undo()
+    whole = cs.audit(model, path, tmp_path / "made.csv", secret="stage", refits=4).patients()
+    assert len(long._parts.loaders) > 3 and parted["row"].to_list() == list(range(1, 4001))
+    assert_allclose(parted["loss"], whole["loss"], atol=0.02 * whole["loss"].max())

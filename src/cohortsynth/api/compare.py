@@ -136,7 +136,7 @@ def _entrant(name: str, table: Table, real: Parts, seed: int, executor: Executor
         {"method": "vae", "name": "auto", "shrink": False} if name == "vae" else {"method": "sequential", "name": name}
     )
     spec = overridden(table.spec._replace(audit=AuditSpec()), model=own)
-    generator = fitted(replace(table, spec=spec), real, None, 1, executor, silent)
+    generator = fitted(replace(table, spec=spec), real, None, 1, executor, silent).timed_by(table)
     announce(generator.notes)
     try:
         secrets = named_secrets(table, table.spec.audit.secrets)

@@ -128,6 +128,7 @@ def _loss_of(
     """For the secrets in the table's spec and in the budget; without any, for each category."""
     budgeted = generator.budget.secrets if generator.budget else ()
     named = named_secrets(table, [*table.spec.audit.secrets, *budgeted])
+    generator = generator.timed_by(table)
     try:
         secrets, beyond = (named, []) if named else categories_within_reach(generator, table)
         if not secrets:

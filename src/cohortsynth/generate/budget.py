@@ -141,11 +141,12 @@ def _protected(
 ) -> Generator:
     (named, limit), core = (table.spec.audit.secrets, table.spec.audit.max_loss), core_of(generator)
     progress("Shrinking", 0, 1)
-    fits, budget = fits_of(generator, parts, executor), None
+    timed = generator.timed_by(table)
+    fits, budget = fits_of(timed, parts, executor), None
     if limit is not None:
         if not (secrets := named_secrets(table, named) or categories_within_reach(generator, table)[0]):
             raise InputError("--max-loss needs a secret, and the table has no category to take. Add --secret.")
-        forecast = _Forecast(generator, parts, secrets, rows, copies, executor)
+        forecast = _Forecast(timed, parts, secrets, rows, copies, executor)
         budget = Budget(secrets=tuple(secrets), max_loss=limit, rows=rows, copies=copies, tightening=None, predicted=0)
         if not table.spec.model.shrink and (predicted := forecast.loss(fits, forecast.watched(fits))) <= limit:
             return generator._replace(budget=budget._replace(predicted=predicted))

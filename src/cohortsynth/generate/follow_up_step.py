@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from cohortsynth.core.errors import InputError, counted
-from cohortsynth.core.record import Bools, Floats, Ints, Record, Vector, expect
+from cohortsynth.core.record import Bools, Floats, Ints, IntVector, Record, Vector, expect
 from cohortsynth.generate.clock import Clock, fit_clock
 from cohortsynth.generate.hazards import Cause, fit_cause, time_within_tick
 from cohortsynth.generate.regression import Fitting, Regression
@@ -16,6 +17,9 @@ from cohortsynth.tables.follow_up import FollowUp
 from cohortsynth.tables.table import Table, day_of, tally
 
 _REDRAWS = 20
+
+Lived = tuple[IntVector, Vector] | None
+"""Ticks, and the share of each that those who leave in it live through."""
 
 
 class Outcome(NamedTuple):
@@ -44,11 +48,14 @@ class Reach(NamedTuple):
         capped = (recorded == clock.last) & (end_tick - slack > clock.last)
         return cls(recorded, clock.limit(entry), beyond, at_limit, capped)
 
-    def at_risk(self, clock: Clock, follow_up: FollowUp, closing: Collection[str]) -> tuple[Floats, Bools]:
+    def at_risk(
+        self, clock: Clock, follow_up: FollowUp, closing: Collection[str], lived: Lived = None
+    ) -> tuple[Floats, Bools]:
         """Each patient's time at risk, and who was still followed when follow-up stopped."""
         stays = (self.beyond & bool(closing)) | (self.at_limit & follow_up.status.is_in(list(closing)).to_numpy())
         ticks = self.recorded.clip(clock.first, clock.last)
-        return np.where(stays, self.limit, np.minimum(ticks + time_within_tick(ticks, ~stays), self.limit)), stays
+        share = time_within_tick(ticks, ~stays) if lived is None else np.interp(ticks, *lived)
+        return np.where(stays, self.limit, np.minimum(ticks + share, self.limit)), stays
 
 
 class FollowUpStep(Record):
@@ -63,6 +70,7 @@ class FollowUpStep(Record):
     closing: tuple[str, ...]
     closing_shares: Vector
     earliest_survivor: float | None = None
+    lived: Lived = Field(default=None, exclude=True, repr=False)  # real times, so never stored
 
     @property
     def statuses(self) -> list[str]:
@@ -77,9 +85,20 @@ class FollowUpStep(Record):
     def with_regressions(self, others: Iterator[Regression]) -> "FollowUpStep":
         return self._replace(causes=tuple(cause._replace(regression=next(others)) for cause in self.causes))
 
+    def timed_by(self, follow_up: FollowUp) -> "FollowUpStep":
+        """Ready to observe blocks. The share of a tick that is lived depends on the hazard, of which one block of a
+        sorted file says little, so it is taken from these patients."""
+        reach = Reach.of(self.clock, follow_up)
+        ticks, stays = (
+            reach.recorded.clip(self.clock.first, self.clock.last),
+            reach.at_risk(self.clock, follow_up, self.closing)[1],
+        )
+        distinct, first = np.unique(ticks, return_index=True)
+        return self._replace(lived=(distinct, time_within_tick(ticks, ~stays)[first]))
+
     def observe(self, follow_up: FollowUp) -> list[Seen]:
         """What each hazard sees of these patients."""
-        time, stays = Reach.of(self.clock, follow_up).at_risk(self.clock, follow_up, self.closing)
+        time, stays = Reach.of(self.clock, follow_up).at_risk(self.clock, follow_up, self.closing, self.lived)
         return [cause.observe(time, (follow_up.status == cause.status).to_numpy() & ~stays) for cause in self.causes]
 
     def draw(self, codes: Ints, entry: Floats, rng: np.random.Generator) -> Outcome:

@@ -23,7 +23,7 @@ from cohortsynth.generate.obeying.redraw import breaches, cannot_be_met, draw_ob
 from cohortsynth.generate.obeying.reduction import Reduction
 from cohortsynth.generate.sequential import Sequential, fit_sequential
 from cohortsynth.generate.vae.model import Vae, fit_vae
-from cohortsynth.tables.follow_up import role_columns
+from cohortsynth.tables.follow_up import FollowUp, role_columns
 from cohortsynth.tables.identifiers import FreshIds
 from cohortsynth.tables.layout import Layout
 from cohortsynth.tables.rules.expression import Expr
@@ -61,6 +61,14 @@ class Generator(Record):
     def reduced(self, table: Table) -> Table:
         """The patients as the core models them, row for row."""
         return self.reduction.reduced(table)
+
+    def timed_by(self, survey: Table) -> "Generator":
+        """Ready to observe blocks of the patients whom `survey` stands for."""
+        if not isinstance(self.core, Sequential) or not self.core.follow_up:
+            return self
+        return self._replace(
+            core=self.core._replace(follow_up=self.core.follow_up.timed_by(FollowUp.of(self.reduced(survey))))
+        )
 
     def draw_core(self, size: int, streams: Streams) -> dict[str, Column]:
         styles, roles = self.reduction.styles(self.layout.styles), self.reduction.spec(self.spec).follow_up
