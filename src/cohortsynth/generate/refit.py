@@ -12,16 +12,13 @@ import numpy as np
 
 from cohortsynth.core.blocks import Executor, Progress, Serial
 from cohortsynth.core.record import Floats, Ints
-from cohortsynth.generate.follow_up_step import FollowUpStep, Reach
 from cohortsynth.generate.generator import Generator
-from cohortsynth.generate.hazards import time_within_tick
 from cohortsynth.generate.regression import Regression
-from cohortsynth.generate.sequential import Observed, Sequential
+from cohortsynth.generate.sequential import Sequential
 from cohortsynth.stats.design import Derivatives, Design, Likelihood
 from cohortsynth.stats.draws import covariance_search
 from cohortsynth.stats.families import make_blocks
 from cohortsynth.stats.newton import Search, newton_search
-from cohortsynth.tables.follow_up import FollowUp
 from cohortsynth.tables.parts import Parts
 from cohortsynth.tables.table import Table
 
@@ -40,36 +37,9 @@ class _Sums(NamedTuple):
         return _Sums(derivatives, [a + b for a, b in zip(self.counts, other.counts, strict=True)])
 
 
-class _Lived(NamedTuple):
-    """The share of their last tick that those who leave live through. It depends on the hazard, of which a block of
-    a sorted file says little, so it is taken from the sample."""
-
-    ticks: Ints
-    shares: Floats
-
-    @classmethod
-    def of(cls, step: FollowUpStep, survey: Table) -> "_Lived":
-        reach = Reach.of(step.clock, follow_up := FollowUp.of(survey))
-        ticks = reach.recorded.clip(step.clock.first, step.clock.last)
-        distinct, first = np.unique(ticks, return_index=True)
-        return cls(distinct, time_within_tick(ticks, ~reach.at_risk(step.clock, follow_up, step.closing)[1])[first])
-
-
-def _observed(core: Sequential, table: Table, lived: _Lived | None) -> Observed:
-    codes, seen = core._replace(follow_up=None).observe(table)
-    if (step := core.follow_up) and lived:
-        reach = Reach.of(step.clock, follow_up := FollowUp.of(table))
-        time, stays = reach.at_risk(step.clock, follow_up, step.closing)
-        ticks = reach.recorded.clip(step.clock.first, step.clock.last)
-        time = np.where(stays, time, np.minimum(ticks + np.interp(ticks, *lived), reach.limit))
-        seen += [cause.observe(time, (follow_up.status == cause.status).to_numpy() & ~stays) for cause in step.causes]
-    return Observed(codes, seen)
-
-
 @dataclass(frozen=True)
 class _Pass:
     generator: Generator = field(repr=False)
-    lived: _Lived | None = field(repr=False)
     points: dict[int, list[Floats]]  # by regression: where its derivatives are wanted
 
     def __call__(self, table: Table) -> _Sums | None:
@@ -78,7 +48,7 @@ class _Pass:
         core = self.generator.core
         assert isinstance(core, Sequential)
         regressions, families, sums = core.regressions(), core.families(), {}
-        codes, seen = _observed(core, self.generator.reduced(table), self.lived)
+        codes, seen = core.observe(self.generator.reduced(table))
         for at, points in self.points.items():
             predictor = regressions[at].predictor
             blocks = make_blocks(codes, predictor.columns, *seen[at])
@@ -123,14 +93,14 @@ def refitted(generator: Generator, survey: Table, parts: Parts, executor: Execut
     if not isinstance(core, Sequential):
         return generator._replace(rows=parts.rows, notes=(*generator.notes, f"The model was trained on {sample}."))
     regressions, failed, passes = core.regressions(), 0, 0
-    lived = _Lived.of(core.follow_up, generator.reduced(survey)) if core.follow_up else None
+    timed = generator.timed_by(survey)
     counts: list[Ints] = []
     for group in _groups(list(regressions)):
         searches = {at: _refit(regressions[at]) for at in group}
         points = {at: next(search) for at, search in searches.items()}
         while points:
             task = f"Fitting all rows, pass {(passes := passes + 1)}"
-            blocks = parts.map(_Pass(generator, lived, points), executor, progress, task)
+            blocks = parts.map(_Pass(timed, points), executor, progress, task)
             sums, counts = reduce(_Sums.plus, filter(None, blocks))
             points = {}
             for at, derivatives in sums.items():
