@@ -202,3 +202,11 @@ def test_no_rule_leaves_a_patient_without_an_alternative():
         generator = model._generator
         observed = generator.core.observe(generator.reduced(cohort._table))
         assert (reached(alternatives(generator, secret, cohort._table, observed)) > 5).all()
+
+
+def test_a_derived_stage_is_as_exposed_as_one_that_stands_alone():
+    """Were T, N and M held fixed, no other stage would be possible, and nobody would seem exposed."""
+    cohort, model = fitted(tnm)
+    tied = cs.audit(model, cohort, model.sample(seed=1), secret="stage", refits=10)
+    lines = tied.patients()
+    assert lines["loss"].min() > 0 and lines["flat_prior"].max() == 0.25 and 0.5 < tied.maximum < 20
