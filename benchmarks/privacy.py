@@ -18,8 +18,10 @@ import numpy as np
 import polars as pl
 
 import cohortsynth as cs
-from cohortsynth.core.blocks import workers
+from cohortsynth.core.blocks import silent, workers
 from cohortsynth.evaluate.utility import utility
+from cohortsynth.generate.loss.fits import fits_of
+from cohortsynth.generate.loss.measure import QUICK, Audited, measure_loss
 from cohortsynth.generate.registry import CLOSES, simulate_registry
 from cohortsynth.stats.survival import cox
 from cohortsynth.tables.align import aligned
@@ -87,7 +89,12 @@ def budget(folder, _):
                 utility(real._table, aligned(c._table, real._table, "synthetic"), 0)["survival_mean"] for c in copies
             ]
         print(f"model 5, budget {limit}: five-year gap {np.mean(gaps):.4f} (SE {np.std(gaps) / 50**0.5:.4f})")
-    losses = np.array([cs.audit(model, real, copy, secret="stage").maximum for copy in copies])
+    with workers() as executor:  # the audit, settling only the worst patient
+        audited = Audited(
+            model._generator, fits_of(model._generator, real._parts, executor), real._parts, ["stage"], QUICK
+        )
+        found = [measure_loss(audited, [copy._parts], 0, executor, silent).measured[0] for copy in copies]
+    losses = np.array([one.maximum for one in found])
     print(f"  loss under 1 in {np.sum(losses < 1)} of 50; median {np.median(losses):.2f}, highest {losses.max():.2f}")
 
 

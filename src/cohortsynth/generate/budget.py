@@ -145,7 +145,7 @@ def _protected(
     fits, budget = fits_of(timed, parts, executor), None
     if limit is not None:
         if not (secrets := named_secrets(table, named) or categories_within_reach(generator, table)[0]):
-            raise InputError("--max-loss needs a secret, and the table has no category to take. Add --secret.")
+            raise InputError("--max-loss needs --secret here: the table has no category, or is too large to take each.")
         forecast = _Forecast(timed, parts, secrets, rows, copies, executor)
         budget = Budget(secrets=tuple(secrets), max_loss=limit, rows=rows, copies=copies, tightening=None, predicted=0)
         if not table.spec.model.shrink and (predicted := forecast.loss(fits, forecast.watched(fits))) <= limit:

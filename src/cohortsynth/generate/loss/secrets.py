@@ -6,11 +6,12 @@ from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.generate.alternatives import alternatives
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.loss.changes import touched
-from cohortsynth.generate.loss.fits import columns_of, observe
+from cohortsynth.generate.loss.fits import columns_of, core_of, observe
 from cohortsynth.tables.table import Table
 
-# Where no secret is named: patients x alternatives x the regressions that each touches.
-_MOST_WORK = 12_000_000
+# Where no secret is named: patients x alternatives x the regressions that each touches, a large one counting more.
+_MOST_WORK = 20_000_000
+_SETTING_UP, _MOST_PATTERNS = 8, 20_000  # as much work as so many alternatives, on so many patients at most
 _TRIAL_ROWS = 64
 
 
@@ -30,12 +31,14 @@ def categories_within_reach(generator: Generator, table: Table) -> tuple[list[st
     names = [name for name in table.modelled() if table.type_of(name) == "category"]
     names.sort(key=lambda name: (name == roles.event) - (name.casefold() == stage.casefold()))
     few = table.slice(slice(0, _TRIAL_ROWS))
-    own, columns, left = observe(generator, few), columns_of(generator), _MOST_WORK
+    own, columns = observe(generator, few), columns_of(generator)
+    weights = [1 + (regression.predictor.size / 100) ** 2 for regression in core_of(generator).regressions()]
+    left = _MOST_WORK - _SETTING_UP * min(generator.rows, _MOST_PATTERNS) * sum(weights)
     within, beyond = [], []
     for name in names:
-        work = 0
+        work = 0.0
         for _, _, other in alternatives(generator, name, few, own):
-            work += generator.rows * max(sum(1 for _ in touched(own, other, columns)), 1)
+            work += generator.rows * max(sum(weights[at] for at, _, _ in touched(own, other, columns)), 1)
             if work > left:
                 beyond.append(name)
                 break
