@@ -120,7 +120,7 @@ def test_a_wide_table_keeps_its_curve_and_its_hazard(wide):
     made = cs.load(wide / "restricted" / "model.zip").sample(2000, seed=1).to_polars().rename({"<b>m0": "m0"})
     angles = np.linspace(0, 4, 200)
     gaps = cdist(made.select(PANEL), np.sin(angles[:, None] + np.linspace(0, 6, len(PANEL)))) / len(PANEL) ** 0.5
-    assert gaps.min(axis=1).mean() < 0.33  # real patients 0.2; a normal with the same correlations 0.4
+    assert gaps.min(axis=1).mean() < 0.33  # real patients 0.2; a normal with the same correlations 0.36
     assert np.corrcoef(angles[gaps.argmin(axis=1)], made["dead"])[0, 1] > 0.35
 
 
@@ -209,7 +209,7 @@ def test_encodings_and_geodesics_follow_the_hidden_angle(wide):
     gaps = cdist(rows, np.sin(angles[:, None] + np.linspace(0, 6, len(PANEL)))) / len(PANEL) ** 0.5
     along = angles[gaps.argmin(axis=1)]
     assert (np.diff(along) >= 0).all() and along[0] < 0.7 and along[-1] > 3.3
-    assert gaps.min(axis=1).max() < 0.3  # the mean of the two ends is 0.7 off the curve
+    assert gaps.min(axis=1).max() < 0.3  # the mean of the two ends is 0.64 off the curve
 
 
 def test_only_an_interpolation_between_drawn_points_is_unrestricted(model, tmp_path, caplog):
