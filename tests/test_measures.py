@@ -38,9 +38,11 @@ def test_survival_statistics_match_r():
 @given(st.integers(0, 10**6), st.sampled_from([1, 3, 30]), st.booleans())
 def test_neighbour_search_is_exact(seed, dimensions, manhattan):
     points, queries = np.random.default_rng(seed).normal(size=(2, 80, dimensions)).round(1)
+    for x in (points, queries):
+        x[:, 1::2] = 0.7 * (x[:, 1::2] > 0)  # indicators
     queries[0] = points[7]
     distances, _ = nearest(points, queries, 3, manhattan)
-    assert_allclose(distances, np.sort(cdist(queries, points, "cityblock" if manhattan else "euclidean"))[:, :3])
+    assert_allclose(distances, np.sort(cdist(queries, points, "cityblock" if manhattan else "euclidean"))[:, :3], atol=1e-12)
     assert distances[0, 0] == 0
 
 

@@ -21,7 +21,7 @@ _NO_NUMBERS = "the table has no numbers or dates with enough values"
 
 def pairwise(x: Floats, least: int) -> tuple[Floats, Floats]:
     """Covariances (1/N) and correlations of the rows of x, each over the patients who have both; NaN if too few."""
-    present, filled = (~np.isnan(x)).astype(float), np.nan_to_num(x)
+    present, filled = (known := ~np.isnan(x)).astype(float), np.where(known, x, 0)
     pairs = present @ present.T
     pairs[pairs < least] = np.nan
     means, squares = filled @ present.T / pairs, filled**2 @ present.T / pairs
@@ -98,12 +98,11 @@ def _within(schema: Schema, a: Floats, b: Floats) -> tuple[float, float]:
     """The worst gap in a mean and in a covariance, between two sets of standardised numbers."""
     (ours, _), (theirs, _) = pairwise(a, schema.least), pairwise(b, schema.least)
     sd = np.sqrt(np.where(np.diag(ours) > 1e-12, np.diag(ours), np.nan))
-    means = []
-    for at in np.flatnonzero(~np.isnan(sd + np.diag(theirs))):
-        real, made = np.nanmean(a[at]), np.nanmean(b[at])
-        origin = schema.centre[at] / schema.spread[at]
-        means.append((made - real) / mean_scale(real + origin, sd[at], schema.is_date(int(at))))
-    return _largest(np.array(means)), _largest((theirs - ours) / np.outer(sd, sd))
+    at = np.flatnonzero(~np.isnan(sd + np.diag(theirs)))
+    real, made = (np.nanmean(x[at], axis=1) if len(at) else np.empty(0) for x in (a, b))
+    means = (real + schema.centre[at] / schema.spread[at]).tolist()
+    scales = [mean_scale(mean, sd[own], schema.is_date(own)) for mean, own in zip(means, at.tolist(), strict=True)]
+    return _largest((made - real) / scales), _largest((theirs - ours) / np.outer(sd, sd))
 
 
 def associations(schema: Schema, subsets: dict[str, Subset], real: Patients, other: Patients) -> Iterator[Finding]:

@@ -12,6 +12,17 @@ _QUERIES_AT_ONCE = 500
 _POINTS_AT_ONCE = 4096
 
 
+def _manhattan(a: Floats, b: Floats) -> Floats:
+    """Where a coordinate is only ever 0 or v, as an indicator is, |x - y| is x + y - 2xy / v: a matrix product."""
+    from scipy.spatial.distance import cdist
+
+    top = b.max(axis=0)
+    flags = (top > 0) & ((b == 0) | (b == top)).all(axis=0) & ((a == 0) | (a == top)).all(axis=0)
+    x, y = a.compress(flags, axis=1), b.compress(flags, axis=1)
+    far: Floats = (-2 * x / top[flags]) @ y.T + x.sum(axis=1)[:, None] + y.sum(axis=1)
+    return far if flags.all() else far + cdist(a.compress(~flags, axis=1), b.compress(~flags, axis=1), "cityblock")
+
+
 class Index:
     """Rows are points. A tree also serves in more dimensions if they are the indicators of a few `columns`."""
 
@@ -34,15 +45,13 @@ class Index:
         return np.concatenate(distances), np.concatenate(found)
 
     def _search(self, k: int, manhattan: bool, queries: Floats) -> tuple[Floats, Ints]:
-        from scipy.spatial.distance import cdist
-
         if self._tree is not None:
             distances, at = self._tree.query(queries, list(range(1, k + 1)), p=1 if manhattan else 2)
             return np.asarray(distances), np.asarray(at, dtype=np.int64)
         nearest, nearness, each = [], [], np.arange(len(queries))
         for rows in slices(len(self._points), _POINTS_AT_ONCE):
             if manhattan:
-                far = cdist(queries, self._points[rows], "cityblock")
+                far = _manhattan(queries, self._points[rows])
             else:
                 far = queries @ self._points[rows].T
                 np.subtract(self._half_squares[rows], far, out=far)

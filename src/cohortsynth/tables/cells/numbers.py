@@ -52,6 +52,8 @@ class NumberCells:
     @classmethod
     def scan(cls, text: pl.Series, dress: Dress | None = None) -> "NumberCells":
         """The dress is found in the cells, unless it is known."""
+        if text.str.contains(r"^-?[0-9]+(\.[0-9]+)?$").all():  # most columns, which need no undressing
+            return cls(text, {mark: _read(text, mark) for mark in _OTHER}, dress or Dress())
         text = text.str.normalize("NFKC").str.replace("[\u2212\u2013]", "-")
         accounting = dress.accounting if dress else bool(text.str.contains(_ACCOUNTING).sum() > 3)
         if accounting:
