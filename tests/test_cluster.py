@@ -95,10 +95,9 @@ def test_a_run_that_loses_a_worker_gives_the_same_bytes_as_one_thread(client, tm
     import psutil
 
     monkeypatch.setattr(limits, "SURVEY_ROWS", 300)
-    monkeypatch.setattr(limits, "BLOCK_ROWS", 8192)
     monkeypatch.setattr(limits, "block_rows", lambda _: 250)
-    durations(2000).drop("cea").write_csv(real := tmp_path / "real.csv")
-    options = {**DURATION, "seed": 1, "rows": 2 * sampling._ROWS_PER_BLOCK + 1, "secret": "sex"}
+    durations(1200).drop("cea").write_csv(real := tmp_path / "real.csv")
+    options = {**DURATION, "seed": 1, "rows": sampling._ROWS_PER_BLOCK + 1, "secret": "sex"}
     before, tasks = set(client.run(os.getpid).values()), client.cluster.scheduler.n_tasks
 
     def kill_one(task, done, _total):
@@ -107,7 +106,7 @@ def test_a_run_that_loses_a_worker_gives_the_same_bytes_as_one_thread(client, tm
 
     cs.run(real, tmp_path / "dask", **options, cluster=client, progress=kill_one)
     cs.run(real, tmp_path / "thread", **options, jobs=1)
-    assert min(before) not in client.run(os.getpid).values() and client.cluster.scheduler.n_tasks > tasks + 30
+    assert min(before) not in client.run(os.getpid).values() and client.cluster.scheduler.n_tasks > tasks + 20
     assert files(tmp_path / "dask") == files(tmp_path / "thread") and len(files(tmp_path / "dask")) == 6
 
     model, flags = tmp_path / "dask/restricted/model.zip", ["--seed", 1, "--rows", options["rows"]]

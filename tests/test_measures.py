@@ -42,7 +42,9 @@ def test_neighbour_search_is_exact(seed, dimensions, manhattan):
         x[:, 1::2] = 0.7 * (x[:, 1::2] > 0)  # indicators
     queries[0] = points[7]
     distances, _ = nearest(points, queries, 3, manhattan)
-    assert_allclose(distances, np.sort(cdist(queries, points, "cityblock" if manhattan else "euclidean"))[:, :3], atol=1e-12)
+    assert_allclose(
+        distances, np.sort(cdist(queries, points, "cityblock" if manhattan else "euclidean"))[:, :3], atol=1e-12
+    )
     assert distances[0, 0] == 0
 
 

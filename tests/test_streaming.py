@@ -18,7 +18,7 @@ from scipy.stats import ks_2samp
 
 import cohortsynth as cs
 from cohortsynth.core.blocks import Serial
-from cohortsynth.evaluate import copies, distances
+from cohortsynth.evaluate import copies, distances, propensity
 from cohortsynth.evaluate.crowd import Crowd, Question
 from cohortsynth.evaluate.patients import code_tables
 from cohortsynth.generate import sampling
@@ -223,6 +223,7 @@ def test_the_check_for_copies_counts_every_row_and_identifier(monkeypatch):
 
 def test_noisy_copies_are_caught_though_the_samples_hardly_overlap(tmp_path, monkeypatch):
     monkeypatch.setattr(distances, "_MOST_IN_A_LONG_TABLE", 200)
+    monkeypatch.setattr(propensity, "_MOST_ROWS", 10)
     real, rng = registry(ROWS).drop("last"), np.random.default_rng(0)
     real.sample(fraction=1, shuffle=True, seed=1).with_columns(pl.col("days") + rng.integers(1, 3, ROWS)).write_csv(
         tmp_path / "made.csv"
@@ -233,7 +234,8 @@ def test_noisy_copies_are_caught_though_the_samples_hardly_overlap(tmp_path, mon
     assert found["near_copies", ""]["value"] > 0.3 and found["membership", ""]["value"] > 0.95
 
 
-def test_a_long_run_says_what_is_of_a_sample_and_its_intervals_cover_the_whole(tmp_path):
+def test_a_long_run_says_what_is_of_a_sample_and_its_intervals_cover_the_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("cohortsynth.api.release.stage_audit", lambda *_: None)  # test_cluster.py audits one
     real = durations(ROWS)
     real.write_csv(tmp_path / "real.csv")
     release = cs.run(tmp_path / "real.csv", tmp_path, **DURATION, seed=1, copies=2)
