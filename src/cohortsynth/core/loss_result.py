@@ -14,7 +14,7 @@ LOSS_EDGES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)  # of the bin
 
 class Budget(Record):
     """What a model was shrunk to meet. `tightening` multiplied the penalties on the secret's terms, and is None
-    if the model met the budget as it was. `predicted` is the loss that 98% of releases stay under."""
+    if the model met the budget as it was. `predicted` is the loss that 99% of releases stay under."""
 
     secrets: tuple[str, ...]
     max_loss: Annotated[float, Field(gt=0)]

@@ -17,7 +17,7 @@ from cohortsynth.core.streams import stream
 from cohortsynth.generate.alternatives import alternatives
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.loss.changes import Changes
-from cohortsynth.generate.loss.estimators import Influences, spread
+from cohortsynth.generate.loss.estimators import DOUBT, Influences, spread
 from cohortsynth.generate.loss.fits import Unmeasurable, columns_of, core_of, fits_of, observe
 from cohortsynth.generate.loss.secrets import categories_within_reach, named_secrets
 from cohortsynth.generate.loss.shortlist import expected_curvature, most_variable
@@ -30,7 +30,7 @@ from cohortsynth.stats.shrinkage import by_evidence
 from cohortsynth.tables.parts import Parts
 from cohortsynth.tables.table import Table
 
-_RELEASES, _SURE = 1000, 0.98  # simulated, and the share of them that must meet the budget
+_RELEASES, _SURE = 1000, 0.99  # simulated, and the share of them that must meet the budget
 _WATCHED = 2000  # changes of the largest variance
 _MOST_DOUBLINGS, _HALVINGS = 24, 7
 
@@ -100,14 +100,16 @@ class _Forecast:
         if watched is None:
             return 0.0
         before, after = watched.sides(len(core_of(self.generator).steps))
-        ratios = np.zeros((_RELEASES, len(watched.key)))
+        ratios, variance = np.zeros((_RELEASES, len(watched.key))), np.zeros(len(watched.key))
         for at, change, whose in Influences(fits, columns_of(self.generator)).around(before)(after):
             curvature = self._curvature(fits[at])
             values, axes = np.linalg.eigh(curvature)
             root = (axes * np.sqrt(values.clip(0))) @ axes.T
             slopes = stream(0, at).standard_normal((_RELEASES, len(root))) @ root
-            ratios += (slopes @ change - spread(curvature, change) / 2)[:, whose]
-        return float(np.quantile(np.abs(ratios).max(axis=1), _SURE))
+            ratios += (slopes @ change)[:, whose]
+            variance += spread(curvature, change)[whose]
+        doubt = DOUBT * (1 if fits[0].narrowing is None else 2)  # a refit may find more than the screen does
+        return float(np.quantile((np.abs(ratios - variance / 2) + doubt * variance).max(axis=1), _SURE))
 
 
 def _meeting(
