@@ -58,7 +58,7 @@ def _fixed_point(update: Callable[[Floats], Floats], start: Floats, tolerance: f
 class Hamiltonian(NamedTuple):
     """`mass` is a diagonal mass matrix that depends on the position; None is the identity.
 
-    Trajectories seldom cross the gaps between modes. With `jumps`, each is followed by a proposal from that
+    Trajectories seldom cross the gaps between modes. With `jumps`, each is preceded by a proposal from that
     distribution, under a Metropolis-Hastings test of its own, which leaves the target as it is.
     """
 
@@ -106,6 +106,7 @@ class Hamiltonian(NamedTuple):
 
     def move(self, state: State, step: float, rng: np.random.Generator) -> Move:
         """One proposal and its Metropolis test. The step is jittered, so that no path keeps coming full circle."""
+        state = self._jumped(state, rng)
         momentum = rng.standard_normal(state.z.shape)
         steps, threshold = step * rng.uniform(0.4, 1.6, (len(state.z), 1)), rng.exponential(size=len(state.z))
         with np.errstate(all="ignore"):
@@ -116,7 +117,7 @@ class Hamiltonian(NamedTuple):
             diverged = ~(np.abs(error) < _DIVERGENT)
             error[diverged] = np.inf
             chance, taken = np.exp(-error.clip(0)), error < threshold
-        return Move(self._jumped(state.replaced(taken, proposal), rng), chance, diverged)
+        return Move(state.replaced(taken, proposal), chance, diverged)
 
     def _jumped(self, state: State, rng: np.random.Generator) -> State:
         if self.jumps is None:
