@@ -109,8 +109,9 @@ def _sample_notes(case: Case) -> list[str]:
         return []
     notes = [
         f"Representativeness, utility, the rule screen and the figures are of a random sample: "
-        f"{' and '.join(samples)}. Each 95% interval is for the value that all rows would give. The checks for "
-        "copies, the distances and the attacks search every row."
+        f"{' and '.join(samples)}. Each 95% interval is for the value that all rows would give, and a figure "
+        "without one, such as a test, describes the sample. The checks for copies, the distances and the attacks "
+        "search every row."
     ]
     if case.trial and case.rehearsed and case.real.is_sample:
         notes.append(

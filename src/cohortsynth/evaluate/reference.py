@@ -72,8 +72,9 @@ def _with_interval(finding: Finding, in_folds: Sequence[float], power: int, rows
     if finding.measure == "impossible":
         return finding._replace(interval=wilson(finding.value * rows, rows, 0.95)[1:])
     if not power or len(in_folds) < FOLDS:
-        return finding._replace(note="; ".join(filter(None, (finding.note, "describes the sample"))))
-    half = _T * float(np.std(in_folds, ddof=1)) / FOLDS**0.5 + (finding.reference or 0)
+        return finding
+    # What the sample never shows, such as a missing value, may still be in 3 of so many rows.
+    half = _T * float(np.std(in_folds, ddof=1)) / FOLDS**0.5 + (finding.reference or 0) or 3 / rows
     return finding._replace(interval=(max(finding.value - half, 0), finding.value + half))
 
 
