@@ -163,7 +163,7 @@ cs.fit(made, method="vae")
 """
     command = [sys.executable, "-c", script, FROZEN / "vae-1.zip", tmp_path / "out.csv"]
     error = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()[-1]
-    assert "InputError" in error and 'pip install "cohortsynth[vae]"' in error
+    assert "InputError" in error and 'pip install ".[vae]"' in error
     assert (tmp_path / "out.csv").read_text() == (FROZEN / "vae-1.csv").read_text()
 
 

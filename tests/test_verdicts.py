@@ -10,6 +10,9 @@ import pytest
 from helpers import DATES, DURATION, command, durations, findings, planted, registry, synthesise
 
 import cohortsynth as cs
+from cohortsynth.core.finding import Finding
+from cohortsynth.core.policy import Policy
+from cohortsynth.evaluate.verdict import grades_of, verdict_of
 from cohortsynth.generate import generator
 from cohortsynth.generate.generator import Drawn, Sampler
 from cohortsynth.generate.sequential import Sequential
@@ -218,3 +221,12 @@ def test_run_with_a_holdout_or_with_too_few_to_rehearse(tmp_path):
     assert cs.run(REAL, tmp_path, holdout=HOLDOUT, **DURATION, seed=1).assessment.to_dict()["control"] == "holdout"
     small = cs.run(REAL[:24], tmp_path, **DURATION, seed=1).assessment
     assert "too few to rehearse" in findings(small)["membership", ""]["note"]
+
+
+@pytest.mark.parametrize(
+    ("value", "low", "title"),
+    [(0.66, 0.61, "Do not"), (0.66, 0.56, "Some leakage"), (0.66, 0.49, "No evid"), (0.55, 0.52, "No evid")],
+)
+def test_leakage_that_is_clear_but_not_past_the_limit_is_not_called_none(value, low, title):
+    found = [Finding(measure="membership", value=value, interval=(low, 0.8), reference=0.5)]
+    assert verdict_of(found, grades_of(found), Policy()).title.startswith(title)

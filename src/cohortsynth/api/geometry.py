@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from cohortsynth.api.assessment import survey_beside
 from cohortsynth.api.cohort import Cohort, PathLike, announce
 from cohortsynth.api.model import Model, load
 from cohortsynth.core.blocks import Serial, silent, workers
-from cohortsynth.core.errors import InputError
+from cohortsynth.core.errors import InputError, whole_number
 from cohortsynth.core.record import Floats
 from cohortsynth.core.spec import ColumnSpec
 from cohortsynth.core.streams import settle_seed, stream
@@ -28,12 +27,6 @@ _FURTHEST = 20.0  # patients have mean 0 and variance 1
 _MOST_STEPS = 1000
 _POINTS = 13  # a stream of the seed that nothing else uses
 _RESTRICTED = "Restricted: these rows may lie between real patients, and resemble them. Keep them with the real data."
-
-
-def _whole(number: int, name: str, least: int, most: int) -> int:
-    if not isinstance(number, Integral) or not least <= number <= most:
-        raise InputError(f"{name} must be a whole number from {least} to {most:,}.")
-    return int(number)
 
 
 def _marked(table: Table) -> Table:
@@ -118,7 +111,7 @@ class Geometry:
     def draw(self, count: int, *, seed: int | None = None) -> Floats:
         """The points of artificial patients, drawn as the model draws them."""
         with workers(1):
-            points = self._covariates.points(_whole(count, "count", 1, 10**6), stream(settle_seed(seed), _POINTS))
+            points = self._covariates.points(whole_number("count", count, 1, 10**6), stream(settle_seed(seed), _POINTS))
         self._artificial.update(point.tobytes() for point in points)
         return points
 
@@ -137,7 +130,7 @@ class Geometry:
         """`steps` points on the shortest path, at equal Riemannian distances. The first and last are the ends."""
         first, last = self._points(start, True), self._points(end, True)
         with workers(1):
-            return self._atlas.geodesic(first, last).evenly(_whole(steps, "steps", 2, _MOST_STEPS))
+            return self._atlas.geodesic(first, last).evenly(whole_number("steps", steps, 2, _MOST_STEPS))
 
     def interpolate(
         self, start: ArrayLike, end: ArrayLike, steps: int = 10, *, typical: bool = True, seed: int | None = None

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from numbers import Integral
 from pathlib import Path
 from typing import Any, Unpack
 
 from cohortsynth.api.assessment import read_beside
 from cohortsynth.api.cohort import Options, PathLike, announce, paths_among, read
-from cohortsynth.core.errors import InputError, counted
+from cohortsynth.core.errors import InputError, counted, whole_number
 from cohortsynth.core.files import staged
 from cohortsynth.core.panel_result import Panel
 from cohortsynth.core.streams import settle_seed
@@ -48,18 +47,12 @@ class PanelScore:
         return "\n".join(summary(self._score))
 
 
-def _whole(flag: str, number: int, least: int, most: int, limit: str = "") -> int:
-    if not isinstance(number, Integral) or not least <= number <= most:
-        raise InputError(f"{flag} must be a whole number from {least:,} to {most:,}{limit}.")
-    return int(number)
-
-
 def _cards(cards: int | None, precision: float | None, least: int, patients: int) -> int:
     most = min(patients, _MOST_CARDS)
     if cards is not None and precision is not None:
         raise InputError("--cards and --precision both set the number of cards. Give one of them.")
     if cards is not None:
-        return _whole(
+        return whole_number(
             "--cards", cards, min(least, most), most, ", the size of the synthetic table" * (most == patients)
         )
     if precision is not None and not 0.01 <= precision <= 0.25:
@@ -94,9 +87,10 @@ def make_panel(
         raise InputError("Every column counts as an identifier, so a card would be empty. Set the types in the spec.")
     least = least_shown(table.spec)
     order = Order(
-        reviewers=_whole("--reviewers", reviewers, 1, _MOST_REVIEWERS),
+        reviewers=whole_number("--reviewers", reviewers, 1, _MOST_REVIEWERS),
         cards=_cards(cards, precision, least, len(made)),
-        real_cards=real_cards and _whole("--real-cards", real_cards, least, min(len(table), _MOST_CARDS), ", or 0"),
+        real_cards=real_cards
+        and whole_number("--real-cards", real_cards, least, min(len(table), _MOST_CARDS), ", or 0"),
         treatment=(treatment,) if isinstance(treatment, str) else tuple(treatment or ()),
         seed=settle_seed(seed),
     )

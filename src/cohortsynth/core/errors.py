@@ -2,10 +2,17 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the cause and the remedy, and no patient's value."""
+
+
+def whole_number(name: str, number: int, least: int, most: int, limit: str = "") -> int:
+    if not isinstance(number, Integral) or not least <= number <= most:
+        raise InputError(f"{name} must be a whole number from {least:,} to {most:,}{limit}.")
+    return int(number)
 
 
 def counted(number: int, noun: str) -> str:

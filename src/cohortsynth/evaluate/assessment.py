@@ -72,7 +72,7 @@ class Grades(Record):
 
 class Verdict(Record):
     outcome: Literal["passed", "leakage", "policy not met"]
-    attacked: bool = True  # false when no attack could be made
+    clear: bool = False  # passed, with the attacks made and none in doubt
     title: str
     reasons: tuple[str, ...]
 

@@ -74,6 +74,12 @@ def unmeasured(findings: Sequence[Finding], checks: Sequence[str]) -> list[str]:
     return [c for c in checks if (own := [f for f in findings if f.measure == c]) and all(f.value is None for f in own)]
 
 
+def _doubtful(finding: Finding, check: str, policy: Policy) -> bool:
+    if finding.measure != check or finding.value is None or not finding.interval:
+        return False
+    return bool(finding.value > getattr(policy.limits, check) and finding.interval[0] > (finding.reference or 0))
+
+
 def loss_objections(loss: Loss | None, policy: Policy) -> list[str]:
     """The privacy loss fails a release only against a budget or a limit that the user set."""
     measured, budget, limit = loss.measured if loss else [], loss.budget if loss else None, policy.limits.privacy_loss
@@ -121,4 +127,11 @@ def verdict_of(
     else:
         title = "No evidence of leakage"
     reasons = [f"Not measured: {'; '.join(CHECKS[check].lower() for check in absent)}."] if absent else []
-    return Verdict(outcome="passed", attacked=attacked, title=title, reasons=tuple(reasons))
+    if doubtful := [
+        title.lower() for check, title in CHECKS.items() if any(_doubtful(f, check, policy) for f in findings)
+    ]:
+        title = "Some leakage, not shown to pass the limit"
+        reasons.insert(
+            0, f"Better than chance, and estimated above the limit, though within error of it: {'; '.join(doubtful)}."
+        )
+    return Verdict(outcome="passed", clear=attacked and not doubtful, title=title, reasons=tuple(reasons))

@@ -59,7 +59,8 @@ def require_jax() -> None:
         import_module("jax")
     except ImportError:
         raise InputError(
-            'Fitting the VAE needs JAX. Install it with: pip install "cohortsynth[vae]". Or use --method sequential.'
+            "Fitting the VAE needs JAX, which is in the extra cohortsynth[vae]. In a copy of the repository, run: "
+            'pip install ".[vae]". Or use --method sequential.'
         ) from None
 
 
