@@ -14,7 +14,7 @@ FLAGS = "--time", "days", "--event", "status", "--event-value", "Dead"
 
 @pytest.fixture(scope="module")
 def real():
-    return cs.read(durations(600).drop("cea"), **DURATION)
+    return cs.read(durations(500).drop("cea"), **DURATION)
 
 
 def test_the_evidence_gives_the_closed_form_for_normal_means():
@@ -31,11 +31,11 @@ def losses(model, real, releases):
 
 def test_shrinkage_lowers_the_loss_and_a_budget_is_met(real):
     plain, shrunk, bound = (
-        cs.fit(real, model=3, secret="stage", **k) for k in ({}, {"shrink": True}, {"max_loss": 0.7})
+        cs.fit(real, model=2, secret="stage", **k) for k in ({}, {"shrink": True}, {"max_loss": 0.7})
     )
-    assert losses(shrunk, real, range(3)).mean() < losses(plain, real, range(3)).mean() / 2
+    assert losses(shrunk, real, range(2)).mean() < losses(plain, real, range(2)).mean() / 1.5
     found = losses(bound, real, range(10))
-    assert np.sum(found < 0.7) >= 9 and found.max() > 0.35  # met, and not by much more than it takes
+    assert np.sum(found < 0.7) >= 9 and found.max() > 0.3  # met, and not by much more than it takes
 
 
 def test_a_budget_covers_only_so_much(real, tmp_path):

@@ -35,6 +35,7 @@ def test_run_lays_out_the_folder_and_sums_up(folder, capsys):
         "release/synthetic.2.csv",
         "restricted/assessment.json",
         "restricted/model.zip",
+        "restricted/patient-loss.csv",
         "restricted/spec.toml",
     ]
     assert written["release/synthetic.1.csv"] != written["release/synthetic.2.csv"]
@@ -45,10 +46,11 @@ def test_run_lays_out_the_folder_and_sums_up(folder, capsys):
 
 def test_the_spec_or_the_model_with_its_seed_repeats_a_run(folder):
     # The seeds here are fresh, so no chance alarm may hold a file back.
-    (folder / "lax.toml").write_text("[limits]\n" + "".join(f"{check} = 1\n" for check in Limits.model_fields))
+    checks = Limits.model_fields.keys() - {"privacy_loss"}
+    (folder / "lax.toml").write_text("[limits]\n" + "".join(f"{check} = 1\n" for check in checks))
     flags = "real.csv", "--policy", "lax.toml"
     for out in ("first", "fresh"):
-        command("run", *flags, *ROLES.split(), "--model", 3, "--out", out)
+        command("run", *flags, *ROLES.split(), "--model", 1, "--out", out)
     first = files(folder / "first")
     assert first["release/synthetic.csv"] != files(folder / "fresh")["release/synthetic.csv"]
     for out in ("again", "first"):
@@ -179,7 +181,8 @@ def test_progress_is_reported():
     seen = []
     cs.run("real.csv", "out", **DURATION, progress=lambda *state: seen.append(state))
     tasks = " ".join(dict.fromkeys(task for task, _, _ in seen))
-    assert tasks == "Reading Binning Fitting Sampling Writing Rehearsing Assessing Checking for copies"
+    assert tasks.startswith("Reading Binning Fitting Sampling Writing Rehearsing ")
+    assert tasks.endswith("Rehearsing Auditing Screening Refitting Assessing Checking for copies")
 
 
 def test_control_characters_in_a_name_do_not_reach_the_terminal(capsys):

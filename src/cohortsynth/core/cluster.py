@@ -39,7 +39,9 @@ def _imported(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
-        raise InputError("--cluster needs Dask. Install it with: pip install 'cohortsynth[dask]'.") from None
+        raise InputError(
+            '--cluster needs the extra cohortsynth[dask]. In a copy of the repository, run: pip install ".[dask]".'
+        ) from None
 
 
 class _Sealed:
