@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from cohortsynth.core.streams import stream
 from cohortsynth.evaluate.associations import associations
 from cohortsynth.evaluate.hazard_ratios import CoxModel
 from cohortsynth.evaluate.margins import margins
@@ -10,6 +11,7 @@ from cohortsynth.evaluate.propensity import propensity
 from cohortsynth.evaluate.survival import plan_survival, survival
 from cohortsynth.tables.table import Table
 
+_MOST_CLASSIFIED = 4000  # rows of each table
 UTILITY = {
     "univariate": "Univariate: sum of Jensen-Shannon distances",
     "bivariate": "Bivariate: Frobenius distance of correlations",
@@ -22,7 +24,7 @@ def utility(real: Table, synthetic: Table, seed: int) -> dict[str, float]:
     """Those that can be measured. The synthetic table has been aligned with the real one."""
     schema, (ours, theirs) = code_tables([real, synthetic])
     found = [*margins(schema, ours, theirs), *associations(schema, {}, ours, theirs)]
-    found += propensity(schema, seed, ours, theirs)
+    found += propensity(schema, seed, *(side.some(_MOST_CLASSIFIED, stream(seed)) for side in (ours, theirs)))
     if schema.spec.follow_up.event:
         plan = plan_survival(schema, ours, CoxModel.choose(schema, ours))
         found += survival(replace(plan, groups={}, causes={}), ours, theirs)

@@ -83,16 +83,16 @@ class Refitter:
         self.known.update(zip(tasks, executor.map(_refit, list(tasks.values())), strict=True))
         return [sum(self.known[key] for key in keys) for keys in wanted]
 
-    def settle(self, changes: Changes, worst: int | None, cap: int, executor: Executor) -> Refitted:
+    def settle(self, changes: Changes, worst: int | None, cap: int, executor: Executor, tie: float = _TIE) -> Refitted:
         """Stops when no change that is left could pass the `worst` patients, even if the screen understated it by
-        more than any so far. With None, it goes on to the cap."""
+        more than any so far. With None, it goes on to the cap. Passing them by less than the factor `tie` does not count."""
         ledger = _Ledger(changes, self.width, self.exposures[0].fit.narrowing is not None)
         while True:
             done, reach = np.flatnonzero(ledger.exact), ledger.reach()
             done = done[np.argsort(-np.abs(ledger.value[done]), kind="stable")]
             losses = np.abs(ledger.value[done[np.sort(np.unique(changes.patient[done], return_index=True)[1])]])
             bar = losses[worst - 1] if worst and len(losses) >= worst else -0.5
-            open_ = np.flatnonzero(reach > _TIE * bar)
+            open_ = np.flatnonzero(reach > tie * bar)
             if not len(open_) or len(done) >= cap:
                 break
             open_ = open_[np.argsort(-reach[open_], kind="stable")]
@@ -105,4 +105,4 @@ class Refitter:
             dict(zip(changes.key[own], ledger.value[own], strict=True))
             for own in (ledger.exact, ~ledger.exact & (ledger.value != ledger.screened))
         )
-        return Refitted(ratios, corrected, bool(len(losses) and reach.max() <= _TIE * losses[0]))
+        return Refitted(ratios, corrected, bool(len(losses) and reach.max() <= tie * losses[0]))

@@ -16,6 +16,7 @@ from cohortsynth.generate.loss.sweep import Sweep, merged
 from cohortsynth.stats.influence import Fit
 from cohortsynth.tables.parts import Parts
 
+_TIE = 1.03
 _OUT_OF_REACH = 4.25  # standard deviations
 
 
@@ -68,12 +69,12 @@ class Shortlist(NamedTuple):
         return cls(generator, fits, changes, _OUT_OF_REACH * abs(variance) ** 0.5 + variance / 2)
 
     def highest(self, release: Parts, cap: int, executor: Executor) -> float | None:
-        """The highest loss in this release. None if it cannot be settled from the list."""
+        """The highest loss in this release, within 3%. None if it cannot be settled from the list."""
         exposures, columns = exposures_of(self.generator, self.fits, [release], executor), columns_of(self.generator)
         width = len(core_of(self.generator).steps)
         before, after = self.changes.sides(width)
         screened, priority = Screen.of(exposures, columns).around(before)(after)
         ranked = self.changes._replace(screened=screened, priority=priority).take(np.argsort(-priority)[: 10 * cap])
-        ratios, _, settled = Refitter(exposures, columns, width).settle(ranked, 1, cap, nearby(executor))
+        ratios, _, settled = Refitter(exposures, columns, width).settle(ranked, 1, cap, nearby(executor), _TIE)
         loss = max(map(abs, ratios.values()))
         return loss if settled and loss > self.reach else None
