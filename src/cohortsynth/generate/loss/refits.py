@@ -85,7 +85,7 @@ class Refitter:
 
     def settle(self, changes: Changes, worst: int | None, cap: int, executor: Executor, tie: float = _TIE) -> Refitted:
         """Stops when no change that is left could pass the `worst` patients, even if the screen understated it by
-        more than any so far. With None, it goes on to the cap. Passing them by less than the factor `tie` does not count."""
+        more than any so far. With None, it goes on to the cap. A factor of `tie` counts as a tie."""
         ledger = _Ledger(changes, self.width, self.exposures[0].fit.narrowing is not None)
         while True:
             done, reach = np.flatnonzero(ledger.exact), ledger.reach()
