@@ -244,7 +244,7 @@ def _block_sums(
     return Derivatives(rows.loglik, design.score(x, rows), design.information(x, rows) if curved else np.zeros(0))
 
 
-def _on_baseline(baseline: Floats | None, array: Floats) -> Floats:
+def on_baseline(baseline: Floats | None, array: Floats) -> Floats:
     return array if baseline is None else np.concatenate([baseline.T @ array[: len(baseline)], array[len(baseline) :]])
 
 
@@ -265,10 +265,10 @@ class Likelihood:
 
     def derivatives(self, design: Design, coefficients: Floats) -> Derivatives:
         loglik, gradient, information = self._sums(design, coefficients, curved=True)
-        reduced = partial(_on_baseline, design.predictor.baseline)
+        reduced = partial(on_baseline, design.predictor.baseline)
         return Derivatives(loglik, reduced(gradient), reduced(reduced(information).T))
 
     def slope(self, design: Design, coefficients: Floats) -> tuple[float, Floats]:
         """The log likelihood and its gradient."""
         loglik, gradient, _ = self._sums(design, coefficients, curved=False)
-        return loglik, _on_baseline(design.predictor.baseline, gradient)
+        return loglik, on_baseline(design.predictor.baseline, gradient)

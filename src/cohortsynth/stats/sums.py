@@ -1,15 +1,16 @@
 """A regression's log likelihood on given patients, for evaluating many times over."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from cohortsynth.core.blocks import slices
 from cohortsynth.core.record import Floats, Ints
-from cohortsynth.stats.design import BARRED, Derivatives, Design, Predictor, Term, features
-from cohortsynth.stats.families import Block, Family, Hazard, RowWise, Seen, log_softmax
+from cohortsynth.stats.design import BARRED, Derivatives, Design, Predictor, Term, features, on_baseline
+from cohortsynth.stats.families import Block, Family, Hazard, Seen, log_softmax
 
 _IN_CACHE = 1024  # patients
 
@@ -42,19 +43,12 @@ def on_own_columns(predictor: Predictor) -> Predictor:
     return predictor._replace(terms=moved(predictor.terms), barriers=moved(predictor.barriers))
 
 
-class _Ready(NamedTuple):
-    """What does not change with the coefficients. Only a hazard's counts and exposure are worth keeping."""
-
-    x: Floats
-    tallied: tuple[Floats, Floats] | None
-
-
 @dataclass(frozen=True)
 class Sums:
     family: Family
     design: Design
     blocks: Sequence[Block]
-    ready: Sequence[_Ready] = ()
+    ready: Sequence[Floats] = ()  # the features of each block
 
     @property
     def cells(self) -> int:
@@ -62,37 +56,24 @@ class Sums:
             2 * len(self.design.basis) + len(self.design.feature)
         )
 
-    def _ready(self, block: Block) -> _Ready:
-        family, x = self.family, features(self.design.products, block.patterns)
-        hazard = isinstance(family, Hazard) and (block.tally(block.count, len(family.widths)), family.exposure(block))
-        return _Ready(x, hazard or None)
+    def _features(self) -> Iterator[Floats]:
+        return (features(self.design.products, block.patterns) for block in self.blocks)
 
     def prepared(self) -> "Sums":
-        """The same, several times faster, and larger by `cells` numbers."""
-        return self if self.ready else replace(self, ready=[self._ready(block) for block in self.blocks])
-
-    def _on_baseline(self, array: Floats) -> Floats:
-        baseline = self.design.predictor.baseline
-        return (
-            array if baseline is None else np.concatenate([baseline.T @ array[: len(baseline)], array[len(baseline) :]])
-        )
+        """The same, with its features kept: faster, and larger by up to `cells` numbers."""
+        return self if self.ready else replace(self, ready=list(self._features()))
 
     def __call__(self, coefficients: Floats, curved: bool = True) -> Derivatives:
         """Unless `curved`, the information is left empty."""
         size = len(self.design.basis) + len(self.design.feature)
         loglik, gradient, information = 0.0, np.zeros(size), np.zeros((size * curved,) * 2)
-        for block, (x, tallied) in zip(self.blocks, self.ready or map(self._ready, self.blocks), strict=True):
-            eta = self.design.eta(coefficients, x)
-            if tallied:
-                counts, mean = tallied[0], tallied[1] * np.exp(np.minimum(eta, 200))
-                rows = RowWise(float(np.vdot(counts, eta) - mean.sum()), counts - mean, mean, None)
-            else:
-                rows = self.family.evaluate(eta, block)
+        for block, x in zip(self.blocks, self.ready or self._features(), strict=True):
+            rows = self.family.evaluate(self.design.eta(coefficients, x), block)
             loglik += rows.loglik
             gradient += self.design.score(x, rows)
             information += self.design.information(x, rows) if curved else 0
-        information = self._on_baseline(self._on_baseline(information).T) if curved else information
-        return Derivatives(loglik, self._on_baseline(gradient), information)
+        reduced = partial(on_baseline, self.design.predictor.baseline)
+        return Derivatives(loglik, reduced(gradient), reduced(reduced(information).T) if curved else information)
 
     def of(self, rows: Rows) -> "Sums":
         return Sums(self.family, self.design, [rows.block()]).prepared()
@@ -116,7 +97,8 @@ class Sums:
             residual[last] = in_last
         else:
             residual = self.family.evaluate(eta, rows.block()).residual
-        return np.vstack([self._on_baseline(residual), (design.basis.T @ residual)[design.shape] * x[design.feature]])
+        slopes = (design.basis.T @ residual)[design.shape] * x[design.feature]
+        return np.vstack([on_baseline(design.predictor.baseline, residual), slopes])
 
     def each(self, draws: Floats, rows: Rows) -> Floats:
         """Draws x patients: each one's own log likelihood."""

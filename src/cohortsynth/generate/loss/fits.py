@@ -1,6 +1,6 @@
 """A fitted model's regressions, set up again on the real patients and on what was released."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from cohortsynth.core.blocks import Executor, nearby
@@ -43,17 +43,17 @@ def rows_of(observed: Observed, columns: Sequence[list[int]], at: int) -> Rows:
     return Rows(observed.codes[columns[at]], observed.seen[at])
 
 
-def _tally_part(generator: Generator, load: Callable[[], Table]) -> list[Tally]:
-    if not len(table := load()):
+def _tally_part(generator: Generator, table: Table) -> list[Tally]:
+    if not len(table):
         return []
     observed, columns = observe(generator, table), columns_of(generator)
     return [Tally.of(*rows_of(observed, columns, at)) for at in range(len(columns))]
 
 
-def tallies_of(generator: Generator, loaders: Iterable[Callable[[], Table]], executor: Executor) -> list[Tally]:
+def tallies_of(generator: Generator, parts: Parts, executor: Executor) -> list[Tally]:
     """For each regression."""
     total: list[Tally] = []
-    for part in filter(None, executor.map(partial(_tally_part, generator), list(loaders))):
+    for part in filter(None, parts.map(partial(_tally_part, generator), executor)):
         total = [Tally.merged(pair) for pair in zip(total, part, strict=True)] if total else part
         if sum(tally.codes.size for tally in total) > _MOST_CELLS:
             raise Unmeasurable("the table has too many distinct patients and columns to refit in memory")
@@ -78,7 +78,7 @@ def fits_of(generator: Generator, real: Parts, executor: Executor) -> list[Fit]:
     if real.rows != generator.rows:
         fitted = counted(generator.rows, "patient")
         raise InputError(f"The model was fitted to {fitted}, but the real table has {real.rows:,}. {remedy}")
-    steps = zip(core.regressions(), core.families(), tallies_of(generator, real.loaders, executor), strict=True)
+    steps = zip(core.regressions(), core.families(), tallies_of(generator, real, executor), strict=True)
     fits = list(nearby(executor).map(_fit, list(steps)))
     if any(fit.distance_to(own.coefficients) > _FARTHEST for fit, own in zip(fits, core.regressions(), strict=True)):
         raise InputError(f"The model was not fitted to this real table. {remedy}")
@@ -94,6 +94,6 @@ def _exposure(step: tuple[Fit, Regression, Family, list[Tally]]) -> Exposure:
 def exposures_of(
     generator: Generator, fits: Sequence[Fit], copies: Sequence[Parts], executor: Executor
 ) -> list[Exposure]:
-    core, tallies = core_of(generator), [tallies_of(generator, copy.loaders, executor) for copy in copies]
+    core, tallies = core_of(generator), [tallies_of(generator, copy, executor) for copy in copies]
     steps = zip(fits, core.regressions(), core.families(), map(list, zip(*tallies, strict=True)), strict=True)
     return list(nearby(executor).map(_exposure, list(steps)))
