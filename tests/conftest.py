@@ -1,7 +1,19 @@
 import os
+import random
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from cohortsynth.core import streams
 
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, suppress_health_check=HealthCheck)
 settings.register_profile("long", settings.get_profile("quick"), max_examples=1500, derandomize=False)
 settings.load_profile(os.environ.get("FUZZ", "quick"))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """A call that names no seed gets one that follows from the test's name, so that no test passes or fails by luck."""
+    source = random.Random(f"{item.nodeid} {os.environ.get('SEEDS', '')}")  # noqa: S311
+    streams.secrets = SimpleNamespace(randbits=source.getrandbits)

@@ -9,7 +9,6 @@ import pytest
 from helpers import DURATION, command, durations, registry
 
 import cohortsynth as cs
-from cohortsynth.core.policy import Limits
 from cohortsynth.generate.generator import Generator
 
 ROLES = "--time days --event status --event-value Dead"
@@ -45,16 +44,12 @@ def test_run_lays_out_the_folder_and_sums_up(folder, capsys):
 
 
 def test_the_spec_or_the_model_with_its_seed_repeats_a_run(folder):
-    # The seeds here are fresh, so no chance alarm may hold a file back.
-    checks = Limits.model_fields.keys() - {"privacy_loss"}
-    (folder / "lax.toml").write_text("[limits]\n" + "".join(f"{check} = 1\n" for check in checks))
-    flags = "real.csv", "--policy", "lax.toml"
     for out in ("first", "fresh"):
-        command("run", *flags, *ROLES.split(), "--model", 1, "--out", out)
+        command("run", "real.csv", *ROLES.split(), "--model", 1, "--out", out)
     first = files(folder / "first")
     assert first["release/synthetic.csv"] != files(folder / "fresh")["release/synthetic.csv"]
     for out in ("again", "first"):
-        assert command("run", *flags, "--spec", "first/restricted/spec.toml", "--out", out) == 0
+        assert command("run", "real.csv", "--spec", "first/restricted/spec.toml", "--out", out) == 0
         assert files(folder / out) == first
     (folder / "real.csv").unlink()
     seed = tomllib.loads(first["restricted/spec.toml"].decode())["seed"]
@@ -204,13 +199,18 @@ def test_help_imports_no_numerical_library():
     assert said.endswith("set()\n")
 
 
+def test_each_process_draws_a_seed_of_its_own():
+    lines = "from cohortsynth.core.streams import settle_seed", "print(settle_seed(None))"
+    assert len({python(*lines), python(*lines)}) == 2
+
+
 def test_it_needs_neither_pandas_nor_the_network():
     said = python(
         "import sys",
         "sys.modules.update(pandas=None, pyarrow=None)",
         "sys.addaudithook(lambda event, _: event.startswith('socket.') and print(event))",
         "import cohortsynth as cs",
-        "model = cs.run('real.csv', 'out').model",
-        "print([len(cs.read(cs.sample(model, 'made.' + end)[0])) for end in ('dta', 'xlsx', 'parquet')])",
+        "model = cs.run('real.csv', 'out', seed=1).model",
+        "print([len(cs.read(cs.sample(model, 'made.' + end, seed=1)[0])) for end in ('dta', 'xlsx', 'parquet')])",
     )
     assert said == "[200, 200, 200]\n"

@@ -53,16 +53,24 @@ def test_compare_writes_the_study_and_resumes(tmp_path):
     figures = {f"{name}.{kind}" for name in ("utility", "privacy-loss", "trade-off") for kind in ("csv", "svg", "pdf")}
     assert {path.name for path in release.iterdir()} == {"report.html", *figures}
     assert list(scores) == MODELS and scores["resampling"]["loss"] == [None, None]
-    assert (
-        max(scores["marginals"]["loss"])
-        < min(scores["1"]["loss"])
-        <= max(scores["1"]["loss"])
-        < min(scores["5"]["loss"])
-    )
+    # One data set's highest loss varies several-fold, so the rise along the ladder has a test of its own.
+    assert max(scores["marginals"]["loss"]) < min(loss for model in "12345" for loss in scores[model]["loss"])
     assert min(scores["marginals"]["survival_mean"]) > max(scores["resampling"]["survival_mean"])
     medians = pl.read_csv(release / "trade-off.csv", schema_overrides={"model": pl.String})
     assert medians.filter(recommended=1, frontier=1)["model"].to_list() == [result.recommended]
     assert command("compare", real, "--out", tmp_path) == 2  # no secret
+
+
+def test_the_median_loss_rises_along_the_ladder():
+    """Over releases, the medians are about 2.3 and 4.2, and the middle 80% span 1.2 to 4.5 and 2.8 to 6.0."""
+    real = cs.read(durations(300).drop("cea"), **DURATION)
+
+    def median_loss(name):
+        model = cs.fit(real, model=name)
+        releases = (model.sample(seed=1, copy=copy) for copy in range(1, 10))
+        return np.median([cs.audit(model, real, one, secret="stage", refits=6).maximum for one in releases])
+
+    assert median_loss("marginals") < median_loss(1) < median_loss(5)
 
 
 def test_pooling_by_hand():
