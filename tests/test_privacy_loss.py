@@ -232,6 +232,13 @@ def test_a_table_that_the_model_did_not_draw_is_doubted(real, name):
     assert "plain sample" in cs.audit(model, real, given, secret="sex", refits=0).summary()
 
 
+def test_a_maximum_that_the_refits_leave_open_is_warned_of():
+    model = cs.fit(real := cs.read(durations(200), **DURATION), model=3)
+    few, enough = (cs.audit(model, real, model.sample(seed=1), secret="sex", refits=n).summary() for n in (1, 200))
+    assert "at least" in few and "not settled within 1 refit" in few
+    assert "at least" not in enough and "not settled" not in enough
+
+
 def test_a_long_sorted_table_is_audited_in_blocks_to_the_same_figures(tmp_path, monkeypatch):
     frame = durations(4000).drop("cea").with_columns(pl.col("days") // 365).sort("days")
     frame.write_csv(path := tmp_path / "real.csv")

@@ -11,8 +11,8 @@ def percent(share: float) -> str:
 
 def belief(one: SecretLoss) -> str:
     return (
-        f"An intruder who knew everything but one patient's {one.secret}, and thought every value equally likely, "
-        f"would at worst go from {percent(one.prior)} to {percent(one.posterior)} sure of the right one."
+        f"An intruder who knew everything but one patient's value of {one.secret!r}, and thought all values equally "
+        f"likely, would at worst go from {percent(one.prior)} to {percent(one.posterior)} sure of the right one."
     )
 
 
@@ -20,7 +20,7 @@ def loss_headline(loss: Loss) -> str:
     if not loss.measured:
         return f"The privacy loss was not measured: {loss.secrets[0].note if loss.secrets else loss.note}."
     worst = loss.measured[0]
-    return f"The most exposed patient's privacy loss is {worst.stated}, for {worst.secret}. {belief(worst)}"
+    return f"The most exposed patient's privacy loss is {worst.stated}, for {worst.secret!r}. {belief(worst)}"
 
 
 def loss_method(loss: Loss) -> str:

@@ -35,6 +35,7 @@ class Effort(NamedTuple):
 
     worst: int | None
     cap: int
+    asked: bool = True  # the user named the secret, and is to be warned if its maximum stays open
 
 
 THOROUGH, QUICK = Effort(10, 1000), Effort(1, 100)
@@ -42,9 +43,8 @@ THOROUGH, QUICK = Effort(10, 1000), Effort(1, 100)
 
 def unasked(fits: Sequence[Fit]) -> Effort:
     """Where nobody named a secret, a wide table gets fewer refits, since each takes longer."""
-    return QUICK._replace(
-        cap=int(np.clip(_UNASKED_CELLS // max(sum(fit.real.cells for fit in fits), 1), 4, _UNASKED_CAP))
-    )
+    cells = max(sum(fit.real.cells for fit in fits), 1)
+    return Effort(QUICK.worst, int(np.clip(_UNASKED_CELLS // cells, 4, _UNASKED_CAP)), asked=False)
 
 
 class Audited(NamedTuple):
@@ -70,7 +70,7 @@ def _is_foreign(exposures: Sequence[Exposure], rows: int) -> bool:
     return any(one.misfit > 3 * len(one.slope) + 30 + rows / 100 for one in exposures)
 
 
-def _warnings(loss: Loss, foreign: bool) -> tuple[str, ...]:
+def _warnings(loss: Loss, asked: bool, foreign: bool) -> tuple[str, ...]:
     lines = []
     if foreign:
         lines.append(
@@ -84,11 +84,7 @@ def _warnings(loss: Loss, foreign: bool) -> tuple[str, ...]:
         )
     if loss.estimator == "importance" and not loss.drawn:
         lines.append("The importance sampler presumes drawn parameters, but this model samples at the fitted ones.")
-    if (
-        loss.cap > _UNASKED_CAP
-        and loss.estimator == "refit"
-        and (open_ := [one.secret for one in loss.measured if not one.settled])
-    ):
+    if asked and loss.estimator == "refit" and (open_ := [one.secret for one in loss.measured if not one.settled]):
         lines.append(
             f"The worst privacy loss for {listed(open_)} was not settled within {counted(loss.cap, 'refit')}, and "
             "rests in part on the screen. Run 'cohortsynth audit' with a larger --refits."
@@ -105,7 +101,7 @@ def measure_loss(
     write: Lines | None = None,
 ) -> Loss:
     """`write` gets the patients' lines, a block at a time."""
-    generator, fits, real, secrets, (worst, cap), name = audited
+    generator, fits, real, secrets, (worst, cap, asked), name = audited
     if not fits:
         raise Unmeasurable("the model has no regression, since no column varies")
     columns, exposures = columns_of(generator), exposures_of(generator, fits, copies, executor)
@@ -148,4 +144,4 @@ def measure_loss(
         effective_draws=sampler.effective_draws if sampler else None,
         budget=generator.budget,
     )
-    return loss._replace(warnings=_warnings(loss, _is_foreign(exposures, sum(copy.rows for copy in copies))))
+    return loss._replace(warnings=_warnings(loss, asked, _is_foreign(exposures, sum(copy.rows for copy in copies))))
