@@ -16,11 +16,11 @@ import polars as pl
 
 import cohortsynth as cs
 from cohortsynth.api.assessment import read_beside, survey_beside
-from cohortsynth.api.release import _rehearsal
+from cohortsynth.api.rehearsal import rehearsals
 from cohortsynth.core.blocks import silent, workers
 from cohortsynth.core.policy import Policy
 from cohortsynth.evaluate.attacks import exceeds
-from cohortsynth.evaluate.judge import Case, Trial, coded_case, leakage
+from cohortsynth.evaluate.judge import Case, leakage
 
 
 def alarms(real, synthetic, holdout, seed):
@@ -29,11 +29,10 @@ def alarms(real, synthetic, holdout, seed):
     made = survey_beside(synthetic, whole.table, "synthetic")
     with workers(1) as executor:
         if holdout is None:
-            trial = _rehearsal(whole, made.parts.rows, seed, executor)
+            case = Case(whole, made, [], policy, seed, rehearsals=rehearsals(whole, made.parts.rows, seed, executor))
         else:
-            trial = Trial(whole, read_beside(holdout, whole.table, "holdout"), made)
-        case = Case(whole, made, [], policy, seed, trial)
-        findings, _ = leakage(case, coded_case(case, executor, silent), executor, silent)
+            case = Case(whole, made, [], policy, seed, read_beside(holdout, whole.table, "holdout"))
+        findings, _ = leakage(case, case.coded(executor, silent), executor, silent)
         return {finding.measure for finding in findings if exceeds(finding, policy)}
 
 

@@ -15,5 +15,5 @@ settings.load_profile(os.environ.get("FUZZ", "quick"))
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """A call that names no seed gets one that follows from the test's name, so that no test passes or fails by luck."""
-    source = random.Random(f"{item.nodeid} {os.environ.get('SEEDS', '')}")  # noqa: S311
+    source = random.Random(f"{item.nodeid} {os.environ.get('SEEDS', '')}")
     streams.secrets = SimpleNamespace(randbits=source.getrandbits)

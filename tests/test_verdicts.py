@@ -10,6 +10,8 @@ import pytest
 from helpers import DATES, DURATION, command, durations, findings, planted, registry, synthesise
 
 import cohortsynth as cs
+from cohortsynth.api.rehearsal import rehearsals
+from cohortsynth.core.blocks import Serial
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.evaluate.verdict import grades_of, verdict_of
@@ -215,6 +217,13 @@ def test_the_rehearsal_catches_a_generator_that_memorises(tmp_path, monkeypatch)
     monkeypatch.setattr(generator, "fit_sequential", parrot)
     monkeypatch.setattr(Sequential, "draw", lambda self, size, *_: learnt[size].columns)
     assert "membership" in alarms(cs.run(REAL, tmp_path, **DURATION, seed=1).assessment)
+
+
+def test_in_the_rehearsal_of_a_small_table_each_patient_is_a_member_once_and_a_control_once():
+    first, second = rehearsals(cs.read(REAL[:101], **DURATION)._whole, 101, 1, Serial())
+    assert sorted([*first.members.table.rows, *second.members.table.rows]) == list(range(101))
+    assert set(first.members.table.rows) == set(second.controls.rows)
+    assert set(second.members.table.rows) == set(first.controls.rows)
 
 
 def test_run_with_a_holdout_or_with_too_few_to_rehearse(tmp_path):

@@ -16,7 +16,7 @@ from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import FileSpec
 from cohortsynth.core.streams import settle_seed
 from cohortsynth.evaluate.assessment import Input, Result
-from cohortsynth.evaluate.judge import Case, Trial, judge
+from cohortsynth.evaluate.judge import Case, judge
 from cohortsynth.evaluate.loss_words import loss_headline
 from cohortsynth.store.folder import Folder
 from cohortsynth.tables.align import aligned_source, aligned_survey
@@ -125,9 +125,9 @@ def survey_beside(data: Any, real: Table, role: str, least: int = 10) -> Surveye
             return aligned_source(source_of(data, FileSpec()), real, role, False, least, executor)
 
 
-def read_beside(data: Any, real: Table, role: str, least: int = 10) -> Table:
+def read_beside(data: Any, real: Table, role: str) -> Table:
     """Of a long table, a random sample."""
-    return survey_beside(data, real, role, least).table
+    return survey_beside(data, real, role).table
 
 
 def assess(
@@ -155,17 +155,17 @@ def assess(
         whole, known = cohort._whole, cohort._whole.with_witnesses()
         made = survey_beside(synthetic, known, "synthetic")
         inputs, notes = [described("real", cohort, whole), described("synthetic", synthetic, made)], made.table.notes
-        trial = answered = None
+        held_out = answered = None
         if holdout is not None:
             controls = survey_beside(holdout, known, "holdout")
-            trial, notes = Trial(whole, controls.table, made), (*notes, *controls.table.notes)
+            held_out, notes = controls.table, (*notes, *controls.table.notes)
             inputs.append(described("holdout", holdout, controls))
         announce(notes)
         if panel is not None:
             from cohortsynth.api.panel import panel_of
 
             answered = panel_of(panel, made.table)
-        case = Case(whole, made, inputs, rules, settle_seed(seed or 0), trial, notes=notes, panel=answered)
+        case = Case(whole, made, inputs, rules, settle_seed(seed or 0), held_out, notes=notes, panel=answered)
         result = judge(case, progress or silent, executor)
     protected = paths_among(cohort, synthetic, holdout, policy, panel)
     if folder:

@@ -9,26 +9,24 @@ from cohortsynth.api.assessment import Assessment, PolicyLike, described, stage_
 from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read, stage_spec, stage_table
 from cohortsynth.api.model import Model, Secrets, draw_copies, fitted, settled, stage_model
 from cohortsynth.api.privacy import stage_audit
+from cohortsynth.api.rehearsal import rehearsals
 from cohortsynth.core.blocks import Executor, Progress, nearby, silent, workers
 from cohortsynth.core.errors import InputError, counted
 from cohortsynth.core.files import Staging, staged
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
-from cohortsynth.core.spec import AuditSpec
-from cohortsynth.core.streams import settle_seed, stream
+from cohortsynth.core.streams import settle_seed
 from cohortsynth.evaluate.assessment import Input
-from cohortsynth.evaluate.judge import Case, Trial, judge
+from cohortsynth.evaluate.judge import Case, judge
 from cohortsynth.generate.registry import CLOSES, LABEL, simulate_registry
-from cohortsynth.generate.sampling import sample_parts, sample_surveyed
+from cohortsynth.generate.sampling import sample_parts
 from cohortsynth.generate.vae.model import Vae
 from cohortsynth.store.folder import Folder
-from cohortsynth.tables.align import aligned, aligned_parts, aligned_survey
+from cohortsynth.tables.align import aligned_parts, aligned_survey
 from cohortsynth.tables.parts import Parts, Surveyed
 from cohortsynth.tables.spool import spooled
-from cohortsynth.tables.validate import require_patients
 
 _CELLS_HELD = 10_000_000
-_REHEARSAL = 9  # a stream that neither sampling nor the assessment uses
 
 
 @dataclass(frozen=True)
@@ -41,23 +39,6 @@ class Release:
     synthetic: tuple[Path, ...]
     report: Path
     restricted: tuple[Path, ...]
-
-
-def _rehearsal(real: Surveyed, rows: int, seed: int, executor: Executor, tightened: bool = False) -> Trial:
-    """The same spec fitted to a random half of the patients, or of a long table's sample, with the other half as
-    controls. It makes as many rows for each patient as the release has.
-
-    A budget would shrink that half harder than the release, and so is left out. That errs towards more leakage.
-    """
-    spec = real.table.spec
-    spec = spec._replace(audit=AuditSpec(), model=spec.model._replace(shrink=spec.model.shrink or tightened))
-    table = replace(real.table, spec=spec)
-    seen = stream(seed, _REHEARSAL).permutation(len(table)) < len(table) // 2
-    require_patients(members := table.filter(seen))
-    rows = max(rows * len(table) // real.parts.rows // 2, 10)
-    generator = fitted(members, Parts.of(members), rows, 1, executor, silent)
-    release = aligned_survey(sample_surveyed(generator, rows, seed, 0, executor, silent), members, "rehearsed")
-    return Trial(Surveyed.of(members), aligned(table.filter(~seen), members, "control"), release)
 
 
 @dataclass(frozen=True)
@@ -131,24 +112,25 @@ def run(
         first, drawn, files = _Writing(stack, staging, executor, progress).copies(made_by, held, rows, seed)
         made, inputs = aligned_survey(first, known, "synthetic"), [described("real", real, whole), *files]
         notes = ["Every copy was checked for copied patients; all other figures are of the first."] * (copies > 1)
-        trial, no_trial = None, "half of these patients are too few to rehearse on; give --holdout"
+        trials = []
         if controls is not None:
             announce(controls.table.notes)
-            trial, notes = Trial(whole, controls.table, made), [*notes, *controls.table.notes]
+            notes += controls.table.notes
             inputs.append(described("holdout", holdout, controls))
         else:
             progress("Rehearsing", 0, 1)
             with suppress(InputError):
                 tightened = generator.budget is not None and generator.budget.tightening is not None
-                trial = _rehearsal(whole, made.parts.rows, seed, nearby(executor), tightened)
+                trials = rehearsals(whole, made.parts.rows, seed, nearby(executor), tightened)
         case = Case(
             whole,
             made,
             inputs,
             rules,
             seed,
-            trial,
-            no_trial,
+            None if controls is None else controls.table,
+            trials,
+            "half of these patients are too few to rehearse on; give --holdout",
             simulated=real._simulated,
             generator=_generator(made_by),
             further={

@@ -1,8 +1,10 @@
 """Attacks on patients whom the model saw, scored beyond their success on control patients whom it did not."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from cohortsynth.stats.hashing import Hashes, mixed, number_bits
 from cohortsynth.stats.intervals import auc, excess_risk, wilson
 
 ATTACKS = ("membership", "membership_precision", "attribute_inference", "singling_out", "linkability")
-_MOST_TARGETS = 2000
+MOST_TARGETS = 2000
 _MOST_SECRETS = 20
 _CONFIDENT_SHARE = 0.02
 _NEIGHBOURS = 5
@@ -26,42 +28,40 @@ _TOLERANCE = 0.1  # of an SD: a number guessed this closely is guessed right
 _PREDICATE_SETS = 8
 
 
+class Coded(NamedTuple):
+    """A trial's tables, coded alike."""
+
+    members: Crowd
+    release: Crowd
+    controls: Patients | None
+
+
 @dataclass(frozen=True)
 class _Round:
-    """One set of targets against one release. `member` says which targets the model saw."""
+    """One set of targets against one release."""
 
     schema: Schema
     targets: Patients
-    member: Bools
     release: Crowd
     ranks: tuple[float, float]  # the share of that crowd which is released
-    confidence: float
     seed: int
 
     def question(self, k: int = 1, columns: tuple[int, ...] | None = None, reveals: int | None = None) -> Question:
         return Question(self.targets, k, self.ranks, columns, reveals=reveals)
 
-    def risk(self, measure: str, subject: str, success: Bools, tests: int = 1) -> Finding:
-        members, controls = success[self.member], success[~self.member]
-        if controls.all():
-            return Finding(measure=measure, subject=subject, note="it succeeds on every control patient too")
-        risk = excess_risk(members, controls, 1 - (1 - self.confidence) / tests)
-        return excess_finding(measure, subject, risk, Estimate(value=members.mean()), Estimate(value=controls.mean()))
 
+class _Outcome(NamedTuple):
+    """For each target. `successes` go by measure and subject."""
 
-def _membership(round_: _Round, found: Floats) -> Iterator[Finding]:
-    member = round_.member
-    area = auc(-found[member, 0], -found[~member, 0], round_.confidence)
-    yield Finding(measure="membership", value=area.value, interval=area[1:], reference=0.5)
-    # Surest are those with one synthetic patient far nearer than the next few, which favours outliers.
-    sureness = (found[:, 0] + 1e-9) / (found[:, -1] + 1e-9)
-    odds = member.mean() / (~member).mean()  # the fewer the controls, the more guesses it takes to mean anything
-    guesses = min(round(max(20, 20 * odds, _CONFIDENT_SHARE * len(member))), len(member) // 2)
-    surest = np.lexsort((stream(round_.seed).random(len(member)), sureness))[:guesses]
-    right = np.array(wilson(member[surest].sum(), guesses, round_.confidence))
-    value, low, high = right / (right + (1 - right) * odds)  # as if members and controls were equally many
-    note = f"on the {guesses} most confident guesses"
-    yield Finding(measure="membership_precision", value=value, interval=(low, high), reference=0.5, note=note)
+    nearest: Floats
+    sureness: Floats
+    successes: dict[tuple[str, str], Bools]
+
+    @classmethod
+    def joined(cls, rounds: Sequence["_Outcome"]) -> "_Outcome":
+        nearest, sureness, successes = zip(*rounds, strict=True)
+        pooled = {key: np.concatenate([own[key] for own in successes]) for key in successes[0]}
+        return cls(np.concatenate(nearest), np.concatenate(sureness), pooled)
 
 
 def _secrets(schema: Schema) -> list[int]:
@@ -69,16 +69,10 @@ def _secrets(schema: Schema) -> list[int]:
     return sorted(range(len(schema.names)), key=lambda at: (schema.names[at] not in favoured, at < numbers))
 
 
-def _attribute_inference(round_: _Round, answers: dict[int, Answer]) -> Iterator[Finding]:
-    schema = round_.schema
-    for at, answer in answers.items():
-        truth, guessed = round_.targets.column(at), answer.values[:, 0]
-        tolerance = _TOLERANCE * schema.spread[at] if at < len(schema.numbers) else 0
-        right = (np.abs(truth - guessed) <= tolerance) | (np.isnan(truth) & np.isnan(guessed))
-        yield round_.risk("attribute_inference", schema.names[at], right, len(answers))
-    if spared := len(schema.names) - len(answers):
-        note = f"only {_MOST_SECRETS} columns are attacked"
-        yield Finding(measure="attribute_inference", subject=f"{spared} more columns", note=note)
+def _inferred(round_: _Round, at: int, answer: Answer) -> Bools:
+    schema, truth, guessed = round_.schema, round_.targets.column(at), answer.values[:, 0]
+    tolerance = _TOLERANCE * schema.spread[at] if at < len(schema.numbers) else 0
+    return np.asarray((np.abs(truth - guessed) <= tolerance) | (np.isnan(truth) & np.isnan(guessed)))
 
 
 def _described(schema: Schema, patients: Patients, at: int) -> Ints:
@@ -103,7 +97,7 @@ def _fitting(schema: Schema, sets: list[Ints], targets: list[Hashes], ranks: tup
     return np.array([count_at(ours, wanted) for ours, wanted in zip(keys, targets, strict=True)])
 
 
-def _singling_out(round_: _Round) -> Finding:
+def _singled_out(round_: _Round) -> Bools:
     """A description that fits one synthetic patient singles out a target if it fits that target and no other."""
     schema, rng = round_.schema, stream(round_.seed)
     turn, sample = rng.integers(_PREDICATE_SETS, size=len(round_.targets)), round_.release.sample
@@ -120,10 +114,10 @@ def _singling_out(round_: _Round) -> Finding:
     targets = [[*_descriptions(schema, round_.targets, columns)][-1] for columns in sets]
     in_release = sum(round_.release.map(partial(_fitting, schema, sets, targets, round_.ranks)))
     alone = (in_release == 1) & (np.array([count_at(np.sort(keys), keys) for keys in targets]) == 1)
-    return round_.risk("singling_out", "", alone[turn, np.arange(len(turn))])
+    return np.asarray(alone[turn, np.arange(len(turn))])
 
 
-def _attack(round_: _Round) -> Iterator[Finding]:
+def _attack(round_: _Round) -> _Outcome:
     every = tuple(range(len(round_.schema.names)))
     secrets = _secrets(round_.schema)[:_MOST_SECRETS] if len(every) > 1 else []
     questions: dict[int | str, Question] = {"all": round_.question(_NEIGHBOURS)}
@@ -133,15 +127,45 @@ def _attack(round_: _Round) -> Iterator[Finding]:
         k = int(np.clip(released // 200, 1, _NEIGHBOURS))  # in a small release, more would meet by chance
         questions |= {"even": round_.question(k, every[::2]), "odd": round_.question(k, every[1::2])}
     answers = round_.release.answer(questions)
-    yield from _membership(round_, answers["all"].distances)
-    yield _singling_out(round_)
+    found, successes = answers["all"].distances, {("singling_out", ""): _singled_out(round_)}
+    for at in secrets:
+        successes["attribute_inference", round_.schema.names[at]] = _inferred(round_, at, answers[at])
     if secrets:
-        yield from _attribute_inference(round_, {at: answers[at] for at in secrets})
         # Two halves of a target's columns are linked if both lead to the same synthetic patient.
-        linked = (answers["even"].rows[:, :, None] == answers["odd"].rows[:, None, :]).any(axis=(1, 2))
-        yield round_.risk("linkability", "", np.asarray(linked))
-    else:
+        shared = answers["even"].rows[:, :, None] == answers["odd"].rows[:, None, :]
+        successes["linkability", ""] = np.asarray(shared.any(axis=(1, 2)))
+    # Surest are those with one synthetic patient far nearer than the next few, which favours outliers.
+    return _Outcome(found[:, 0], (found[:, 0] + 1e-9) / (found[:, -1] + 1e-9), successes)
+
+
+def _membership(outcome: _Outcome, member: Bools, confidence: float, seed: int) -> Iterator[Finding]:
+    area = auc(-outcome.nearest[member], -outcome.nearest[~member], confidence)
+    yield Finding(measure="membership", value=area.value, interval=area[1:], reference=0.5)
+    odds = member.mean() / (~member).mean()  # the fewer the controls, the more guesses it takes to mean anything
+    guesses = min(round(max(20, 20 * odds, _CONFIDENT_SHARE * len(member))), len(member) // 2)
+    surest = np.lexsort((stream(seed).random(len(member)), outcome.sureness))[:guesses]
+    right = np.array(wilson(member[surest].sum(), guesses, confidence))
+    value, low, high = right / (right + (1 - right) * odds)  # as if members and controls were equally many
+    note = f"on the {guesses} most confident guesses"
+    yield Finding(measure="membership_precision", value=value, interval=(low, high), reference=0.5, note=note)
+
+
+def _findings(outcome: _Outcome, member: Bools, columns: int, confidence: float, seed: int) -> Iterator[Finding]:
+    """`member` says which targets the model saw."""
+    yield from _membership(outcome, member, confidence, seed)
+    tests = Counter(measure for measure, _ in outcome.successes)
+    for (measure, subject), success in outcome.successes.items():
+        members, controls = success[member], success[~member]
+        if controls.all():
+            yield Finding(measure=measure, subject=subject, note="it succeeds on every control patient too")
+            continue
+        risk = excess_risk(members, controls, 1 - (1 - confidence) / tests[measure])
+        yield excess_finding(measure, subject, risk, Estimate(value=members.mean()), Estimate(value=controls.mean()))
+    if columns < 2:
         yield from (Finding(measure=m, note="it needs two columns") for m in ("attribute_inference", "linkability"))
+    elif spared := columns - tests["attribute_inference"]:
+        note = f"only {_MOST_SECRETS} columns are attacked"
+        yield Finding(measure="attribute_inference", subject=f"{spared} more columns", note=note)
 
 
 def exceeds(finding: Finding, policy: Policy) -> bool:
@@ -150,15 +174,22 @@ def exceeds(finding: Finding, policy: Policy) -> bool:
     return limit is not None and finding.interval is not None and finding.interval[0] > limit
 
 
-def attacks(members: Crowd, controls: Patients, release: Crowd, policy: Policy, seed: int) -> list[Finding]:
-    """Each attack is also run against a plain copy of the members. If even that would pass, it is not measured."""
-    rng = stream(seed, 1)
-    groups = members.sample.patients.some(_MOST_TARGETS, rng), controls.some(_MOST_TARGETS, rng)
-    targets = Patients.joined(groups)
-    member = np.arange(len(targets)) < len(groups[0])
+def attacks(trials: Sequence[Coded], policy: Policy, seed: int) -> list[Finding]:
+    """The targets of all trials are scored together. Each attack is also run against a plain copy of the members.
+    If even that would pass, it is not measured. Without controls, there are no findings."""
+    rng, seen, on_releases, on_copies = stream(seed, 1), [], [], []
+    for members, release, controls in trials:
+        if controls is None:
+            return []
+        groups = members.sample.patients.some(MOST_TARGETS, rng), controls.some(MOST_TARGETS, rng)
+        targets, share = Patients.joined(groups), min(len(release) / len(members), 1)
+        seen.append(np.arange(len(targets)) < len(groups[0]))
+        on_releases.append(_attack(_Round(members.schema, targets, release, (0, 1), seed)))
+        on_copies.append(_attack(_Round(members.schema, targets, members, (0, share), seed)))
+    member, columns = np.concatenate(seen), len(trials[0].members.schema.names)
     found, on_a_copy = (
-        list(_attack(_Round(members.schema, targets, member, crowd, (0, share), policy.confidence, seed)))
-        for crowd, share in ((release, 1), (members, min(len(release) / len(members), 1)))
+        _findings(_Outcome.joined(outcomes), member, columns, policy.confidence, seed)
+        for outcomes in (on_releases, on_copies)
     )
     weak = "too weak to mean anything: with these patients and controls it would not catch even a plain copy"
     return [

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
-from typing import NamedTuple
 
 from cohortsynth.core.blocks import Executor, Progress, Serial
 from cohortsynth.core.finding import Finding
@@ -16,7 +15,7 @@ from cohortsynth.core.streams import stream
 from cohortsynth.evaluate import charts, margins, propensity, survival
 from cohortsynth.evaluate.assessment import Charts, Input, Plot, Result
 from cohortsynth.evaluate.associations import all_subsets, associations
-from cohortsynth.evaluate.attacks import ATTACKS, attacks
+from cohortsynth.evaluate.attacks import ATTACKS, Coded, attacks
 from cohortsynth.evaluate.copies import copies_among
 from cohortsynth.evaluate.crowd import Crowd
 from cohortsynth.evaluate.distances import Closeness, closeness
@@ -34,11 +33,18 @@ _NO_CONTROL = "there is no control group: give --holdout, real patients whom the
 
 @dataclass(frozen=True)
 class Trial:
-    """What the attacks work on: patients whom a model saw, patients whom it did not, and what it made."""
+    """Patients whom a model saw, what it made, and any control patients, whom it did not see."""
 
     members: Surveyed
-    controls: Table
     release: Surveyed
+    controls: Table | None = None
+
+    def coded(self, seed: int, executor: Executor, progress: Progress) -> Coded:
+        tables = [self.members.table, self.release.table, *([] if self.controls is None else [self.controls])]
+        (schema, patients), rng = code_tables(tables), stream(seed, 4)
+        members = Crowd.of(schema, patients[0], self.members, rng, executor, progress)
+        release = Crowd.of(schema, patients[1], self.release, rng, executor, progress)
+        return Coded(members, release, None if self.controls is None else patients[2])
 
 
 @dataclass(frozen=True)
@@ -48,8 +54,9 @@ class Case:
     inputs: Sequence[Input]
     policy: Policy
     seed: int
-    trial: Trial | None = None
-    no_trial: str = _NO_CONTROL
+    holdout: Table | None = None
+    rehearsals: Sequence[Trial] = ()  # attacked in place of the release, which has no controls
+    no_controls: str = _NO_CONTROL
     simulated: bool = False
     generator: str | None = None
     further: Mapping[str, Parts] = field(default_factory=dict)  # the other copies that were released, by name
@@ -58,47 +65,17 @@ class Case:
     latent: Latent | None = None
     loss: Loss | None = None
 
-    @property
-    def rehearsed(self) -> bool:
-        return self.trial is not None and self.trial.release is not self.synthetic
-
-
-class Coded(NamedTuple):
-    """Members, what was made of them, and controls if there are any."""
-
-    real: Crowd
-    synthetic: Crowd
-    controls: Patients | None
-
-    @classmethod
-    def of(
-        cls, real: Surveyed, made: Surveyed, controls: Table | None, seed: int, executor: Executor, progress: Progress
-    ) -> "Coded":
-        schema, coded = code_tables([real.table, made.table, *([] if controls is None else [controls])])
-        rng = stream(seed, 4)
-        crowds = [
-            Crowd.of(schema, own, whole, rng, executor, progress)
-            for own, whole in zip(coded, (real, made), strict=False)
-        ]
-        return cls(crowds[0], crowds[1], None if controls is None else coded[2])
-
-
-def coded_case(case: Case, executor: Executor, progress: Progress) -> Coded:
-    holdout = case.trial.controls if case.trial and not case.rehearsed else None
-    return Coded.of(case.real, case.synthetic, holdout, case.seed, executor, progress)
+    def coded(self, executor: Executor, progress: Progress) -> Coded:
+        return Trial(self.real, self.synthetic, self.holdout).coded(self.seed, executor, progress)
 
 
 def leakage(case: Case, coded: Coded, executor: Executor, progress: Progress) -> tuple[list[Finding], Closeness]:
     """The checks and the attacks; and the distances, which share their searches."""
     confidence = case.policy.confidence
     rows, identifiers = copies_among(case.real, case.synthetic, case.further, confidence, executor, progress)
-    near = closeness(coded.real, coded.synthetic, confidence, stream(case.seed, 2))
-    if case.trial and case.rehearsed:
-        coded = Coded.of(case.trial.members, case.trial.release, case.trial.controls, case.seed, executor, progress)
-    if coded.controls is None:
-        attacked = [Finding(measure=measure, note=case.no_trial) for measure in ATTACKS]
-    else:
-        attacked = attacks(coded.real, coded.controls, coded.synthetic, case.policy, case.seed)
+    near = closeness(coded.members, coded.release, confidence, stream(case.seed, 2))
+    trials = [trial.coded(case.seed, executor, progress) for trial in case.rehearsals] or [coded]
+    attacked = attacks(trials, case.policy, case.seed) or [Finding(measure=m, note=case.no_controls) for m in ATTACKS]
     return [*rows, near.near_copies, *identifiers, *attacked], near
 
 
@@ -113,10 +90,9 @@ def _sample_notes(case: Case) -> list[str]:
         "without one, such as a test, describes the sample. The checks for copies, the distances and the attacks "
         "search every row."
     ]
-    if case.trial and case.rehearsed and case.real.is_sample:
-        notes.append(
-            f"The attacks were rehearsed on a model of half that sample, {len(case.trial.members.table):,} patients."
-        )
+    if case.rehearsals and case.real.is_sample:
+        half = len(case.rehearsals[0].members.table)
+        notes.append(f"The attacks were rehearsed on a model of half that sample, {half:,} patients.")
     return notes
 
 
@@ -146,8 +122,8 @@ def _comparison(case: Case, real: Patients, synthetic: Patients) -> Comparison:
 
 
 def judge(case: Case, progress: Progress, executor: Executor) -> Result:
-    coded = coded_case(case, executor, progress)
-    schema, real, synthetic = coded.real.schema, coded.real.sample.patients, coded.synthetic.sample.patients
+    coded = case.coded(executor, progress)
+    schema, real, synthetic = coded.members.schema, coded.members.sample.patients, coded.release.sample.patients
     tables = _comparison(case, real, synthetic)
     progress("Assessing", 0, 5)
     findings = with_references(partial(margins.margins, schema), tables, margins.POWERS, executor)
@@ -164,13 +140,13 @@ def judge(case: Case, progress: Progress, executor: Executor) -> Result:
     findings = [graded(f) for f in (*findings, *of_follow_up, *of_distance, *of_leakage)]
     grades, pairs = grades_of(findings, case.panel), tuple(charts.pairs(schema, real, synthetic))
     verdict = verdict_of(findings, grades, case.policy, case.loss, case.panel)
-    rehearsed = case.rehearsed
+    rehearsed = bool(case.rehearsals)
     return Result(
         cohortsynth=version("cohortsynth"),
         inputs=tuple(case.inputs),
         simulated=case.simulated,
         generator=case.generator,
-        control="rehearsal" if rehearsed else "holdout" if case.trial else None,
+        control="rehearsal" if rehearsed else None if case.holdout is None else "holdout",
         min_count=schema.least,
         policy=case.policy,
         verdict=verdict,

@@ -33,7 +33,7 @@ def methods_paragraph(result: Result) -> str:
         {
             "holdout": f"The attacks were scored against {rows.get('holdout', 0):,} held-out control patients.",
             "rehearsal": "The attacks were made on the same model fitted to a random half of the patients, with the "
-            "other half as controls.",
+            "other half as controls, and the reverse too if there were under 4,000.",
             None: "There was no control group, so the attacks that need one were not made.",
         }[result.control]
     )
