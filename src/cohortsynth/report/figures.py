@@ -123,7 +123,20 @@ def forest(terms: Sequence[Finding]) -> Markup:
     def x(ratio: float) -> float:
         return scale(min(max(log(ratio), low), high))
 
-    for tick in (0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, *((0.75, 1.25, 1.5) if high - low < 2 else ())):
+    for tick in (
+        0.02,
+        0.05,
+        0.1,
+        0.2,
+        0.5,
+        1,
+        2,
+        5,
+        10,
+        20,
+        50,
+        *((0.3, 0.75, 1.25, 1.5, 3) if high - low < 2 else ()),
+    ):
         if low <= log(tick) <= high:
             canvas.line(x(tick), 20, x(tick), bottom, "axis" if tick == 1 else "grid")
             canvas.text(x(tick), bottom + 13, f"{tick:g}", "middle")
