@@ -172,6 +172,16 @@ def test_a_failed_run_leaves_the_earlier_release_whole(folder, monkeypatch, faul
     assert files(folder) == before
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("", "is empty"), ("\ufeff\r\n", "is empty"), ("require = [\u201ccopies\u201d]", "curly quotes")],
+)
+def test_a_policy_that_was_lost_or_pasted_from_a_letter_is_refused(folder, text, message):
+    (folder / "policy.toml").write_text(text, encoding="utf-8")
+    with pytest.raises(cs.InputError, match=message):
+        cs.run("real.csv", "out", policy="policy.toml")
+
+
 def test_progress_is_reported():
     seen = []
     cs.run("real.csv", "out", **DURATION, progress=lambda *state: seen.append(state))

@@ -14,6 +14,7 @@ from cohortsynth.core.record import Record
 
 FORMAT = 1
 _MOST_BYTES = 10_000_000
+_PASTED = frozenset("\u00a0\u2018\u2019\u201c\u201d")  # what word processors put in
 _Settings = TypeVar("_Settings", bound=Record)
 
 
@@ -47,5 +48,8 @@ def load_settings(kind: type[_Settings], given: str | os.PathLike[str] | Mapping
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         why = error if isinstance(error, tomllib.TOMLDecodeError) else "a value is too long or too deep"
-        raise InputError(f"{path} is not valid TOML: {why}. Correct it.") from None
+        hint = ", and look for curly quotes and no-break spaces" * bool(_PASTED & {*text})
+        raise InputError(f"{path} is not valid TOML: {why}. Correct it{hint}.") from None
+    if not text.strip():  # as a failed save leaves it; the defaults would then pass for the user's limits
+        raise InputError(f"{path} is empty. Restore it, or leave it out to use the defaults.")
     return parse_settings(kind, content, str(path))
