@@ -224,6 +224,15 @@ def test_the_wrong_inputs_are_named(real):
             cs.audit(model, *arguments, **keywords)
 
 
+def test_a_release_of_real_patients_does_not_pass_on_its_low_loss(real):
+    model = cs.fit(real)
+    made = model.sample(seed=1).to_polars()
+    laced = pl.concat([made[30:], real.to_polars()[:30]], how="vertical_relaxed")
+    for release, passes in ((made, True), (real.to_polars(), False), ([made, laced], False)):
+        audit = cs.audit(model, real, release, secret="sex", refits=0)
+        assert audit.passed == passes == ("exact copies" not in audit.summary())
+
+
 @pytest.mark.parametrize("name", ["auto", "1"])
 def test_a_table_that_the_model_did_not_draw_is_doubted(real, name):
     model = cs.fit(real, model=name)

@@ -118,13 +118,15 @@ def fitted(
     table: Table, parts: Parts, rows: int | None, copies: int, executor: Executor, progress: Progress
 ) -> Generator:
     """The generator that the table's spec asks for. A budget covers `copies` data sets of `rows`."""
-    survey = Surveyed(table, parts)
+    survey, tightened = Surveyed(table, parts), table.spec.model.shrink or table.spec.audit.max_loss is not None
+    if tightened and table.spec.model.method == "vae":
+        raise InputError("--shrink and --max-loss need a likelihood, which the VAE lacks. Leave them out.")
     generator = fit_generator(survey.with_witnesses(), nearby(executor), progress)
     if survey.is_sample:
         from cohortsynth.generate.refit import refitted
 
         generator = refitted(generator, table, parts, executor, progress)
-    if not (table.spec.model.shrink or table.spec.audit.secrets or table.spec.audit.max_loss is not None):
+    if not (tightened or table.spec.audit.secrets):
         return generator
     from cohortsynth.generate.budget import protected
 

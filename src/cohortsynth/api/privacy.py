@@ -24,9 +24,10 @@ from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import AuditSpec, overridden
 from cohortsynth.core.streams import settle_seed, stream
 from cohortsynth.evaluate.assessment import AuditResult
+from cohortsynth.evaluate.copies import copies_among
 from cohortsynth.evaluate.loss_words import loss_headline
 from cohortsynth.evaluate.utility import utility
-from cohortsynth.evaluate.verdict import loss_objections
+from cohortsynth.evaluate.verdict import copy_objections, loss_objections
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.loss.fits import Unmeasurable, fits_of
 from cohortsynth.generate.loss.measure import THOROUGH, Audited, Effort, Lines, measure_loss, unasked
@@ -55,7 +56,7 @@ class Audit:
 
     @property
     def passed(self) -> bool:
-        """False when the loss is above the model's budget or the policy's limit."""
+        """False when the loss is above the model's budget or the policy's limit, or real patients were copied."""
         return not self._result.objections
 
     @property
@@ -163,7 +164,12 @@ def stage_audit(
 def _as_fitted(real: Any, generator: Generator, progress: Progress) -> Cohort:
     """A file or a frame is read with the roles and types that the model has."""
     if not isinstance(real, Cohort):
-        return read(real, progress=progress, spec=generator.spec.model_dump())
+        try:
+            return read(real, progress=progress, spec=generator.spec.model_dump())
+        except InputError as error:
+            raise InputError(
+                f"The real table cannot be read by the spec that the model was fitted with. {error}"
+            ) from None
     if real._table.spec.columns.keys() != generator.spec.columns.keys():
         raise InputError("The model was fitted to a table with other columns. Give the real table that was fitted.")
     return real
@@ -213,11 +219,13 @@ def audit(
             loss = _loss_of(
                 *given, executor, progress, write, refits, "refit" if estimator == "refit" else "importance"
             )
+        further = {str(at): one.parts for at, one in enumerate(copies[1:], 2)}
+        copied, _ = copies_among(whole, copies[0], further, rules.confidence, executor, progress)
         result = AuditResult(
             cohortsynth=version("cohortsynth"),
             inputs=tuple(inputs),
             limit=rules.limits.privacy_loss,
-            objections=tuple(loss_objections(loss, rules)),
+            objections=(*copy_objections(copied, rules), *loss_objections(loss, rules)),
             loss=loss,
         )
         if not folder:

@@ -80,6 +80,16 @@ def _doubtful(finding: Finding, check: str, policy: Policy) -> bool:
     return bool(finding.value > getattr(policy.limits, check) and finding.interval[0] > (finding.reference or 0))
 
 
+def _leak(finding: Finding) -> str:
+    return _LEAKS[finding.measure].format(value=finding.value, subject=finding.subject)
+
+
+def copy_objections(copies: Sequence[Finding], policy: Policy) -> list[str]:
+    """The loss presumes that the model drew every row, and would look harmless for a table of real patients."""
+    leaked = [_leak(finding) for finding in copies if exceeds(finding, policy)][:1]
+    return [f"{leak} The model did not draw those, so the loss does not hold for them." for leak in leaked]
+
+
 def loss_objections(loss: Loss | None, policy: Policy) -> list[str]:
     """The privacy loss fails a release only against a budget or a limit that the user set."""
     measured, budget, limit = loss.measured if loss else [], loss.budget if loss else None, policy.limits.privacy_loss
@@ -117,7 +127,7 @@ def verdict_of(
         if lowest and (grade is None or _RANKS[grade] > _RANKS[lowest]):
             unmet.append(f"The policy asks for {score} of at least {lowest!r}, and it is {grade or 'not measured'}.")
     if leaks:
-        reasons = [_LEAKS[check].format(value=f.value, subject=f.subject) for check, f in leaks.items()]
+        reasons = [_leak(finding) for finding in leaks.values()]
         return Verdict(outcome="leakage", title="Do not release: evidence of leakage", reasons=(*reasons, *unmet))
     if unmet:
         return Verdict(outcome="policy not met", title="Do not release: the policy is not met", reasons=tuple(unmet))
