@@ -1,20 +1,23 @@
 """The last step: each way to leave follow-up draws a time, the earliest wins, and the end closes the rest."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 from pydantic import Field
 
 from cohortsynth.core.errors import InputError, counted
 from cohortsynth.core.record import Bools, Floats, Ints, IntVector, Record, Vector, expect
+from cohortsynth.core.spec import FollowUpSpec
 from cohortsynth.generate.clock import Clock, fit_clock
 from cohortsynth.generate.hazards import Cause, fit_cause, time_within_tick
 from cohortsynth.generate.regression import Fitting, Regression
 from cohortsynth.generate.scales import Scale
 from cohortsynth.stats.families import Seen, draw_outcomes, invert_hazard
 from cohortsynth.tables.follow_up import FollowUp
-from cohortsynth.tables.table import Table, day_of, tally
+from cohortsynth.tables.layout import Style
+from cohortsynth.tables.table import Column, Table, day_of, tally
 
 _REDRAWS = 20
 
@@ -128,6 +131,22 @@ class FollowUpStep(Record):
         at_end = stays & (self.clock.until_end(entry) < self.clock.last + 1) & bool(self.closing)
         status = np.where(stays, last, times.argmin(axis=0))
         return Outcome(status, entry, *self.clock.columns(ticks, entry, at_end, rng))
+
+    def completed(
+        self, columns: dict[str, Column], outcome: Outcome, styles: Mapping[str, Style], roles: FollowUpSpec
+    ) -> dict[str, Column]:
+        """The patients' other columns, with those of their follow-up."""
+        assert roles.event
+        own = {roles.event: Column.of_levels(pl.Series(self.statuses).gather(outcome.status), styles[roles.event])}
+        for name, values in ((roles.entry, outcome.entry), (roles.time, outcome.time), (roles.exit, outcome.exit)):
+            if name and values is not None:
+                own[name] = Column.of_numbers(values, styles[name], columns[name].marks if name in columns else None)
+        return columns | own
+
+    def summary(self, roles: FollowUpSpec) -> list[str]:
+        kinds = dict.fromkeys(roles.event_values, "event")
+        named = [f"{cause.status!r} ({kinds.get(cause.status, 'censoring')})" for cause in self.causes]
+        return [f"hazards: {', '.join(named)}"] if named else []
 
 
 def _closing(censored: dict[str, Bools], at_limit: Bools, min_count: int) -> dict[str, int]:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
-import polars as pl
 from pydantic import model_validator
 
 from cohortsynth.core.blocks import Executor, Progress, Serial
@@ -89,15 +88,10 @@ class Sequential(Record):
             numbers = step.scale.draw_numbers(codes[at], rng)
             columns[step.name] = step.scale.column(codes[at], numbers, styles[step.name])
             entry = numbers if step.name == roles.entry else entry
-        if self.follow_up and roles.event:
-            outcome = self.follow_up.draw(codes, entry, streams(len(self.steps)))
-            status = pl.Series(self.follow_up.statuses).gather(outcome.status)
-            columns[roles.event] = Column.of_levels(status, styles[roles.event])
-            for name, values in ((roles.entry, outcome.entry), (roles.time, outcome.time), (roles.exit, outcome.exit)):
-                if name and values is not None:
-                    marks = columns[name].marks if name in columns else None
-                    columns[name] = Column.of_numbers(values, styles[name], marks)
-        return columns
+        if not self.follow_up:
+            return columns
+        outcome = self.follow_up.draw(codes, entry, streams(len(self.steps)))
+        return self.follow_up.completed(columns, outcome, styles, roles)
 
     def levels(self, roles: FollowUpSpec) -> dict[str, set[str]]:
         """The levels and marks that can be generated, by column."""
@@ -121,10 +115,7 @@ class Sequential(Record):
         ]
         if self.steps:
             lines.append(f"order: {listed((step.name for step in self.steps), 16)}")
-        if self.follow_up and self.follow_up.causes:
-            events, causes = spec.follow_up.event_values, [cause.status for cause in self.follow_up.causes]
-            lines.append("hazards: " + ", ".join(f"{s!r} ({'event' if s in events else 'censoring'})" for s in causes))
-        return lines
+        return lines + (self.follow_up.summary(spec.follow_up) if self.follow_up else [])
 
 
 def calibrated(core: Sequential, table: Table) -> Sequential:

@@ -5,7 +5,7 @@
 Columns are held as codes, so a column of X is a table looked up by code, or a product of such tables.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from itertools import accumulate, pairwise
@@ -236,12 +236,27 @@ class Derivatives(NamedTuple):
         return Derivatives(self[0] + other[0], self[1] + other[1], self[2] + other[2])
 
 
-def _block_sums(
+def block_sums(
+    family: Family, design: Design, coefficients: Floats, curved: bool, block: Block, x: Floats
+) -> Derivatives:
+    """As if every outcome had its own intercept. Unless `curved`, the information is left empty."""
+    rows = family.evaluate(design.eta(coefficients, x), block)
+    information = design.information(x, rows) if curved else np.zeros((0, 0))
+    return Derivatives(rows.loglik, design.score(x, rows), information)
+
+
+def _on_block(
     family: Family, design: Design, coefficients: Floats, curved: bool, rough: bool, block: Block
 ) -> Derivatives:
     x = block_features(design.products, design.keys, block, rough)
-    rows = family.evaluate(design.eta(coefficients, x), block)
-    return Derivatives(rows.loglik, design.score(x, rows), design.information(x, rows) if curved else np.zeros(0))
+    return block_sums(family, design, coefficients, curved, block, x)
+
+
+def added_up(design: Design, blocks: Iterable[Derivatives]) -> Derivatives:
+    """The blocks' sums, in the predictor's own coefficients."""
+    loglik, gradient, information = reduce(Derivatives.plus, blocks)
+    reduced = partial(on_baseline, design.predictor.baseline)
+    return Derivatives(loglik, reduced(gradient), reduced(reduced(information).T) if information.size else information)
 
 
 def on_baseline(baseline: Floats | None, array: Floats) -> Floats:
@@ -258,17 +273,12 @@ class Likelihood:
     rough: bool = False
 
     def _sums(self, design: Design, coefficients: Floats, curved: bool) -> Derivatives:
-        parts = self.executor.map(
-            partial(_block_sums, self.family, design, coefficients, curved, self.rough), self.blocks
-        )
-        return reduce(Derivatives.plus, parts)
+        on_block = partial(_on_block, self.family, design, coefficients, curved, self.rough)
+        return added_up(design, self.executor.map(on_block, self.blocks))
 
     def derivatives(self, design: Design, coefficients: Floats) -> Derivatives:
-        loglik, gradient, information = self._sums(design, coefficients, curved=True)
-        reduced = partial(on_baseline, design.predictor.baseline)
-        return Derivatives(loglik, reduced(gradient), reduced(reduced(information).T))
+        return self._sums(design, coefficients, curved=True)
 
     def slope(self, design: Design, coefficients: Floats) -> tuple[float, Floats]:
         """The log likelihood and its gradient."""
-        loglik, gradient, _ = self._sums(design, coefficients, curved=False)
-        return loglik, on_baseline(design.predictor.baseline, gradient)
+        return self._sums(design, coefficients, curved=False)[:2]

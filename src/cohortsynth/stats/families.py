@@ -1,12 +1,13 @@
 """The two likelihoods. Each turns a linear predictor (outcomes x patterns) into row-wise derivatives."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import ceil
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from cohortsynth.core.blocks import slices
 from cohortsynth.core.record import Floats, Ints
@@ -51,18 +52,24 @@ def _sorting(keys: Ints, span: int) -> Ints:
     return np.asarray(np.sort(keys << bits | np.arange(len(keys))) & ((1 << bits) - 1))
 
 
+def pattern_keys(columns: Iterable[NDArray[np.integer]], length: int) -> tuple[Ints, int]:
+    """Equal for rows that agree on these codes, and in their order; and a number that all keys are below."""
+    key, span = np.zeros(length, dtype=np.int64), 1
+    for column in columns:
+        if span > 2**40:
+            key, span = np.unique(key, return_inverse=True)[1], length
+        size = int(column.max(initial=0)) + 1
+        key, span = key * size + column, span * size
+    return key, span
+
+
 def make_blocks(
     codes: Ints, columns: list[int], outcome: Ints, count: Floats, exposure: Floats, patients: Floats | None = None
 ) -> list[Block]:
     """Blocks in which patients who agree on these columns share a pattern. `codes` is columns x patients."""
     blocks, patients = [], np.ones(len(outcome)) if patients is None else patients
     for chunk in slices(len(outcome), _ROWS_PER_CHUNK):
-        key, span = np.zeros(chunk.stop - chunk.start, dtype=np.int64), 1
-        for column in columns:
-            if span > 2**40:
-                key, span = np.unique(key, return_inverse=True)[1], len(key)
-            size = int(codes[column, chunk].max()) + 1
-            key, span = key * size + codes[column, chunk], span * size
+        key, span = pattern_keys((codes[column, chunk] for column in columns), chunk.stop - chunk.start)
         order = _sorting(key, span)
         is_first = np.diff(key[order], prepend=-1) > 0
         first, pattern, rows = order[is_first], np.cumsum(is_first) - 1, order + chunk.start

@@ -9,7 +9,17 @@ import numpy as np
 
 from cohortsynth.core.blocks import slices
 from cohortsynth.core.record import Floats, Ints
-from cohortsynth.stats.design import BARRED, Derivatives, Design, Predictor, Term, features, on_baseline
+from cohortsynth.stats.design import (
+    BARRED,
+    Derivatives,
+    Design,
+    Predictor,
+    Term,
+    added_up,
+    block_sums,
+    features,
+    on_baseline,
+)
 from cohortsynth.stats.families import Block, Family, Hazard, Seen, log_softmax
 
 _IN_CACHE = 1024  # patients
@@ -65,15 +75,8 @@ class Sums:
 
     def __call__(self, coefficients: Floats, curved: bool = True) -> Derivatives:
         """Unless `curved`, the information is left empty."""
-        size = len(self.design.basis) + len(self.design.feature)
-        loglik, gradient, information = 0.0, np.zeros(size), np.zeros((size * curved,) * 2)
-        for block, x in zip(self.blocks, self.ready or self._features(), strict=True):
-            rows = self.family.evaluate(self.design.eta(coefficients, x), block)
-            loglik += rows.loglik
-            gradient += self.design.score(x, rows)
-            information += self.design.information(x, rows) if curved else 0
-        reduced = partial(on_baseline, self.design.predictor.baseline)
-        return Derivatives(loglik, reduced(gradient), reduced(reduced(information).T) if curved else information)
+        on_block = partial(block_sums, self.family, self.design, coefficients, curved)
+        return added_up(self.design, map(on_block, self.blocks, self.ready or self._features()))
 
     def of(self, rows: Rows) -> "Sums":
         return Sums(self.family, self.design, [rows.block()]).prepared()

@@ -7,17 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cohortsynth.core.record import Floats, Ints
-from cohortsynth.stats.families import Block, Seen, make_blocks
+from cohortsynth.stats.families import Block, Seen, make_blocks, pattern_keys
 
 
 def distinct(columns: Iterable[NDArray[np.integer]], length: int) -> tuple[Ints, Ints]:
     """The first of each set of rows that agree on these codes, and the set that each row belongs to."""
-    key = np.zeros(length, dtype=np.int64)
-    for column in columns:
-        if key.max(initial=0) > 2**40:
-            key = np.unique(key, return_inverse=True)[1]
-        key = key * (int(column.max(initial=0)) + 1) + column
-    _, first, inverse = np.unique(key, return_index=True, return_inverse=True)
+    _, first, inverse = np.unique(pattern_keys(columns, length)[0], return_index=True, return_inverse=True)
     return first, inverse
 
 

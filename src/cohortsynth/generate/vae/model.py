@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Literal, Self
 
 import numpy as np
-import polars as pl
 from pydantic import model_validator
 
 from cohortsynth.core.blocks import Executor, Progress
@@ -53,20 +52,12 @@ class Vae(Record):
         rng, scales = streams(_VALUES), self.covariates.scales
         coded = dict(zip(scales, codes, strict=True))
         numbers = {name: scale.draw_numbers(coded[name], rng) for name, scale in scales.items()}
-        status = {}
-        if self.outcomes and roles.event:
-            entry = numbers[roles.entry] if roles.entry else np.zeros(codes.shape[1])
-            step, predictors = self.outcomes.step, self.outcomes.predictors(codes, self.covariates)
-            ended = step.draw(predictors, entry, streams(_FOLLOW_UP))
-            status[roles.event] = Column.of_levels(pl.Series(step.statuses).gather(ended.status), styles[roles.event])
-            timing = {roles.entry: ended.entry, roles.time: ended.time, roles.exit: ended.exit}
-            numbers |= {name: values for name, values in timing.items() if name and values is not None}
-        return status | {
-            name: scales[name].column(coded[name], values, styles[name])
-            if name in scales
-            else Column.of_numbers(values, styles[name])
-            for name, values in numbers.items()
-        }
+        columns = {name: scale.column(coded[name], numbers[name], styles[name]) for name, scale in scales.items()}
+        if not self.outcomes:
+            return columns
+        entry, step = numbers[roles.entry] if roles.entry else np.zeros(codes.shape[1]), self.outcomes.step
+        outcome = step.draw(self.outcomes.predictors(codes, self.covariates), entry, streams(_FOLLOW_UP))
+        return step.completed(columns, outcome, styles, roles)
 
     def levels(self, roles: FollowUpSpec) -> dict[str, set[str]]:
         """The levels and marks that can be generated, by column."""
@@ -93,13 +84,7 @@ class Vae(Record):
             f"{counted(seen.divergences, 'divergence')}, R-hat {seen.r_hat:.2f}, "
             f"variance ratio {seen.variance_ratio:.2f}",
         ]
-        if self.outcomes and self.outcomes.step.causes:
-            kinds = dict.fromkeys(spec.follow_up.event_values, "event")
-            named = (
-                f"{cause.status!r} ({kinds.get(cause.status, 'censoring')})" for cause in self.outcomes.step.causes
-            )
-            lines.append(f"hazards: {', '.join(named)}")
-        return lines
+        return lines + (self.outcomes.step.summary(spec.follow_up) if self.outcomes else [])
 
     def latent(self, seed: int) -> Latent:
         metric, sampler = self.covariates.metric, self.covariates.sampler
