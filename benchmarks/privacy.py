@@ -70,7 +70,7 @@ def compare_speed(_, scratch):
 
 
 def ladder(folder, scratch):
-    result = cs.compare(colon(folder), scratch, secret="stage", copies=12, seed=1)
+    result = cs.compare(colon(folder), scratch, secret="stage", seed=1)
     scores = result.to_dict()
     print(f"| Model | {' | '.join(scores)} |\n{'|---' * (len(scores) + 1)}|")
     for title, measure, digits in (("Loss for stage", "loss", 2), ("Five-year gap", "survival_mean", 4)):

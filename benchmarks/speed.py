@@ -121,8 +121,10 @@ class Bench:
         cost = ours("run", real, "--time", "days", "--event", "dead", "--seed", 1, "--out", self.folder / "wide")
         yield "`run`, 100 columns on 10,000 rows", "Within 120 s", str(cost), cost.wall <= 120
 
-    def _long(self, extension, name):
-        cost = ours("run", self.colon(10**7, 0, extension), *COLON, "--seed", 1, "--out", self.folder / extension)
+    def _long(self, extension, name, *flags):
+        cost = ours(
+            "run", self.colon(10**7, 0, extension), *COLON, *flags, "--seed", 1, "--out", self.folder / extension
+        )
         yield f"`run`, 10 million rows of {name}", "Under 2 GB", f"{cost.gigabytes:.2f} GB, {cost}", cost.gigabytes < 2
 
     def csv(self):
@@ -131,8 +133,11 @@ class Bench:
     def parquet(self):
         return self._long("parquet", "Parquet")
 
+    def secret(self):
+        return self._long("parquet", "Parquet, with `--secret stage`", "--secret", "stage")
 
-PARTS = ["generate", "assess", "help", "tenfold", "audit", "wide", "csv", "parquet", "fidelity"]
+
+PARTS = ["generate", "assess", "help", "tenfold", "audit", "wide", "csv", "parquet", "secret", "fidelity"]
 
 
 def main():
