@@ -1,6 +1,6 @@
 """Measure the audit, the budget, compare and pool, and print the figures in docs/privacy-loss.md.
 
-    python benchmarks/privacy.py COHORT_DIR [--only speed compare-speed ladder budget coverage]
+    python benchmarks/privacy.py COHORT_DIR [--only speed compare-speed settling ladder budget coverage]
 
 COHORT_DIR is as for fidelity.py. Its colon cohort is used whole: the training rows and the holdout.
 """
@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ import cohortsynth as cs
 from cohortsynth.core.blocks import silent, workers
 from cohortsynth.evaluate.utility import utility
 from cohortsynth.generate.loss.fits import fits_of
-from cohortsynth.generate.loss.measure import QUICK, Audited, measure_loss
+from cohortsynth.generate.loss.measure import QUICK, Audited, Effort, measure_loss
 from cohortsynth.generate.registry import CLOSES, simulate_registry
 from cohortsynth.stats.survival import cox
 from cohortsynth.tables.align import aligned
@@ -67,6 +68,33 @@ def compare_speed(_, scratch):
     simulate_registry().write_csv(scratch / "registry.csv")
     _, seconds = timed(command, "compare", scratch / "registry.csv", *FLAGS, "--secret", "stage", "--out", scratch)
     print(f"compare on the demo registry: {seconds:.0f} s")
+
+
+def settling(folder, _):
+    """The stopping rule against refitting every alternative, on 400 patients of each cohort."""
+    roles = json.loads((folder / "cohorts.json").read_text())
+    secrets = {"colon": "stage", "rotterdam": "size", "flchain": "sex", "gbsg": "grade", "pbc": "edema"}
+    efforts, errors, shares = (Effort(None, 5000), Effort(10, 5000), Effort(1, 5000)), [], []
+    for (name, secret), model in product(secrets.items(), ("auto", 3)):
+        frame = pl.read_csv(folder / f"{name}.train.csv")
+        real = cs.read(frame.sample(min(400, len(frame)), seed=2), **roles[name])
+        fitted = cs.fit(real, model=model)
+        with workers() as executor:
+            audited = Audited(
+                fitted._generator, fits_of(fitted._generator, real._parts, executor), real._parts, [secret]
+            )
+            for seed in (10, 11, 12):
+                made, worst, refits = [fitted.sample(seed=seed)._parts], [], []
+                for effort in efforts:
+                    lines = []
+                    found = measure_loss(audited._replace(effort=effort), made, 0, executor, silent, lines.append)
+                    worst.append(pl.concat(lines)["loss"].top_k(10).sort(descending=True).to_numpy())
+                    refits.append(found.secrets[0].refits)
+                errors.append((np.abs(worst[1] / worst[0] - 1).max(), abs(worst[2][0] / worst[0][0] - 1)))
+                shares.append(refits[1] / refits[0])
+    for title, own in zip(("the ten worst patients", "the maximum alone"), np.array(errors).T, strict=True):
+        print(f"settling {title}: within 1% in {(own <= 0.01).sum()} of {len(own)}, at worst {own.max():.1%} off")
+    print(f"  the ten worst took a median {np.median(shares):.0%} of the refits")
 
 
 def ladder(folder, scratch):
@@ -130,7 +158,8 @@ def coverage(*_, registries=200, patients=2000, copies=5):
 
 
 def main():
-    parts = {part.__name__.replace("_", "-"): part for part in (speed, compare_speed, ladder, budget, coverage)}
+    parts = (speed, compare_speed, settling, ladder, budget, coverage)
+    parts = {part.__name__.replace("_", "-"): part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cohorts", type=Path)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))

@@ -21,7 +21,10 @@ from cohortsynth.core.blocks import Serial
 from cohortsynth.evaluate import copies, distances, propensity
 from cohortsynth.evaluate.crowd import Crowd, Question
 from cohortsynth.evaluate.patients import code_tables
-from cohortsynth.generate import sampling
+from cohortsynth.generate import refit, sampling
+from cohortsynth.generate.regression import Regression
+from cohortsynth.stats.design import Derivatives, Predictor
+from cohortsynth.stats.newton import finished
 from cohortsynth.tables import limits
 from cohortsynth.tables.formats import records
 from cohortsynth.tables.layout import Layout
@@ -164,6 +167,21 @@ def test_the_coefficients_are_those_of_every_row_even_in_a_sorted_file(tmp_path)
     assert_allclose(first_year @ core.steps[0].scale.shares, (years == 0).mean(), atol=0.004)
 
 
+def test_the_refit_goes_on_until_a_rare_outcomes_coefficient_has_arrived():
+    """Poisson counts, each with its own log rate. The last step of the rarest gains little, and is long."""
+    counts = np.r_[3, np.full(39, 1000)]
+    start = Regression(
+        predictor=Predictor(offset=np.zeros(40), baseline=np.eye(40)),
+        prior=np.zeros(40),
+        coefficients=np.log(np.r_[30, counts[1:]]),
+    )
+    found = finished(
+        refit._refit(start),
+        lambda at: Derivatives(counts @ at - np.exp(at).sum(), counts - np.exp(at), np.diag(np.exp(at))),
+    )
+    assert_allclose(np.exp(found.coefficients), counts, rtol=0.02)
+
+
 @pytest.mark.parametrize("in_memory", [False, True])
 def test_no_shared_level_is_lost_and_no_rare_one_or_id_leaks(tmp_path, in_memory):
     sites = ["Colon"] * (ROWS - 44) + [f"Site {n}" for n in range(8)] * 5 + ["CANARY"] * 4
@@ -235,7 +253,7 @@ def test_noisy_copies_are_caught_though_the_samples_hardly_overlap(tmp_path, mon
 
 
 def test_a_long_run_says_what_is_of_a_sample_and_its_intervals_cover_the_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("cohortsynth.api.release.stage_audit", lambda *_: None)  # test_cluster.py audits one
+    monkeypatch.setattr("cohortsynth.api.release.Auditor.loss", lambda *_: None)  # test_cluster.py audits one
     real = durations(ROWS)
     real.write_csv(tmp_path / "real.csv")
     release = cs.run(tmp_path / "real.csv", tmp_path, **DURATION, seed=1, copies=2)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from numbers import Integral
@@ -29,14 +29,15 @@ from cohortsynth.evaluate.loss_words import loss_headline
 from cohortsynth.evaluate.utility import utility
 from cohortsynth.evaluate.verdict import copy_objections, loss_objections
 from cohortsynth.generate.generator import Generator
-from cohortsynth.generate.loss.fits import Unmeasurable, fits_of
+from cohortsynth.generate.loss.fits import FittedToOthers, Unmeasurable, fits_of
 from cohortsynth.generate.loss.measure import THOROUGH, Audited, Effort, Lines, measure_loss, unasked
 from cohortsynth.generate.loss.secrets import categories_within_reach, named_secrets
 from cohortsynth.generate.sampling import sample_table
+from cohortsynth.stats.influence import Fit
 from cohortsynth.store.folder import Folder
 from cohortsynth.tables.align import aligned
 from cohortsynth.tables.cells.spell import guard_formulas
-from cohortsynth.tables.parts import Parts
+from cohortsynth.tables.parts import Parts, Surveyed
 from cohortsynth.tables.table import Table
 
 _TEXTS = ("secret", "alternative", "note")
@@ -82,7 +83,7 @@ class Audit:
 
 
 @contextmanager
-def _csv_lines(staging: Staging, folder: Folder) -> Iterator[Lines]:
+def loss_lines(staging: Staging, folder: Folder) -> Iterator[Lines]:
     """The file comes into being with its first lines."""
     files: list[BinaryIO] = []
 
@@ -114,51 +115,45 @@ def _costs(generator: Generator, table: Table, real: Parts, seed: int, executor:
     return tuple(Cost(measure=m, without_budget=without[m], with_budget=within[m]) for m in without if m in within)
 
 
-def _loss_of(
-    generator: Generator,
-    table: Table,
-    real: Parts,
-    copies: Sequence[Parts],
-    seed: int,
-    executor: Executor,
-    progress: Progress,
-    write: Lines,
-    refits: int | None = None,
-    estimator: EstimatorName = "refit",
-) -> Loss:
-    """For the secrets in the table's spec and in the budget; without any, for each category."""
-    budgeted = generator.budget.secrets if generator.budget else ()
-    named = named_secrets(table, [*table.spec.audit.secrets, *budgeted])
-    generator = generator.timed_by(table)
-    try:
-        secrets, beyond = (named, []) if named else categories_within_reach(generator, table)
-        if not secrets:
-            why = "is too large to screen unasked" if beyond else "has no category"
-            raise Unmeasurable(f"the table {why}; name a column with --secret")
-        progress("Auditing", 0, 1)
-        fits = fits_of(generator, real, executor)
-        effort = Effort(None, refits) if refits is not None else THOROUGH if named else unasked(fits)
-        audited = Audited(generator, fits, real, secrets, effort, estimator)
-        loss = measure_loss(audited, copies, seed, executor, progress, write)
-    except Unmeasurable as reason:
-        return Loss(note=str(reason), budget=generator.budget)
-    note = f"Not measured, being past the cap on work: {listed(beyond)}. Name them with --secret." * bool(beyond)
-    return loss._replace(note=note, costs=_costs(generator, table, real, seed, executor))
+@dataclass(frozen=True)
+class Auditor:
+    """How releases are audited. A real table that the model was `just_fitted` to cannot be the wrong one."""
 
+    policy: Policy
+    seed: int
+    executor: Executor
+    progress: Progress
+    refits: int | None = None
+    estimator: EstimatorName = "refit"
+    just_fitted: bool = False
 
-def stage_audit(
-    staging: Staging,
-    folder: Folder,
-    generator: Generator,
-    table: Table,
-    real: Parts,
-    copies: Sequence[Parts],
-    seed: int,
-    executor: Executor,
-    progress: Progress,
-) -> Loss:
-    with _csv_lines(staging, folder) as write:
-        return _loss_of(generator, table, real, copies, seed, executor, progress, write)
+    def _effort(self, named: bool, fits: Sequence[Fit]) -> Effort:
+        if self.refits is not None:
+            return Effort(None, self.refits)
+        if named:
+            return THOROUGH
+        return unasked(fits) if self.policy.limits.privacy_loss is None else THOROUGH._replace(worst=1)
+
+    def loss(self, generator: Generator, real: Surveyed, copies: Sequence[Parts], write: Lines) -> Loss:
+        """For the secrets in the table's spec and in the budget; without any, for each category."""
+        (table, parts), budgeted = real, generator.budget.secrets if generator.budget else ()
+        named = named_secrets(table, [*table.spec.audit.secrets, *budgeted])
+        generator = generator.timed_by(table)
+        try:
+            secrets, beyond = (named, []) if named else categories_within_reach(generator, table)
+            if not secrets:
+                why = "is too large to screen unasked" if beyond else "has no category"
+                raise Unmeasurable(f"the table {why}; name a column with --secret")
+            self.progress("Auditing", 0, 1)
+            fits = fits_of(generator, parts, self.executor)
+            audited = Audited(generator, fits, parts, secrets, self._effort(bool(named), fits), self.estimator)
+            loss = measure_loss(audited, copies, self.seed, self.executor, self.progress, write)
+        except Unmeasurable as reason:
+            if isinstance(reason, FittedToOthers) and not self.just_fitted:
+                raise InputError(f"Give the real table exactly as it was given to fit or run: {reason}.") from None
+            return Loss(note=str(reason), budget=generator.budget)
+        note = f"Not measured, being past the cap on work: {listed(beyond)}. Name them with --secret." * bool(beyond)
+        return loss._replace(note=note, costs=_costs(generator, table, parts, self.seed, self.executor))
 
 
 def _as_fitted(real: Any, generator: Generator, progress: Progress) -> Cohort:
@@ -214,11 +209,10 @@ def audit(
         inputs = [described("real", cohort, whole), *map(partial(described, "synthetic"), released, copies)]
         if len({one.sha256 for one in inputs[1:]}) < len(copies):
             raise InputError("One synthetic table is given twice. Give each released copy once.")
-        with _csv_lines(staging, folder) if folder else nullcontext(frames.append) as write:
-            given = generator, *whole, [one.parts for one in copies], settle_seed(seed or 0)
-            loss = _loss_of(
-                *given, executor, progress, write, refits, "refit" if estimator == "refit" else "importance"
-            )
+        how: EstimatorName = "refit" if estimator == "refit" else "importance"
+        auditor = Auditor(rules, settle_seed(seed or 0), executor, progress, refits, how)
+        with loss_lines(staging, folder) if folder else nullcontext(frames.append) as write:
+            loss = auditor.loss(generator, whole, [one.parts for one in copies], write)
         further = {str(at): one.parts for at, one in enumerate(copies[1:], 2)}
         copied, _ = copies_among(whole, copies[0], further, rules.confidence, executor, progress)
         result = AuditResult(

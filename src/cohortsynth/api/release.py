@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from cohortsynth.api.assessment import Assessment, PolicyLike, described, stage_assessment, survey_beside
 from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read, stage_spec, stage_table
 from cohortsynth.api.model import Model, Secrets, draw_copies, fitted, settled, stage_model
-from cohortsynth.api.privacy import stage_audit
+from cohortsynth.api.privacy import Auditor, loss_lines
 from cohortsynth.api.rehearsal import rehearsals
 from cohortsynth.core.blocks import Executor, Progress, nearby, silent, workers
 from cohortsynth.core.errors import InputError, counted
@@ -122,6 +122,8 @@ def run(
             with suppress(InputError):
                 tightened = generator.budget is not None and generator.budget.tightening is not None
                 trials = rehearsals(whole, made.parts.rows, seed, nearby(executor), tightened)
+        with loss_lines(staging, folder) as write:
+            loss = Auditor(rules, seed, executor, progress, just_fitted=True).loss(generator, whole, drawn, write)
         case = Case(
             whole,
             made,
@@ -137,7 +139,7 @@ def run(
                 p.name: aligned_parts(one, known, "synthetic") for p, one in zip(held[1:], drawn[1:], strict=True)
             },
             notes=notes,
-            loss=stage_audit(staging, folder, generator, table, whole.parts, drawn, seed, executor, progress),
+            loss=loss,
             latent=generator.core.latent(seed) if isinstance(generator.core, Vae) else None,
         )
         assessment = Assessment(judge(case, progress, executor), protected)

@@ -25,6 +25,7 @@ from cohortsynth.tables.table import Table
 # Of the log likelihood, for each coefficient. Sampling error alone costs 0.5, and the step that would gain less than
 # this is still taken, which leaves far less.
 _TOLERANCE = 0.1
+_IN_STRIDES = 0.02  # in all, while the few coefficients of a rare outcome are still on their way
 _ENTRIES_AT_ONCE = 4_000_000  # of information matrices, in what one block sends back
 
 
@@ -70,7 +71,7 @@ def _refit(regression: Regression) -> Search[Regression | None]:
         if (far := np.abs(shift) > 0.7).any():
             start[np.flatnonzero(far)] += shift[far]
             here = None
-    solution = yield from newton_search(start, regression.prior, _TOLERANCE * len(start), here)
+    solution = yield from newton_search(start, regression.prior, _TOLERANCE * len(start), here, _IN_STRIDES)
     root = None if regression.root is None else (yield from covariance_search(solution, regression.prior))
     return regression._replace(coefficients=solution.coefficients, root=root) if solution.converged else None
 

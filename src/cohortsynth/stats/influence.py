@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from cohortsynth.core.record import Floats
+from cohortsynth.core.streams import stream
 from cohortsynth.stats.design import Derivatives
 from cohortsynth.stats.families import Hazard
 from cohortsynth.stats.newton import newton, penalised
@@ -18,6 +19,7 @@ _TOLERANCE = 1e-7
 _STILL_FALLING = 0.3  # of a log probability in a Newton step that gains nothing: it is on its way to minus infinity
 _NEAR = 3.0  # standard deviations: a refit that moves further may have emptied a cell
 _MOST_KEPT_READY = 3_000_000
+_PROBES = 24  # which give a leverage to within a third or so
 
 
 class Estimate(NamedTuple):
@@ -74,6 +76,17 @@ class Fit:
         """In posterior standard deviations."""
         gap = coefficients - self.estimate.coefficients
         return float(np.sqrt(np.abs(gap @ self.estimate.precision @ gap)))
+
+    @cached_property
+    def _probes(self) -> Floats:
+        values, axes = np.linalg.eigh(self.estimate.precision)
+        return np.asarray(stream(0).standard_normal((_PROBES, len(values))) @ (axes / np.sqrt(values.clip(1e-8))).T)
+
+    def influence(self, rows: Rows) -> Floats:
+        """Two rows: each patient's leverage, and their pull s'Vs. That nears 1 for the only patient of an outcome."""
+        scores = self.real.scores(self.estimate.coefficients, rows)
+        pull = np.einsum("ij,ij->j", self.covariance @ scores, scores)
+        return np.array([self.real.leverages(self.estimate.coefficients, self._probes, rows), pull])
 
     def refitted(self, without: Rows, with_: Rows) -> Estimate:
         """With one patient exchanged. The precision is worked out anew only where draws need it."""

@@ -12,6 +12,7 @@ from cohortsynth.stats.design import Derivatives
 _MOST_STEPS = 100
 _MOST_HALVINGS = 40
 _MOST_CHEAP_STEPS = 8
+_STRIDE = 0.2
 _Found = TypeVar("_Found")
 
 Search = Generator[list[Floats], Derivatives, _Found]
@@ -40,14 +41,17 @@ def finished(search: Search[_Found], derivatives: Callable[[Floats], Derivatives
             return found
 
 
-def newton_search(start: Floats, prior: Floats, tolerance: float, here: Derivatives | None = None) -> Search[Solution]:
-    """`here` are the derivatives at the start, if they are known."""
+def newton_search(
+    start: Floats, prior: Floats, tolerance: float, here: Derivatives | None = None, in_strides: float | None = None
+) -> Search[Solution]:
+    """`here` are the derivatives at the start, if they are known. A last step is taken only if it is short, so a
+    loose tolerance needs a stricter one, `in_strides`, for as long as some coefficient still moves far."""
     at, here = start, here or (yield [start])
     for _ in range(_MOST_STEPS):
         precision = penalised(here.information, prior)
         gradient = here.gradient - prior * at
         step = np.linalg.solve(precision, gradient)
-        if abs(step @ gradient) / 2 < tolerance:
+        if abs(step @ gradient) / 2 < (in_strides if in_strides and np.abs(step).max() > _STRIDE else tolerance):
             return Solution(at + step if np.abs(step).max() < 0.5 else at, precision, True)
         height = here.loglik - prior @ at**2 / 2
         step *= min(1, 10 / np.abs(step).max())

@@ -114,6 +114,18 @@ class Sums:
             value -= 0 if exposure is None else (exposure * np.exp(np.minimum(logs, 200))).sum(axis=0)
         return values
 
+    def leverages(self, coefficients: Floats, draws: Floats, rows: Rows) -> Floats:
+        """Each patient's hat value, the trace of their information times the covariance: the mean of the information
+        along `draws`, which are deviations of the coefficients with that covariance."""
+        x = features(self.design.products, rows.codes)
+        eta = self.design.eta(coefficients, x)
+        _, _, mean, shared = self.family.evaluate(eta, rows.block())
+        total = np.zeros(eta.shape[1])
+        for draw in draws:
+            shift = self.design.eta(coefficients + draw, x) - eta
+            total += (mean * shift**2).sum(axis=0) - (0 if shared is None else (shared * shift).sum(axis=0) ** 2)
+        return total / len(draws)
+
     def _logs(self, eta: Floats) -> Floats:
         return eta if isinstance(self.family, Hazard) else log_softmax(eta)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from cohortsynth.core.blocks import Executor, nearby
-from cohortsynth.core.errors import InputError, counted
+from cohortsynth.core.errors import counted
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.regression import Regression
 from cohortsynth.generate.sequential import Observed, Sequential
@@ -22,6 +22,10 @@ _FARTHEST = 1.0  # standard deviations, from the model's coefficients to those t
 
 class Unmeasurable(Exception):
     """The message says why the loss is not measured."""
+
+
+class FittedToOthers(Unmeasurable):
+    """The real table does not give the model's coefficients back."""
 
 
 def core_of(generator: Generator) -> Sequential:
@@ -74,14 +78,13 @@ def _fit(step: tuple[Regression, Family, Tally]) -> Fit:
 
 def fits_of(generator: Generator, real: Parts, executor: Executor) -> list[Fit]:
     """Refuses any table but the one that the model was fitted to."""
-    core, remedy = core_of(generator), "Give the real table exactly as it was given to fit or run."
+    core = core_of(generator)
     if real.rows != generator.rows:
-        fitted = counted(generator.rows, "patient")
-        raise InputError(f"The model was fitted to {fitted}, but the real table has {real.rows:,}. {remedy}")
+        raise FittedToOthers(f"the model was fitted to {counted(generator.rows, 'patient')}, not {real.rows:,}")
     steps = zip(core.regressions(), core.families(), tallies_of(generator, real, executor), strict=True)
     fits = list(nearby(executor).map(_fit, list(steps)))
     if any(fit.distance_to(own.coefficients) > _FARTHEST for fit, own in zip(fits, core.regressions(), strict=True)):
-        raise InputError(f"The model was not fitted to this real table. {remedy}")
+        raise FittedToOthers("the model was not fitted to this real table, or its fit did not converge")
     return fits
 
 

@@ -35,7 +35,7 @@ class Effort(NamedTuple):
 
     worst: int | None
     cap: int
-    asked: bool = True  # the user named the secret, and is to be warned if its maximum stays open
+    asked: bool = True  # the user named the secret or set a limit, and is to be warned if its maximum stays open
 
 
 THOROUGH, QUICK = Effort(10, 1000), Effort(1, 100)
