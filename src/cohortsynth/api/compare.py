@@ -123,8 +123,8 @@ class _Entrant:
     def _loss(self, release: Parts) -> tuple[float | None, bool]:
         if not self.audited or not self.shortlist:
             return None, True
-        if (loss := self.shortlist.highest(release, QUICK.cap, Serial())) is not None:
-            return loss, True
+        if listed := self.shortlist.highest(release, QUICK.cap, Serial()):
+            return listed
         found = measure_loss(self.audited, [release], 0, Serial(), silent).measured
         return found[0].maximum, all(one.settled for one in found)
 

@@ -54,9 +54,8 @@ class _Ledger:
         variance, leverage = (changes.priority - np.abs(changes.screened)) / DOUBT, leverage.clip(0, _MOST_LEVERAGE)
         # With drawn parameters the screen also leaves out how the patient changes their covariance.
         variance = variance.clip(0) * (1 + drawn * np.minimum(variance, 2))
-        # A long step bends, and the fit gives way further without a patient who held it in place.
-        bending, giving = np.abs(self.screened) * np.minimum(variance, 1), leverage / (1 - leverage) * variance**0.5
-        self.scale = variance + bending + 3 * giving
+        # And the fit gives way further without a patient who held it in place.
+        self.scale = variance + leverage / (1 - leverage) * (variance**0.5 + 3 * np.abs(self.screened))
         self.unsure: Floats = self.scale.copy()
         self.exact: Bools = np.zeros(len(changes.key), dtype=bool)
         self.doubt = DOUBT

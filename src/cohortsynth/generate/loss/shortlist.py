@@ -68,8 +68,8 @@ class Shortlist(NamedTuple):
         variance = -2 * changes.screened[-1] if len(changes.key) == most else 0
         return cls(generator, fits, changes, _OUT_OF_REACH * abs(variance) ** 0.5 + variance / 2)
 
-    def highest(self, release: Parts, cap: int, executor: Executor) -> float | None:
-        """The highest loss in this release, within 3%. None if it cannot be settled from the list."""
+    def highest(self, release: Parts, cap: int, executor: Executor) -> tuple[float, bool] | None:
+        """The highest loss in this release, and whether it is settled within 3%. None if it may lie off the list."""
         exposures, columns = exposures_of(self.generator, self.fits, [release], executor), columns_of(self.generator)
         width = len(core_of(self.generator).steps)
         before, after = self.changes.sides(width)
@@ -77,4 +77,4 @@ class Shortlist(NamedTuple):
         ranked = self.changes._replace(screened=screened, priority=priority).take(np.argsort(-priority)[: 10 * cap])
         ratios, _, settled = Refitter(exposures, columns, width).settle(ranked, 1, cap, nearby(executor), _TIE)
         loss = max(map(abs, ratios.values()))
-        return loss if settled and loss > self.reach else None
+        return (loss, settled) if loss > self.reach else None
