@@ -13,11 +13,11 @@ from numpy.testing import assert_allclose
 import cohortsynth as cs
 from cohortsynth.core.blocks import Serial, silent
 from cohortsynth.generate.loss import measure
-from cohortsynth.generate.loss.fits import fits_of
+from cohortsynth.generate.loss.fits import exposures_of, fits_of
 from cohortsynth.stats.design import Derivatives, Design, Likelihood, Predictor
 from cohortsynth.stats.families import Hazard, Seen, Softmax, make_blocks
-from cohortsynth.stats.influence import Fit
-from cohortsynth.stats.newton import newton
+from cohortsynth.stats.influence import Estimate, Fit, log_evidence
+from cohortsynth.stats.newton import newton, penalised
 from cohortsynth.stats.sums import Rows, Sums
 
 EXACT = {"model": {"name": 1, "penalty": 0, "min_count": 1, "draw_parameters": False}}
@@ -117,6 +117,22 @@ def test_leverage_and_pull_by_hand():
     rows = Rows(none, Seen(0 * outcome, ones, times))
     fit = Fit.of(Sums(Hazard(np.ones(1)), rate, [rows.block()]), np.zeros(1), np.zeros(1), None)
     assert_allclose(fit.real.leverages(fit.estimate.coefficients, fit.covariance**0.5, rows), times / 2, rtol=1e-4)
+
+
+def test_the_screens_slope_is_close_to_that_of_the_laplace_integral(real, monkeypatch):
+    """By central differences. With the spread of the draws held fixed, it would be a quarter off."""
+    monkeypatch.setattr("cohortsynth.stats.influence._PROBES", 2000)
+    generator = (model := cs.fit(real, model=2))._generator
+    fits = fits_of(generator, real._parts, Serial())
+
+    def evidence(exposure, at):
+        there = Estimate(at, penalised(exposure.fit.real(at).information, exposure.fit.prior), 0 * at)
+        return log_evidence(exposure.releases[0], there, exposure.fit.narrowing).value
+
+    for one in exposures_of(generator, fits, [model.sample(seed=1)._parts], Serial()):
+        centre, root = one.fit.estimate.coefficients, np.linalg.cholesky(one.fit.covariance)
+        slope = [(evidence(one, centre + step) - evidence(one, centre - step)) / 0.02 for step in 0.01 * root.T]
+        assert np.linalg.norm(np.linalg.solve(root, one.slope) - slope) < 0.11 * np.linalg.norm(slope)
 
 
 def test_the_maximum_is_found_where_the_screen_shows_a_quarter_of_it():

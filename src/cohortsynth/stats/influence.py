@@ -162,6 +162,17 @@ def log_evidence(release: Sums, estimate: Estimate, narrowing: Floats | None, ne
     return Evidence(value, mode, None if near else np.asarray(np.linalg.inv(joint)))
 
 
+def _through_the_spread(fit: Fit, evidence: Sequence[Evidence]) -> Floats:
+    """Where parameters are drawn, moving the estimate also changes their spread. This is the gradient of the log
+    evidence by that route: the releases lie further from the estimate than is usual, or nearer."""
+    assert fit.narrowing is not None
+    centre, drawn = fit.estimate.coefficients, np.linalg.inv(fit.estimate.precision + fit.narrowing)
+    values, axes = np.linalg.eigh(sum(drawn - found.covariance for found in evidence if found.covariance is not None))
+    probes = stream(0).standard_normal((_PROBES, len(values))) @ (axes * np.sqrt(values.clip(0))).T
+    directions = np.vstack([probes, *(found.mode - centre for found in evidence)])
+    return fit.real.steepening(centre, directions, np.repeat([0.5 / _PROBES, -0.5], [_PROBES, len(evidence)]))
+
+
 @dataclass(frozen=True)
 class Exposure:
     """A regression with what was released from it. For a change g in a patient's score, the log ratio is about
@@ -185,6 +196,7 @@ class Exposure:
             misfits = [float(g @ np.linalg.solve(information + np.eye(len(g)), g)) for _, g, information in there]
         else:
             misfits = [fit.distance_to(found.mode) ** 2 for found in evidence]
+            slope += fit.covariance @ _through_the_spread(fit, evidence)
         return cls(fit, releases, evidence, slope, curvature, float(np.mean(misfits)))
 
     def log_ratio(self, without: Rows, with_: Rows) -> float:

@@ -126,6 +126,21 @@ class Sums:
             total += (mean * shift**2).sum(axis=0) - (0 if shared is None else (shared * shift).sum(axis=0) ** 2)
         return total / len(draws)
 
+    def steepening(self, coefficients: Floats, directions: Floats, weights: Floats) -> Floats:
+        """The gradient of the weighted sum of the information along these directions."""
+        design, total = self.design, np.zeros(len(self.design.basis) + len(self.design.feature))
+        for block, x in zip(self.blocks, self.ready or self._features(), strict=True):
+            eta = design.eta(coefficients, x)
+            rows, squares = self.family.evaluate(eta, block), np.zeros(eta.shape)
+            shares = None if rows.shared is None else rows.mean / np.maximum(rows.mean.sum(axis=0), 1e-300)
+            for direction, weight in zip(directions, weights, strict=True):
+                shift = design.eta(coefficients + direction, x) - eta
+                shift -= 0 if shares is None else (shares * shift).sum(axis=0)
+                squares += weight * shift**2
+            squares -= 0 if shares is None else (shares * squares).sum(axis=0)
+            total += design.score(x, rows._replace(residual=rows.mean * squares))
+        return on_baseline(design.predictor.baseline, total)
+
     def _logs(self, eta: Floats) -> Floats:
         return eta if isinstance(self.family, Hazard) else log_softmax(eta)
 
