@@ -134,7 +134,7 @@ class Bench:
         return self._long("parquet", "Parquet")
 
     def secret(self):
-        return self._long("parquet", "Parquet, with `--secret stage`", "--secret", "stage")
+        return self._long("parquet", "Parquet, with `--secret sex`", "--secret", "sex")
 
 
 PARTS = ["generate", "assess", "help", "tenfold", "audit", "wide", "csv", "parquet", "secret", "fidelity"]

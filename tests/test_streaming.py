@@ -1,5 +1,6 @@
 """Long tables, made short: the limits are lowered until a few thousand rows are read and written in blocks."""
 
+import gc
 import gzip
 import io
 import re
@@ -20,15 +21,18 @@ import cohortsynth as cs
 from cohortsynth.core.blocks import Serial
 from cohortsynth.evaluate import copies, distances, propensity
 from cohortsynth.evaluate.crowd import Crowd, Question
-from cohortsynth.evaluate.patients import code_tables
+from cohortsynth.evaluate.patients import Patients, code_tables
 from cohortsynth.generate import refit, sampling
 from cohortsynth.generate.regression import Regression
+from cohortsynth.generate.sequential import Observed
 from cohortsynth.stats.design import Derivatives, Predictor
+from cohortsynth.stats.families import Block
 from cohortsynth.stats.newton import finished
 from cohortsynth.tables import limits
 from cohortsynth.tables.formats import records
 from cohortsynth.tables.layout import Layout
 from cohortsynth.tables.parts import Parts
+from cohortsynth.tables.table import Table
 
 ROWS = 6000
 
@@ -268,6 +272,22 @@ def test_a_long_run_says_what_is_of_a_sample_and_its_intervals_cover_the_whole(t
             low, high = found[measure, name]["interval"]
             assert low <= value <= high < 0.3
     assert ("copies", "synthetic.2.csv") in found
+
+
+def test_no_block_waits_for_the_garbage_collector(tmp_path, monkeypatch):
+    """The command line seldom runs it, so a block that is caught in a cycle makes memory grow with the rows."""
+    monkeypatch.setattr(propensity, "_MOST_ROWS", 10)
+    registry(2000).drop("days", "cea").write_parquet(tmp_path / "real.parquet")
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        cs.run(tmp_path / "real.parquet", tmp_path, **DATES, model="marginals", secret="sex", seed=1)
+        gc.collect()
+        held = [type(one).__name__ for one in gc.garbage if isinstance(one, Table | Observed | Patients | Block)]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert not held
 
 
 def test_a_holdouts_further_columns_are_announced(caplog):

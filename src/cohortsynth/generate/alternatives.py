@@ -14,6 +14,7 @@ from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.obeying.bounded import Bounded
 from cohortsynth.generate.obeying.derived import Derived, Solved
 from cohortsynth.generate.obeying.masks import masks_of
+from cohortsynth.generate.obeying.reduction import Reduction
 from cohortsynth.generate.obeying.repairs import Repairs
 from cohortsynth.generate.other_outcomes import bin_label, other_outcomes, with_codes
 from cohortsynth.generate.sequential import Observed, Sequential
@@ -52,6 +53,20 @@ def _other_codes(generator: Generator, name: str, table: Table, observed: Observ
             yield Alternative(label, other, with_codes(core, table, observed, {at: np.full(len(table), code)}))
 
 
+def _with_sources(reduction: Reduction, secret: str) -> list[str]:
+    """A column that the core lacks changes through those that it has."""
+    steps, found, waiting = {step.name: step for step in reduction.steps}, list[str](), [secret]
+    while waiting:
+        if (name := waiting.pop()) in found:
+            continue
+        found.append(name)
+        if isinstance(step := steps.get(name), Solved):
+            waiting.append(step.rule.target or "")
+        elif isinstance(step, Derived) and step.in_core != "itself":
+            waiting += reversed(step.rule.expr.columns())
+    return found
+
+
 def alternatives(generator: Generator, secret: str, table: Table, observed: Observed) -> Iterator[Alternative]:
     """`table` is a block of real patients, and `observed` is what the core sees of them once reduced.
 
@@ -60,14 +75,12 @@ def alternatives(generator: Generator, secret: str, table: Table, observed: Obse
     core, roles, reduction = generator.core, table.spec.follow_up, generator.reduction
     assert isinstance(core, Sequential)
     outcome = (roles.event, roles.time, roles.exit, *(reduction.merged.names if reduction.merged else ()))
-    solved = {step.name: step.rule.target or "" for step in reduction.steps if isinstance(step, Solved)}
-    steps, modelled, tried = {step.name: step for step in reduction.steps}, {step.name for step in core.steps}, set()
-
-    def through(name: str) -> Iterator[Alternative]:
-        """A column that the core lacks changes through those that it has."""
+    steps, modelled = {step.name: step for step in reduction.steps}, {step.name for step in core.steps}
+    tried = set()
+    for name in _with_sources(reduction, secret):
         step, key = steps.get(name), roles.event if name in outcome else name
         if key in tried:
-            return
+            continue
         tried.add(key)
         if name in outcome:
             yield from (Alternative(*other) for other in other_outcomes(core, generator.reduced(table), observed))
@@ -75,10 +88,3 @@ def alternatives(generator: Generator, secret: str, table: Table, observed: Obse
             prefix = f"{name}: " * (name != secret) + "gap of " * (isinstance(step, Bounded) and bool(step.origin))
             for other in _other_codes(generator, name, table, observed):
                 yield other._replace(label=prefix + other.label)
-        if name in solved:
-            yield from through(solved[name])
-        elif isinstance(step, Derived) and step.in_core != "itself":
-            for source in step.rule.expr.columns():
-                yield from through(source)
-
-    yield from through(secret)
