@@ -188,7 +188,7 @@ def test_progress_is_reported():
     cs.run("real.csv", "out", **DURATION, progress=lambda *state: seen.append(state))
     tasks = " ".join(dict.fromkeys(task for task, _, _ in seen))
     assert tasks.startswith("Reading Binning Fitting Sampling Writing Rehearsing ")
-    assert tasks.endswith("Rehearsing Auditing Screening Refitting Assessing Checking for copies")
+    assert tasks.endswith("Rehearsing Auditing Screening Refitting Totalling Assessing Checking for copies")
 
 
 def test_control_characters_in_a_name_do_not_reach_the_terminal(capsys):

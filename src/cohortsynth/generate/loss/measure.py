@@ -128,7 +128,9 @@ def measure_loss(
             few = len(changes.key) <= (cap if cheap else min(cap, _ALL_REFITTED))
             totals.append(Totals(secret, refitter.settle(changes, None if few else worst, cap, nearby(executor))))
 
+    done = 0
     for swept in kept or sweep.over(real, executor):
+        progress("Totalling", done := done + len(swept.rows), real.rows)
         found = [exposed(ratios, total.refitted) for ratios, total in zip(swept.ratios, totals, strict=True)]
         for total, one in zip(totals, found, strict=True):
             total.add(one)
