@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
+from cohortsynth.core.blocks import Serial
 from cohortsynth.core.errors import InputError, counted
 from cohortsynth.core.record import Bools, Floats, Ints, IntVector, Record, Vector, expect
 from cohortsynth.core.spec import FollowUpSpec
@@ -20,6 +21,7 @@ from cohortsynth.tables.layout import Style
 from cohortsynth.tables.table import Column, Table, day_of, tally
 
 _REDRAWS = 20
+_NARROW = 10  # columns: a block is then too little work to share out, so the causes are fitted side by side
 
 Lived = tuple[IntVector, Vector] | None
 """Ticks, and the share of each that those who leave in it live through."""
@@ -171,11 +173,14 @@ def fit_follow_up(fitting: Fitting, table: Table) -> FollowUpStep:
     if not leaving and not closing:
         raise InputError(f"No value of {roles.event!r} is shared by {min_count} patients. Check --event.")
 
-    recipe = fitting.plan.recipe(roles.event)
-    causes = [
-        fit_cause(fitting, recipe, clock, status, time, gone, status in roles.event_values)
-        for status, gone in leaving.items()
-    ]
+    def own_cause(status: str) -> tuple[Cause, list[str]]:
+        own, recipe = fitting.noting([]), fitting.plan.recipe(roles.event or "")
+        return fit_cause(own, recipe, clock, status, time, leaving[status], status in roles.event_values), own.notes
+
+    causes = []
+    for cause, said in (fitting.executor if len(fitting.scales) <= _NARROW else Serial()).map(own_cause, [*leaving]):
+        causes.append(cause)
+        fitting.notes.extend(said)
     capped = np.count_nonzero(stays & reach.capped) >= min_count
     tied_to_end = entry_scale and closing and not capped and not closing.keys() & leaving.keys()
     step = FollowUpStep(
