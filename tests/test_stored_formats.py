@@ -12,9 +12,18 @@ import cohortsynth as cs
 FROZEN = Path(__file__).parent / "frozen"
 
 
-def test_a_model_of_format_1_gives_the_same_patients(tmp_path):
-    cs.sample(FROZEN / "model-1.zip", tmp_path / "made.csv", rows=40, seed=1)
-    assert (tmp_path / "made.csv").read_bytes() == (FROZEN / "model-1.csv").read_bytes()
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [("model-1", 40), ("model-rules-budget-1", 40), ("model-rules-balance-1", 40), ("model-run-1", 300)],
+)
+def test_a_model_of_format_1_gives_the_same_patients(tmp_path, name, rows):
+    cs.sample(FROZEN / f"{name}.zip", tmp_path / "made.csv", rows=rows, seed=1)
+    assert (tmp_path / "made.csv").read_bytes() == (FROZEN / f"{name}.csv").read_bytes()
+
+
+def test_a_budget_of_format_1_still_binds():
+    with pytest.raises(cs.InputError, match="covers 2 data sets of 700 rows"):
+        cs.load(FROZEN / "model-rules-budget-1.zip").sample(701)
 
 
 def test_a_spec_of_format_1_opens_whole():
