@@ -141,7 +141,7 @@ def test_bad_input_gets_one_message_and_status_2_and_changes_nothing(folder, cap
     ("spec", "message"),
     [
         ({"modle": {}}, "no such key"),
-        ({"format": 2}, "Upgrade"),
+        ({"format": 99}, "Upgrade"),
         ({"columns": {"agee": {}}}, "Did you mean 'age'"),
         ({"columns": {"sex": {"type": "number"}}}, "cannot be read as numbers"),
         ({"columns": {"days": {"type": "omit"}}}, "follow-up's time"),

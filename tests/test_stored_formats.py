@@ -46,7 +46,7 @@ def test_an_assessment_and_a_policy_of_format_1_open_whole(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [('{"format": 2}', "Upgrade"), ('{"format": 1}', "damaged"), ("[", "damaged")]
+    ("content", "message"), [('{"format": 99}', "Upgrade"), ('{"format": 1}', "damaged"), ("[", "damaged")]
 )
 def test_an_assessment_that_cannot_be_opened_is_explained(tmp_path, content, message):
     (tmp_path / "assessment.json").write_text(content)
@@ -56,7 +56,7 @@ def test_an_assessment_that_cannot_be_opened_is_explained(tmp_path, content, mes
 
 def test_a_model_of_a_later_format_asks_for_an_upgrade(tmp_path):
     with zipfile.ZipFile(tmp_path / "model.zip", "w") as archive:
-        archive.writestr("manifest.json", json.dumps({"format": 2}))
+        archive.writestr("manifest.json", json.dumps({"format": 99}))
     with pytest.raises(cs.InputError, match="Upgrade"):
         cs.load(tmp_path / "model.zip")
 

@@ -15,6 +15,7 @@ from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import FileSpec
 from cohortsynth.core.streams import settle_seed
+from cohortsynth.core.versions import upgraded
 from cohortsynth.evaluate.assessment import Input, Result
 from cohortsynth.evaluate.judge import Case, judge
 from cohortsynth.evaluate.loss_words import loss_headline
@@ -88,12 +89,10 @@ def load_assessment(path: PathLike) -> Assessment:
     require_file(Path(path))
     try:
         content = json.loads(Path(path).read_bytes())
-        if content["format"] > 1:
-            raise InputError(f"{path} has a newer format than 1. Upgrade cohortsynth to open it.")
-        return Assessment(Result.model_validate(content), (Path(path).absolute(),))
+        return Assessment(Result.model_validate(upgraded("assessment", content, path)), (Path(path).absolute(),))
     except InputError:
         raise
-    except (ValueError, KeyError, TypeError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(f"{path} is damaged, or is not an assessment. Run 'cohortsynth assess' again.") from None
 
 

@@ -120,7 +120,8 @@ class AssessSpec(Record):
 
 
 class Spec(Record):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
+    key: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None = Field(default=None, repr=False)
     seed: Annotated[int, Field(ge=0, lt=2**63)] | None = Field(default=None, repr=False)
     follow_up: FollowUpSpec = Field(default_factory=FollowUpSpec)
     file: FileSpec = Field(default_factory=FileSpec)

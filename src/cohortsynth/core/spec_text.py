@@ -54,8 +54,10 @@ def spec_text(spec: Spec, remarks: Mapping[str, str], support: Mapping[str, str]
         "# A cohortsynth spec. Correct it, then pass it with --spec. Lines that start with # are ignored.",
         f"format = {spec.format}",
     ]
+    if spec.key is not None:
+        lines.append(f'key = "{spec.key}"  # secret: with the seed, it repeats the rows')
     if spec.seed is not None:
-        lines.append(f"seed = {spec.seed}  # secret: with it, the rows are a known function of the model")
+        lines.append(f"seed = {spec.seed}")
     lines += explained("follow_up", spec.follow_up, _FOLLOW_UP)
     lines += explained("file", spec.file, _FILE)
     lines += explained("model", spec.model, _MODEL)

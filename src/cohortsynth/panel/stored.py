@@ -7,6 +7,7 @@ from typing import TypeVar
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.files import require_file
 from cohortsynth.core.record import Record
+from cohortsynth.core.versions import NewerFormat, upgraded
 
 _MOST_BYTES = 50_000_000
 _Stored = TypeVar("_Stored", bound=Record)
@@ -27,10 +28,10 @@ def parse(kind: type[_Stored], path: Path) -> _Stored:
         raise Unusable("is cut short, damaged or not JSON") from None
     if not isinstance(content, dict) or content.get("kind") != wanted:
         raise Unusable(f"is not a file of the kind {wanted!r}")
-    if isinstance(content.get("format"), int) and content["format"] > 1:
-        raise Unusable("has a newer format than 1, and needs an upgrade of cohortsynth")
     try:
-        return kind.model_validate(content)
+        return kind.model_validate(upgraded(wanted, content))
+    except NewerFormat:
+        raise Unusable("has a newer format, and needs an upgrade of cohortsynth") from None
     except ValueError:
         raise Unusable("is damaged: an entry is missing, or holds what it cannot") from None
 

@@ -12,8 +12,8 @@ from safetensors import numpy as safetensors
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.files import require_file
 from cohortsynth.core.record import Record
+from cohortsynth.core.versions import current_version, require_known_version, upgraded
 
-FORMAT = 1
 _MANIFEST, _MODEL, _ARRAYS = "manifest.json", "model.json", "arrays.safetensors"
 _MOST_BYTES = {_MANIFEST: 10**4, _MODEL: 10**8, _ARRAYS: 10**9}
 _Stored = TypeVar("_Stored", bound=Record)
@@ -31,7 +31,7 @@ def save_model(model: Record, method: str, path: Path) -> None:
     parts = {_MODEL: model.model_dump_json(context=arrays, indent=1).encode()}
     parts[_ARRAYS] = safetensors.save({key: np.ascontiguousarray(array) for key, array in arrays.items()})
     digests = {name: hashlib.sha256(content).hexdigest() for name, content in parts.items()}
-    manifest = json.dumps({"format": FORMAT, "method": method, "sha256": digests}, indent=1).encode()
+    manifest = json.dumps({"format": current_version("model"), "method": method, "sha256": digests}, indent=1).encode()
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in {_MANIFEST: manifest, **parts}.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
@@ -49,14 +49,14 @@ def load_model(path: Path, methods: dict[str, type[_Stored]]) -> _Stored:
     try:
         with zipfile.ZipFile(path) as archive:
             manifest = json.loads(_part(archive, _MANIFEST))
-            if int(manifest["format"]) > FORMAT:
-                raise InputError(f"{path} has a newer format than {FORMAT}. Upgrade cohortsynth to open it.")
+            require_known_version("model", manifest["format"], path)
             parts = {name: _part(archive, name) for name in (_MODEL, _ARRAYS)}
         digests = {name: hashlib.sha256(content).hexdigest() for name, content in parts.items()}
-        if manifest["format"] != FORMAT or manifest["sha256"] != digests:
+        if manifest["format"] < 1 or manifest["sha256"] != digests:
             raise damaged(path)
-        kind = methods[manifest["method"]]
-        return kind.model_validate_json(parts[_MODEL], context=safetensors.load(parts[_ARRAYS]))
+        content = upgraded("model", json.loads(parts[_MODEL]) | {"format": manifest["format"]}, path)
+        del content["format"]
+        return methods[manifest["method"]].model_validate(content, context=safetensors.load(parts[_ARRAYS]))
     except InputError:
         raise
     except Exception:  # zip, JSON, safetensors and validation each fail in ways of their own

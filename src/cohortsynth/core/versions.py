@@ -1,0 +1,59 @@
+"""The formats of what users store, and the one way from an earlier version of each to today's.
+
+A migration takes the plain content of one version, as JSON or TOML gives it, and returns that of the next.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from cohortsynth.core.errors import InputError
+
+Content = dict[str, Any]
+
+
+def _unchanged(content: Content) -> Content:
+    """The next version only adds keys that have defaults."""
+    return content
+
+
+def _model_2(model: Content) -> Content:
+    """Its key stays empty, so that a seed gives the patients that it always gave."""
+    return model | {"spec": upgraded("spec", model["spec"])}
+
+
+_MIGRATIONS: dict[str, tuple[Callable[[Content], Content], ...]] = {
+    "spec": (_unchanged,),
+    "policy": (),
+    "model": (_model_2,),
+    "assessment": (),
+    "audit": (),
+    "cohortsynth panel key": (),
+    "cohortsynth panel answers": (),
+    "cohortsynth panel score": (),
+}
+
+
+class NewerFormat(InputError):
+    """A later release wrote the file."""
+
+
+def current_version(kind: str) -> int:
+    return len(_MIGRATIONS[kind]) + 1
+
+
+def require_known_version(kind: str, version: object, source: object) -> None:
+    if isinstance(version, int) and version > current_version(kind):
+        raise NewerFormat(
+            f"The format of {source} is {version}, newer than {current_version(kind)}. Upgrade cohortsynth to open it."
+        )
+
+
+def upgraded(kind: str, content: Mapping[str, Any], source: object = "the file") -> Content:
+    """In today's format. Content that names no version that ever was is left as it is, for its record to judge."""
+    version, content = content.get("format"), dict(content)
+    require_known_version(kind, version, source)
+    if not isinstance(version, int) or version < 1:
+        return content
+    for migrate in _MIGRATIONS[kind][version - 1 :]:
+        content = migrate(content)
+    return content | {"format": current_version(kind)}
