@@ -14,7 +14,8 @@ from cohortsynth.core.errors import InputError, counted, listed
 from cohortsynth.core.files import Staging, staged
 from cohortsynth.core.spec import overridden
 from cohortsynth.core.streams import settle_seed
-from cohortsynth.generate.generator import Generator, fit_generator
+from cohortsynth.generate.generator import Generator
+from cohortsynth.generate.protection import fit_protected
 from cohortsynth.generate.sampling import sample_surveyed, sample_table
 from cohortsynth.store.folder import numbered
 from cohortsynth.store.model_file import damaged, load_model, save_model
@@ -118,19 +119,7 @@ def fitted(
     table: Table, parts: Parts, rows: int | None, copies: int, executor: Executor, progress: Progress
 ) -> Generator:
     """The generator that the table's spec asks for. A budget covers `copies` data sets of `rows`."""
-    survey, tightened = Surveyed(table, parts), table.spec.model.shrink or table.spec.audit.max_loss is not None
-    if tightened and table.spec.model.method == "vae":
-        raise InputError("--shrink and --max-loss need a likelihood, which the VAE lacks. Leave them out.")
-    generator = fit_generator(survey.with_witnesses(), nearby(executor), progress)
-    if survey.is_sample:
-        from cohortsynth.generate.refit import refitted
-
-        generator = refitted(generator, table, parts, executor, progress)
-    if not (tightened or table.spec.audit.secrets):
-        return generator
-    from cohortsynth.generate.budget import protected
-
-    return protected(generator, table, parts, parts.rows if rows is None else rows, copies, executor, progress)
+    return fit_protected(Surveyed(table, parts), rows or parts.rows, copies, 0.5, executor, progress).generator
 
 
 def fit(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Ints
+from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.obeying.bounded import Bounded
 from cohortsynth.generate.obeying.derived import Derived, Solved
@@ -30,16 +30,17 @@ class Alternative(NamedTuple):
     label: str
     possible: Bools  # false where it is the patient's own value, or one that they could not have had
     observed: Observed
+    log_odds: Floats | None = None  # against the true value, where the likelihood of the row does not give them
 
 
-def _other_codes(generator: Generator, name: str, table: Table, observed: Observed) -> Iterator[Alternative]:
+def _other_codes(generator: Generator, name: str, table: Table, observed: Observed, alone: bool) -> Iterator[Alternative]:
     core, reduction = generator.core, generator.reduction
     assert isinstance(core, Sequential)
     names, scales = [step.name for step in core.steps], [step.scale for step in core.steps]
     masks = masks_of(reduction.forbidden(), names, scales, reduction.styles(generator.layout.styles))
     derived = {names.index(s.name) for s in reduction.steps if isinstance(s, Derived) and s.name in names}
     at = names.index(name)
-    repairs = Repairs(masks, at, derived, observed.codes)
+    repairs = Repairs(masks, at, derived, observed.codes, alone)
 
     def seen(codes: Ints) -> Observed:
         columns = core.seen_in_columns(codes)
@@ -67,17 +68,18 @@ def _with_sources(reduction: Reduction, secret: str) -> list[str]:
     return found
 
 
-def alternatives(generator: Generator, secret: str, table: Table, observed: Observed) -> Iterator[Alternative]:
+def alternatives(generator: Generator, secret: str, table: Table, observed: Observed, alone: bool = False) -> Iterator[Alternative]:
     """`table` is a block of real patients, and `observed` is what the core sees of them once reduced.
 
-    Every block gives the same labels in the same order. The secret is any modelled column.
+    Every block gives the same labels in the same order. The secret is any modelled column. If it is to change
+    `alone`, the other columns are known and stay as they are, but for those that a formula derives.
     """
     core, roles, reduction = generator.core, table.spec.follow_up, generator.reduction
     assert isinstance(core, Sequential)
     outcome = (roles.event, roles.time, roles.exit, *(reduction.merged.names if reduction.merged else ()))
     steps, modelled = {step.name: step for step in reduction.steps}, {step.name for step in core.steps}
     tried = set()
-    for name in _with_sources(reduction, secret):
+    for name in [secret] if alone else _with_sources(reduction, secret):
         step, key = steps.get(name), roles.event if name in outcome else name
         if key in tried:
             continue
@@ -86,5 +88,5 @@ def alternatives(generator: Generator, secret: str, table: Table, observed: Obse
             yield from (Alternative(*other) for other in other_outcomes(core, generator.reduced(table), observed))
         if name in modelled:
             prefix = f"{name}: " * (name != secret) + "gap of " * (isinstance(step, Bounded) and bool(step.origin))
-            for other in _other_codes(generator, name, table, observed):
+            for other in _other_codes(generator, name, table, observed, alone):
                 yield other._replace(label=prefix + other.label)

@@ -12,7 +12,7 @@ from cohortsynth.core.errors import InputError, counted
 from cohortsynth.core.record import Bools, Floats, Ints, IntVector, Record, Vector, expect
 from cohortsynth.core.spec import FollowUpSpec
 from cohortsynth.generate.clock import Clock, fit_clock
-from cohortsynth.generate.hazards import Cause, fit_cause, time_within_tick
+from cohortsynth.generate.hazards import Cause, fit_cause, share_lived, time_within_tick
 from cohortsynth.generate.regression import Fitting, Regression
 from cohortsynth.generate.scales import Scale
 from cohortsynth.stats.families import Seen, draw_outcomes, invert_hazard
@@ -105,6 +105,24 @@ class FollowUpStep(Record):
         """What each hazard sees of these patients."""
         time, stays = Reach.of(self.clock, follow_up).at_risk(self.clock, follow_up, self.closing, self.lived)
         return [cause.observe(time, (follow_up.status == cause.status).to_numpy() & ~stays) for cause in self.causes]
+
+    def observe_drawn(self, follow_up: FollowUp, codes: Ints) -> list[Seen]:
+        """The same of patients whom these hazards generated. Only the tick in which each left is recorded, so they are
+        given the time within it that their own hazard expects, which makes the score that of the tick.
+
+        A status that both has a hazard and closes follow-up says nothing of that hazard in the closing tick.
+        """
+        reach = Reach.of(self.clock, follow_up)
+        time, stays = reach.at_risk(self.clock, follow_up, self.closing, self.lived)
+        tick = np.minimum(np.floor(time), reach.recorded.clip(self.clock.first))
+        width = np.minimum(reach.limit - tick, 1)
+        rate = sum((cause.rate_at(tick, codes) for cause in self.causes), np.zeros(len(time)))
+        time = np.where(stays, time, tick + width * share_lived(rate * width))
+        seen = []
+        for cause in self.causes:
+            own_time = np.where(stays, tick, time) if cause.status in self.closing else time
+            seen.append(cause.observe(own_time, (follow_up.status == cause.status).to_numpy() & ~stays))
+        return seen
 
     def draw(self, codes: Ints, entry: Floats, rng: np.random.Generator) -> Outcome:
         rows, limit = len(entry), self.clock.limit(entry)

@@ -21,7 +21,7 @@ from cohortsynth.generate.obeying.planning import plan_reduction
 from cohortsynth.generate.obeying.redraw import Drawn as Drawn
 from cohortsynth.generate.obeying.redraw import breaches, cannot_be_met, draw_obeying, obeying, redraw_notes
 from cohortsynth.generate.obeying.reduction import Reduction
-from cohortsynth.generate.sequential import Sequential, fit_sequential
+from cohortsynth.generate.sequential import Sequential, calibrated, fit_sequential
 from cohortsynth.generate.vae.model import Vae, fit_vae
 from cohortsynth.tables.follow_up import FollowUp, role_columns
 from cohortsynth.tables.identifiers import FreshIds
@@ -179,6 +179,7 @@ def _tried_out(generator: Generator, table: Table) -> Generator:
 
 
 def fit_generator(table: Table, executor: Executor, progress: Progress) -> Generator:
+    """Not yet `finished`."""
     reduction = plan_reduction(table)
     reduced = reduction.reduced(table)
     core: Sequential | Vae
@@ -189,7 +190,7 @@ def fit_generator(table: Table, executor: Executor, progress: Progress) -> Gener
     ids = {name: FreshIds.avoiding(c) for name, c in table.columns.items() if table.type_of(name) == "id"}
     table = replace(table, spec=table.spec._replace(rules=spec_of(reduction.rules)))
     spec, layout = _publishable(table, reduction.levels(core.levels(reduced.spec.follow_up)), ids)
-    made = Generator(
+    return Generator(
         spec=spec,
         layout=layout,
         rows=len(table),
@@ -198,4 +199,10 @@ def fit_generator(table: Table, executor: Executor, progress: Progress) -> Gener
         notes=tuple(dict.fromkeys(notes)),
         reduction=reduction,
     )
-    return _tried_out(made, table) if reduction.rules else made
+
+
+def finished(generator: Generator, table: Table) -> Generator:
+    """Once its coefficients are final: with its intercepts calibrated and its rules tried out."""
+    if isinstance(generator.core, Sequential) and len(table) >= generator.rows:
+        generator = generator._replace(core=calibrated(generator.core, generator.reduced(table)))
+    return _tried_out(generator, table) if generator.reduction.rules else generator

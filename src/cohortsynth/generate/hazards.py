@@ -30,6 +30,12 @@ class Cause(Record):
     def observe(self, time: Floats, leaves: Bools) -> Seen:
         return _placed(self.starts, self.stops, time, leaves)
 
+    def rate_at(self, ticks: Floats, codes: Ints) -> Floats:
+        """Each patient's hazard, as it is sampled."""
+        interval = (np.searchsorted(self.starts, ticks, side="right") - 1).clip(0)
+        within = (self.starts[interval] <= ticks) & (ticks < self.stops[interval])
+        return np.asarray(within * np.exp(self.regression.eta(codes)[interval, np.arange(len(ticks))].clip(-50, 50)))
+
 
 def _placed(starts: Floats, stops: Floats, time: Floats, leaves: Bools) -> Seen:
     """Patients on a grid of intervals. One who leaves where there is none does so in the nearest."""
@@ -38,9 +44,15 @@ def _placed(starts: Floats, stops: Floats, time: Floats, leaves: Bools) -> Seen:
     after = np.minimum(before + 1, len(starts) - 1)
     nearest = np.where(ticks - (stops[before] - 1) > starts[after] - ticks, after, before)
     time = time.copy()
-    time[leaves] = ticks.clip(starts[nearest], stops[nearest] - 1) + np.maximum(time[leaves] % 1, 0.01)
+    time[leaves] = ticks.clip(starts[nearest], stops[nearest] - 1) + np.where(time[leaves] % 1 > 0, time[leaves] % 1, 0.01)
     interval = (np.searchsorted(starts, time, side="right") - 1).clip(0)
     return Seen(interval, leaves.astype(float), (np.minimum(time, stops[interval]) - starts[interval]).clip(0))
+
+
+def share_lived(rate: Floats) -> Floats:
+    """The mean of an exponential time of this rate that is known to end before 1."""
+    rate = rate.clip(1e-4, 1e6)
+    return np.asarray(1 / rate - 1 / np.expm1(np.minimum(rate, 500)))
 
 
 def time_within_tick(ticks: Ints, leaves: Bools) -> Floats:
@@ -52,7 +64,7 @@ def time_within_tick(ticks: Ints, leaves: Bools) -> Floats:
     _, tick, counts = np.unique(ticks, return_inverse=True, return_counts=True)
     at_risk = np.cumsum(counts[::-1])[::-1]
     rate = -np.log1p(-(np.bincount(tick, leaves) / at_risk).clip(1e-4, 0.999))
-    return np.asarray((1 / rate - 1 / np.expm1(rate))[tick])
+    return share_lived(rate)[tick]
 
 
 def _spikes(ticks: Ints, clock: Clock, min_count: int) -> Ints:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +10,13 @@ from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.generate.follow_up_step import FollowUpStep, Reach
 from cohortsynth.generate.scales import Scale
 from cohortsynth.generate.sequential import Observed, Sequential
+from cohortsynth.stats.design import Design
+from cohortsynth.stats.families import time_at_risk
 from cohortsynth.tables.follow_up import FollowUp
 from cohortsynth.tables.table import Table, day_of
 
 _TIME_BINS = 12
+_SURELY_CENSORED = 6.9  # a cumulative hazard, which one patient in a thousand outlasts
 
 
 def bin_label(scale: Scale, code: int) -> str:
@@ -44,24 +48,97 @@ def _time_edges(step: FollowUpStep, at: int) -> Floats:
     return np.append(cause.starts[np.unique([0, *inner])], cause.stops[-1])
 
 
-def other_outcomes(core: Sequential, table: Table, observed: Observed) -> Iterator[tuple[str, Bools, Observed]]:
-    """Each way to leave in each bin of time that the patient could have reached, and staying to the end."""
-    step, follow_up = core.follow_up, FollowUp.of(table)
-    assert step
-    reach, columns = Reach.of(step.clock, follow_up), len(observed.seen) - len(step.causes)
-    own, stays = reach.at_risk(step.clock, follow_up, step.closing)
+class _Hazards:
+    """The fitted cumulative hazards of some patients, which are straight between the edges of all causes' intervals."""
 
-    def leaving(way: int | None, time: Floats) -> Observed:
-        hazards = [cause.observe(time, np.full(len(time), at == way)) for at, cause in enumerate(step.causes)]
-        return Observed(observed.codes, observed.seen[:columns] + hazards)
+    def __init__(self, step: FollowUpStep, codes: Ints) -> None:
+        self._edges = np.unique(np.concatenate([[0.0], *(ends for c in step.causes for ends in (c.starts, c.stops))]))
+        self._edges = np.append(self._edges, self._edges[-1] + 1)
+        self._heights = np.zeros((len(step.causes), len(self._edges), codes.shape[1]))
+        for height, cause in zip(self._heights, step.causes, strict=True):
+            rates = np.exp(Design(cause.regression.predictor).at(cause.regression.coefficients, codes).clip(-50, 50))
+            height += time_at_risk(cause.starts, cause.stops, self._edges).T @ rates
+        self._total = self._heights.sum(axis=0)
+        self._patients = np.arange(codes.shape[1])
 
-    for at, cause in enumerate(step.causes):
-        edges, so = _time_edges(step, at), observed.seen[columns + at]
-        left = np.where(so.counts > 0, cause.starts[so.outcome], np.nan)
+    def cumulative(self, time: Floats) -> Floats:
+        """Causes x patients."""
+        at = (np.searchsorted(self._edges, time, side="right") - 1).clip(0, len(self._edges) - 2)
+        share = ((time - self._edges[at]) / (self._edges[at + 1] - self._edges[at])).clip(0, 1)
+        low, high = self._heights[:, at, self._patients], self._heights[:, at + 1, self._patients]
+        return np.asarray(low + share * (high - low))
+
+    def median_time(self, before: Floats, after: Floats) -> Floats:
+        """Of those who leave between two times, from the cumulative hazards then."""
+        start, stop = before.sum(axis=0), after.sum(axis=0)
+        middle = start - np.log1p(np.expm1(start - stop) / 2)
+        at = ((self._total <= middle).sum(axis=0) - 1).clip(0, len(self._edges) - 2)
+        low, high = self._total[at, self._patients], self._total[at + 1, self._patients]
+        share = ((middle - low) / np.maximum(high - low, 1e-300)).clip(0, 1)
+        return np.asarray(self._edges[at] + share * (self._edges[at + 1] - self._edges[at]))
+
+
+def _log_probability(way: int, before: Floats, after: Floats) -> Floats:
+    """Of leaving in this way within a span, from the cumulative hazards at its ends."""
+    within = np.maximum(after - before, 1e-300)
+    total = within.sum(axis=0)
+    return np.asarray(np.log(within[way] / total) + np.log(-np.expm1(-total)) - before.sum(axis=0))
+
+
+class _Span(NamedTuple):
+    label: str
+    status: str
+    way: int | None
+    time: Floats
+    reachable: Bools
+    own: Bools
+    log_probability: Floats
+
+
+def _spans(step: FollowUpStep, table: Table, observed: Observed) -> Iterator[_Span]:
+    """A time is within reach if the study lasted that long for the patient, and if others like them were still under
+    observation then: nobody who entered a registry last year has ten years of follow-up."""
+    follow_up, hazards = FollowUp.of(table), _Hazards(step, observed.codes)
+    reach = Reach.of(step.clock, follow_up)
+    own_time, stays = reach.at_risk(step.clock, follow_up, step.closing)
+    censoring = [cause.status not in table.spec.follow_up.event_values for cause in step.causes]
+
+    def observed_until(time: Floats, cumulative: Floats) -> Bools:
+        return np.asarray((time <= own_time) | (cumulative[censoring].sum(axis=0) < _SURELY_CENSORED))
+
+    for way, (cause, seen) in enumerate(zip(step.causes, observed.seen[-len(step.causes) :], strict=False)):
+        left = np.where(seen.counts > 0, cause.starts[seen.outcome], np.nan)
+        edges = _time_edges(step, way)
+        before = hazards.cumulative(np.minimum(edges[0], reach.limit))
         for start, stop in pairwise(edges):
             low, high = step.clock.span.lattice.values(np.array([start, stop - 1], dtype=np.int64))
             label = f"{cause.status} after {' to '.join(dict.fromkeys((f'{low:.10g}', f'{high:.10g}')))}"
-            possible = (start < reach.limit) & ~((start <= left) & (left < stop))
-            yield label, possible, leaving(at, (start + np.minimum(stop, reach.limit)) / 2)
+            end = np.minimum(stop, reach.limit)
+            after = hazards.cumulative(end)
+            reachable = (start < reach.limit) & observed_until(np.full(len(end), start), before)
+            own = (start <= left) & (left < stop)
+            time = hazards.median_time(before, after).clip(np.minimum(start, end), end - 1e-6)
+            yield _Span(label, cause.status, way, time, reachable, own, _log_probability(way, before, after))
+            before = after
     if step.closing:
-        yield f"{' or '.join(step.closing)} to the end", ~stays, leaving(None, np.where(stays, own, reach.limit))
+        at_end, label = hazards.cumulative(reach.limit), f"{' or '.join(step.closing)} to the end"
+        time = np.where(stays, own_time, reach.limit)
+        yield _Span(label, step.closing[0], None, time, observed_until(reach.limit, at_end), stays, -at_end.sum(axis=0))
+
+
+def other_outcomes(core: Sequential, table: Table, observed: Observed) -> Iterator[tuple[str, Bools, Observed, Floats]]:
+    """Each way to leave in each span of time that the patient could have reached, and staying to the end. With it come
+    its log odds against the patient's own status, at whatever time; they are minus infinity for that status itself."""
+    step = core.follow_up
+    assert step
+    spans, columns = list(_spans(step, table, observed)), len(observed.seen) - len(step.causes)
+    # Whoever is in no span had a rare status, which counts as censored.
+    own_status = np.select([span.own for span in spans], [np.array(span.status) for span in spans], spans[-1].status)
+    logs = [np.where(own_status == span.status, span.log_probability, -np.inf) for span in spans]
+    own_log_probability = np.logaddexp.reduce(logs, axis=0)
+    for span in spans:
+        leaves = [np.full(len(table), way == span.way) for way in range(len(step.causes))]
+        hazards = [cause.observe(span.time, left) for cause, left in zip(step.causes, leaves, strict=True)]
+        other = Observed(observed.codes, observed.seen[:columns] + hazards)
+        log_odds = np.where(own_status == span.status, -np.inf, span.log_probability - own_log_probability)
+        yield span.label, span.reachable & ~span.own, other, log_odds

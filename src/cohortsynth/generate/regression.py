@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import combinations, product
 from math import log
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from cohortsynth.core.blocks import Executor
 from cohortsynth.core.errors import InputError
@@ -59,13 +59,16 @@ _HAZARD_CHARGES = _Charges(2, -1.9, 3, 7)
 
 class Regression(Record):
     """`root` is a square root of the covariance, kept only by a model that draws its parameters.
-    `correction` is added to the intercepts when sampling: see calibration.py."""
+    `correction` is added to the intercepts when sampling: see calibration.py. `searched` counts the last terms, which
+    the search added to the stated ones. `cap` is the most influence that a patient had: see stats/weighing.py."""
 
     predictor: Predictor
     prior: Vector  # the precision of each coefficient's normal prior
     coefficients: Vector
     root: Matrix | None = None
     correction: Vector | None = None
+    searched: Annotated[int, Field(ge=0)] = 0
+    cap: Annotated[float, Field(gt=0)] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -182,7 +185,7 @@ def fit_regression(
 
     `patients` are those who carry the information: the events, or all but the commonest outcome.
     """
-    stated = predictor.size - predictor.intercepts
+    stated, stated_count = predictor.size - predictor.intercepts, len(predictor.terms)
     if stated > _MOST_STATED:
         raise InputError(
             f"The step for {recipe.name!r} would have {stated:,} parameters, and the limit is {_MOST_STATED:,}. "
@@ -241,4 +244,7 @@ def fit_regression(
     root = covariance_root(derivatives, solution, precisions) if fitting.plan.draws else None
     if not solution.converged:
         fitting.notes.append(f"The step for {recipe.name!r} did not converge. Raise penalty, or give it fewer terms.")
-    return Regression(predictor=predictor, prior=precisions, coefficients=solution.coefficients, root=root)
+    searched = len(predictor.terms) - stated_count
+    return Regression(
+        predictor=predictor, prior=precisions, coefficients=solution.coefficients, root=root, searched=searched
+    )

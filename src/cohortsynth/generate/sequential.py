@@ -62,12 +62,14 @@ class Sequential(Record):
         steps = tuple(step.with_regressions(others) for step in self.steps)
         return self._replace(steps=steps, follow_up=self.follow_up and self.follow_up.with_regressions(others))
 
-    def observe(self, table: Table) -> Observed:
-        """The patients that it was fitted to, or any others."""
+    def observe(self, table: Table, drawn: bool = False) -> Observed:
+        """The patients that it was fitted to, or else those `drawn` from it."""
         codes = np.zeros((len(self.steps), len(table)), dtype=np.int64)
-        for at, step in enumerate(self.steps):
-            codes[at] = step.scale.encode(table.columns[step.name])
-        hazards = self.follow_up.observe(FollowUp.of(table)) if self.follow_up else []
+        for at, column in enumerate(self.steps):
+            codes[at] = column.scale.encode(table.columns[column.name])
+        hazards = []
+        if step := self.follow_up:
+            hazards = step.observe_drawn(FollowUp.of(table), codes) if drawn else step.observe(FollowUp.of(table))
         return Observed(codes, self.seen_in_columns(codes) + hazards)
 
     def seen_in_columns(self, codes: Ints) -> list[Seen]:
@@ -119,11 +121,10 @@ class Sequential(Record):
 
 
 def calibrated(core: Sequential, table: Table) -> Sequential:
-    """With its intercepts corrected anew, if it is a model that gets that. `table` is what it was fitted to."""
+    """With its intercepts corrected, if it is a model that gets that. `table` is what it was fitted to."""
     plan = make_plan(table)
     if plan.on_ladder or len(table) > MOST_PATIENTS:
         return core
-    core = core.with_regressions([regression._replace(correction=None) for regression in core.regressions()])
     steps, follow_up = calibrate(plan, core.steps, core.follow_up, table.spec.follow_up.entry)
     return core._replace(steps=tuple(steps), follow_up=follow_up)
 
@@ -160,4 +161,4 @@ def fit_sequential(
         progress("Fitting", total - 1, total)
         follow_up = fit_follow_up(fitting, table)
     progress("Fitting", total, total)
-    return calibrated(Sequential(steps=tuple(steps), follow_up=follow_up), table), notes
+    return Sequential(steps=tuple(steps), follow_up=follow_up), notes

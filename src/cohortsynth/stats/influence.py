@@ -14,6 +14,7 @@ from cohortsynth.stats.families import Hazard
 from cohortsynth.stats.newton import newton, penalised
 from cohortsynth.stats.quasi_newton import climb
 from cohortsynth.stats.sums import Rows, Sums
+from cohortsynth.stats.weighing import Weighing, spread
 
 _TOLERANCE = 1e-7
 _STILL_FALLING = 0.3  # of a log probability in a Newton step that gains nothing: it is on its way to minus infinity
@@ -55,9 +56,10 @@ class Fit:
     here: Derivatives
     covariance: Floats
     narrowing: Floats | None
+    weighing: Weighing | None = None  # by which the patients in `real` were weighted
 
     @classmethod
-    def of(cls, real: Sums, prior: Floats, start: Floats, root: Floats | None) -> "Fit":
+    def of(cls, real: Sums, prior: Floats, start: Floats, root: Floats | None, weighing: Weighing | None = None) -> "Fit":
         real, narrowing = _kept_ready(real), None
         estimate = _estimate(real, start, prior)
         here = real(estimate.coefficients)
@@ -66,7 +68,18 @@ class Fit:
             kept, axes = np.linalg.eigh(root.T @ estimate.precision @ root)
             added = np.linalg.solve(root.T, axes[:, kept < 0.5]) * np.sqrt(1 - kept[kept < 0.5])
             narrowing = added @ added.T
-        return cls(real, prior, estimate, here, np.asarray(np.linalg.inv(estimate.precision)), narrowing)
+        return cls(real, prior, estimate, here, np.asarray(np.linalg.inv(estimate.precision)), narrowing, weighing)
+
+    def capped_at(self, cap: float) -> Weighing:
+        return Weighing.of(self.real, self.estimate.coefficients, self.here.information, self.covariance, cap)
+
+    def weights(self, rows: Rows) -> Floats | float:
+        return self.weighing.weights(rows) if self.weighing else 1.0
+
+    def scores(self, rows: Rows) -> Floats:
+        """Coefficients x patients: what each adds to the gradient, at the weight that their row has."""
+        scores = self.real.scores(self.estimate.coefficients, rows)
+        return scores * self.weighing.weights(rows) if self.weighing else scores
 
     def drawing(self) -> "Fit":
         """Sampled at draws from its own covariance."""
@@ -84,18 +97,14 @@ class Fit:
 
     def influence(self, rows: Rows) -> Floats:
         """Two rows: each patient's leverage, and their pull s'Vs. That nears 1 for the only patient of an outcome."""
-        scores = self.real.scores(self.estimate.coefficients, rows)
-        pull = np.einsum("ij,ij->j", self.covariance @ scores, scores)
-        return np.array([self.real.leverages(self.estimate.coefficients, self._probes, rows), pull])
+        leverage = self.real.leverages(self.estimate.coefficients, self._probes, rows) * self.weights(rows)
+        return np.array([leverage, spread(self.covariance, self.scores(rows))])
 
-    def refitted(self, without: Rows, with_: Rows) -> Estimate:
-        """With one patient exchanged. The precision is worked out anew only where draws need it."""
-        start, real, gone, come = (
-            self.estimate.coefficients,
-            self.real.prepared(),
-            self.real.of(without),
-            self.real.of(with_),
-        )
+    def refitted(self, without: Rows, with_: Rows | None = None) -> Estimate:
+        """With one patient exchanged, or left out. The precision is worked out anew only where draws need it."""
+        start, real = self.estimate.coefficients, self.real.prepared()
+        gone = self.real.of(without, self.weights(without))
+        come = self.real.of(without, 0.0) if with_ is None else self.real.of(with_, self.weights(with_))
 
         def changed(at: Floats, curved: bool = True) -> Derivatives:
             whole, old, new = self.here if at is start else real(at, curved), gone(at, curved), come(at, curved)

@@ -38,9 +38,10 @@ class Rows(NamedTuple):
     def take(self, rows: Ints | slice) -> "Rows":
         return Rows(self.codes[:, rows], seen_of(self.seen, rows))
 
-    def block(self) -> Block:
+    def block(self, weights: Floats | float = 1.0) -> Block:
         size = len(self.seen.outcome)
-        return Block(self.codes, self.seen.outcome * size + np.arange(size), *self.seen[1:], np.ones(size))
+        cells = self.seen.outcome * size + np.arange(size)
+        return Block(self.codes, cells, weights * self.seen.counts, weights * self.seen.exposure, weights * np.ones(size))
 
 
 def on_own_columns(predictor: Predictor) -> Predictor:
@@ -53,12 +54,28 @@ def on_own_columns(predictor: Predictor) -> Predictor:
     return predictor._replace(terms=moved(predictor.terms), barriers=moved(predictor.barriers))
 
 
+class Expansion(NamedTuple):
+    """The log likelihood of very many patients, to second order. One patient more or less moves the estimate so little
+    that nothing else is needed of them."""
+
+    centre: Floats
+    there: Derivatives
+
+    def at(self, coefficients: Floats, curved: bool) -> Derivatives:
+        loglik, gradient, information = self.there
+        step = coefficients - self.centre
+        bend = information @ step
+        height = loglik + float(step @ (gradient - bend / 2))
+        return Derivatives(height, gradient - bend, information if curved else np.zeros((0, 0)))
+
+
 @dataclass(frozen=True)
 class Sums:
     family: Family
     design: Design
     blocks: Sequence[Block]
     ready: Sequence[Floats] = ()  # the features of each block
+    others: Expansion | None = None  # patients beyond the blocks, who are too many to hold
 
     @property
     def cells(self) -> int:
@@ -76,10 +93,11 @@ class Sums:
     def __call__(self, coefficients: Floats, curved: bool = True) -> Derivatives:
         """Unless `curved`, the information is left empty."""
         on_block = partial(block_sums, self.family, self.design, coefficients, curved)
-        return added_up(self.design, map(on_block, self.blocks, self.ready or self._features()))
+        held = added_up(self.design, map(on_block, self.blocks, self.ready or self._features()))
+        return held.plus(self.others.at(coefficients, curved)) if self.others else held
 
-    def of(self, rows: Rows) -> "Sums":
-        return Sums(self.family, self.design, [rows.block()]).prepared()
+    def of(self, rows: Rows, weights: Floats | float = 1.0) -> "Sums":
+        return Sums(self.family, self.design, [rows.block(weights)]).prepared()
 
     def scores(self, coefficients: Floats, rows: Rows) -> Floats:
         """Coefficients x patients: the gradient of each one's own log likelihood."""

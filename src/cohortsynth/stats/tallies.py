@@ -21,9 +21,9 @@ class Tally(NamedTuple):
     sums: Floats  # counts, exposure and patients x entries
 
     @classmethod
-    def of(cls, codes: Ints, seen: Seen) -> "Tally":
+    def of(cls, codes: Ints, seen: Seen, weights: Floats | float = 1.0) -> "Tally":
         """`codes` holds the regression's own columns only."""
-        sums = np.stack([seen.counts, seen.exposure, np.ones(len(seen.counts))])
+        sums = weights * np.stack([seen.counts, seen.exposure, np.ones(len(seen.counts))])
         return cls.merged([cls(np.vstack([codes, seen.outcome]).astype(np.int16), sums)])
 
     @classmethod

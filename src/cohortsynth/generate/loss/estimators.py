@@ -13,6 +13,7 @@ from cohortsynth.stats.families import Hazard
 from cohortsynth.stats.influence import Exposure, Fit
 from cohortsynth.stats.sums import Rows
 from cohortsynth.stats.tallies import distinct
+from cohortsynth.stats.weighing import spread
 
 DRAWS = 50
 _SATURATION = 12  # of g'Vg
@@ -26,7 +27,7 @@ class Estimator(Protocol):
     def around(self, own: Observed) -> Estimate: ...
 
 
-def _once(fit: Fit, *sides: Rows) -> tuple[Ints, Ints]:
+def distinct_rows(fit: Fit, *sides: Rows) -> tuple[Ints, Ints]:
     """Patients to work out, and which of them stands for each. Hardly any two share a time at risk."""
     size = len(sides[0].seen.outcome)
     if isinstance(fit.real.family, Hazard):
@@ -49,17 +50,13 @@ class Influences:
         def changes(other: Observed) -> Iterator[tuple[int, Floats, Ints]]:
             for at, before, after in touched(own, other, self.columns):
                 fit = self.fits[at]
-                (first, whose), estimate = _once(fit, before, after), fit.estimate.coefficients
-                true = kept[at] if at in kept else fit.real.scores(estimate, before.take(first))
+                first, whose = distinct_rows(fit, before, after)
+                true = kept[at] if at in kept else fit.scores(before.take(first))
                 if isinstance(fit.real.family, Hazard):
                     kept[at] = true
-                yield at, fit.real.scores(estimate, after.take(first)) - true, whose
+                yield at, fit.scores(after.take(first)) - true, whose
 
         return changes
-
-
-def spread(matrix: Floats, changes: Floats) -> Floats:
-    return np.asarray(np.einsum("ij,ij->j", matrix @ changes, changes))
 
 
 @dataclass(frozen=True)
@@ -132,8 +129,9 @@ class Importance:
             logs = np.zeros((DRAWS, own.codes.shape[1]))
             for at, before, after in touched(own, other, self.influences.columns):
                 fit = self.influences.fits[at]
-                first, whose = _once(fit, before, after)
-                true, changed = (fit.real.each(self.draws[at], side.take(first)) for side in (before, after))
+                first, whose = distinct_rows(fit, before, after)
+                sides = before.take(first), after.take(first)
+                true, changed = (fit.real.each(self.draws[at], side) * fit.weights(side) for side in sides)
                 logs += (changed - true)[:, whose]
             mean = _log_sum(logs) - np.log(DRAWS)
             ratio = np.sum([_log_sum(logs + weights[:, None]) - mean for weights in self.log_weights], axis=0)

@@ -1,23 +1,27 @@
 """A fitted model's regressions, set up again on the real patients and on what was released."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from cohortsynth.core.blocks import Executor, nearby
 from cohortsynth.core.errors import counted
+from cohortsynth.core.record import Floats
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.regression import Regression
 from cohortsynth.generate.sequential import Observed, Sequential
 from cohortsynth.stats.design import Design
 from cohortsynth.stats.families import Family
 from cohortsynth.stats.influence import Exposure, Fit
-from cohortsynth.stats.sums import Rows, Sums, on_own_columns
+from cohortsynth.stats.sums import Expansion, Rows, Sums, on_own_columns
 from cohortsynth.stats.tallies import Tally
+from cohortsynth.stats.weighing import Weighing
 from cohortsynth.tables.parts import Parts
 from cohortsynth.tables.table import Table
 
 _MOST_CELLS = 60_000_000  # of the tallies of one table: under a gigabyte
 _FARTHEST = 1.0  # standard deviations, from the model's coefficients to those that the real table gives
+
+Weighings = Mapping[int, Weighing | None]
 
 
 class Unmeasurable(Exception):
@@ -28,9 +32,12 @@ class FittedToOthers(Unmeasurable):
     """The real table does not give the model's coefficients back."""
 
 
-def core_of(generator: Generator) -> Sequential:
+def require_likelihood(generator: Generator) -> None:
     if reason := generator.unauditable():
         raise Unmeasurable(reason)
+
+
+def core_of(generator: Generator) -> Sequential:
     assert isinstance(generator.core, Sequential)
     return generator.core
 
@@ -39,64 +46,105 @@ def columns_of(generator: Generator) -> list[list[int]]:
     return [regression.predictor.columns for regression in core_of(generator).regressions()]
 
 
-def observe(generator: Generator, table: Table) -> Observed:
-    return core_of(generator).observe(generator.reduced(table))
+def observe(generator: Generator, table: Table, drawn: bool = False) -> Observed:
+    return core_of(generator).observe(generator.reduced(table), drawn)
 
 
 def rows_of(observed: Observed, columns: Sequence[list[int]], at: int) -> Rows:
     return Rows(observed.codes[columns[at]], observed.seen[at])
 
 
-def _tally_part(generator: Generator, table: Table) -> list[Tally]:
+def _tally_part(generator: Generator, weighings: Weighings, as_sampled: bool, table: Table) -> dict[int, Tally]:
     if not len(table):
-        return []
-    observed, columns = observe(generator, table), columns_of(generator)
-    return [Tally.of(*rows_of(observed, columns, at)) for at in range(len(columns))]
+        return {}
+    observed, columns, tallies = observe(generator, table, as_sampled), columns_of(generator), {}
+    for at, weighing in weighings.items():
+        rows = rows_of(observed, columns, at)
+        tallies[at] = Tally.of(*rows, weighing.weights(rows) if weighing else 1.0)
+    return tallies
 
 
-def tallies_of(generator: Generator, parts: Parts, executor: Executor) -> list[Tally]:
-    """For each regression."""
-    total: list[Tally] = []
-    for part in filter(None, parts.map(partial(_tally_part, generator), executor)):
-        total = [Tally.merged(pair) for pair in zip(total, part, strict=True)] if total else part
-        if sum(tally.codes.size for tally in total) > _MOST_CELLS:
-            raise Unmeasurable("the table has too many distinct patients and columns to refit in memory")
-    return total
-
-
-def sums_of(regression: Regression, family: Family, tally: Tally, as_sampled: bool = False) -> Sums:
+def _sums(regression: Regression, family: Family, as_sampled: bool, tally: Tally, others: Expansion | None) -> Sums:
     predictor = on_own_columns(regression.predictor)
     if as_sampled and regression.correction is not None:
         predictor = predictor._replace(offset=predictor.offset + regression.correction)
-    return Sums(family, Design(predictor), tally.blocks())
+    return Sums(family, Design(predictor), tally.blocks(), others=others)
 
 
-def _fit(step: tuple[Regression, Family, Tally]) -> Fit:
-    regression = step[0]
-    return Fit.of(sums_of(*step), regression.prior, regression.coefficients, regression.root)
+def sums_of(
+    generator: Generator, parts: Parts, executor: Executor, weighings: Weighings | None = None, as_sampled: bool = False
+) -> list[Sums]:
+    """The likelihood of each regression in `weighings`, by default of all. When the tallies outgrow their room, those
+    so far give way to an expansion about the model's coefficients."""
+    regressions, families = core_of(generator).regressions(), core_of(generator).families()
+    weighings = dict.fromkeys(range(len(regressions))) if weighings is None else weighings
+    tallies: dict[int, Tally] = {}
+    others: dict[int, Expansion] = {}
+
+    def so_far(at: int) -> Sums:
+        return _sums(regressions[at], families[at], as_sampled, tallies[at], others.get(at))
+
+    def expanded(at: int) -> Expansion:
+        return Expansion(regressions[at].coefficients, so_far(at)(regressions[at].coefficients))
+
+    for part in filter(None, parts.map(partial(_tally_part, generator, weighings, as_sampled), executor)):
+        if sum(tally.codes.size for tally in tallies.values()) > _MOST_CELLS:
+            others = dict(zip(tallies, nearby(executor).map(expanded, list(tallies)), strict=True))
+            tallies = {}
+        tallies = {at: Tally.merged([tallies[at], own]) if at in tallies else own for at, own in part.items()}
+    return list(nearby(executor).map(so_far, list(tallies)))
+
+
+def _fit(step: tuple[Sums, Floats, Floats, Floats | None, Weighing | None]) -> Fit:
+    return Fit.of(*step)
+
+
+def unweighted_fits(generator: Generator, real: Parts, executor: Executor) -> list[Fit]:
+    steps = zip(sums_of(generator, real, executor), core_of(generator).regressions(), strict=True)
+    return list(nearby(executor).map(_fit, [(sums, r.prior, r.coefficients, r.root, None) for sums, r in steps]))
+
+
+def weighted_fits(
+    generator: Generator, unweighted: Sequence[Fit], caps: Mapping[int, float], real: Parts, executor: Executor
+) -> list[Fit]:
+    """`caps` go by the place of the regression. The others stay as they are."""
+    if not caps:
+        return list(unweighted)
+    weighings = {at: unweighted[at].capped_at(cap) for at, cap in caps.items()}
+    roots = [regression.root for regression in core_of(generator).regressions()]
+    steps = [
+        (sums, unweighted[at].prior, unweighted[at].estimate.coefficients, roots[at], weighings[at])
+        for at, sums in zip(caps, sums_of(generator, real, executor, weighings), strict=True)
+    ]
+    weighted = dict(zip(caps, nearby(executor).map(_fit, steps), strict=True))
+    return [weighted.get(at, fit) for at, fit in enumerate(unweighted)]
 
 
 def fits_of(generator: Generator, real: Parts, executor: Executor) -> list[Fit]:
     """Refuses any table but the one that the model was fitted to."""
-    core = core_of(generator)
+    require_likelihood(generator)
     if real.rows != generator.rows:
         raise FittedToOthers(f"the model was fitted to {counted(generator.rows, 'patient')}, not {real.rows:,}")
-    steps = zip(core.regressions(), core.families(), tallies_of(generator, real, executor), strict=True)
-    fits = list(nearby(executor).map(_fit, list(steps)))
-    if any(fit.distance_to(own.coefficients) > _FARTHEST for fit, own in zip(fits, core.regressions(), strict=True)):
+    regressions = core_of(generator).regressions()
+    caps = {at: regression.cap for at, regression in enumerate(regressions) if regression.cap}
+    fits = weighted_fits(generator, unweighted_fits(generator, real, executor), caps, real, executor)
+    if any(fit.distance_to(own.coefficients) > _FARTHEST for fit, own in zip(fits, regressions, strict=True)):
         raise FittedToOthers("the model was not fitted to this real table, or its fit did not converge")
     return fits
 
 
-def _exposure(step: tuple[Fit, Regression, Family, list[Tally]]) -> Exposure:
-    fit, regression, family, copies = step
-    copies = [Tally.merged(copies)] if fit.narrowing is None else copies  # with no draws, they are one large release
-    return Exposure.of(fit, [sums_of(regression, family, tally, as_sampled=True) for tally in copies])
+def joined_parts(copies: Sequence[Parts]) -> Parts:
+    return Parts([load for copy in copies for load in copy.loaders], sum(copy.rows for copy in copies))
+
+
+def _exposure(step: tuple[Fit, Sequence[Sums]]) -> Exposure:
+    return Exposure.of(*step)
 
 
 def exposures_of(
     generator: Generator, fits: Sequence[Fit], copies: Sequence[Parts], executor: Executor
 ) -> list[Exposure]:
-    core, tallies = core_of(generator), [tallies_of(generator, copy, executor) for copy in copies]
-    steps = zip(fits, core.regressions(), core.families(), map(list, zip(*tallies, strict=True)), strict=True)
-    return list(nearby(executor).map(_exposure, list(steps)))
+    if all(fit.narrowing is None for fit in fits):  # with no draws, the copies are one large release
+        copies = [joined_parts(copies)]
+    releases = zip(*(sums_of(generator, copy, executor, as_sampled=True) for copy in copies), strict=True)
+    return list(nearby(executor).map(_exposure, list(zip(fits, releases, strict=True))))

@@ -3,16 +3,13 @@
 from collections.abc import Sequence
 
 from cohortsynth.core.errors import InputError, require_column
-from cohortsynth.generate.alternatives import alternatives
 from cohortsynth.generate.generator import Generator
-from cohortsynth.generate.loss.changes import touched
-from cohortsynth.generate.loss.fits import columns_of, core_of, observe
+from cohortsynth.generate.loss.targets import regression_work, work_per_patient
 from cohortsynth.tables.table import Table
 
 # Where no secret is named: patients x alternatives x the regressions that each touches, a large one counting more.
 _MOST_WORK = 20_000_000
 _SETTING_UP, _MOST_PATTERNS = 8, 20_000  # as much work as so many alternatives, on so many patients at most
-_TRIAL_ROWS = 64
 
 
 def named_secrets(table: Table, names: Sequence[str]) -> list[str]:
@@ -25,23 +22,27 @@ def named_secrets(table: Table, names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(roles.event if roles.event and n in (roles.time, roles.exit) else n for n in names))
 
 
-def categories_within_reach(generator: Generator, table: Table) -> tuple[list[str], list[str]]:
-    """The categories that the cap on work allows, stage first and the status last; and the others."""
+def categories(table: Table) -> list[str]:
+    """Stage first and the status last."""
     roles, stage = table.spec.follow_up, table.spec.model.stage or "stage"
     names = [name for name in table.modelled() if table.type_of(name) == "category"]
-    names.sort(key=lambda name: (name == roles.event) - (name.casefold() == stage.casefold()))
-    few = table.slice(slice(0, _TRIAL_ROWS))
-    own, columns = observe(generator, few), columns_of(generator)
-    weights = [1 + (regression.predictor.size / 100) ** 2 for regression in core_of(generator).regressions()]
-    left = _MOST_WORK - _SETTING_UP * min(generator.rows, _MOST_PATTERNS) * sum(weights)
+    return sorted(names, key=lambda name: (name == roles.event) - (name.casefold() == stage.casefold()))
+
+
+def gain_secrets(table: Table) -> list[str]:
+    """Every category and the status, and any number that the spec names."""
+    return list(dict.fromkeys([*categories(table), *named_secrets(table, table.spec.audit.secrets)]))
+
+
+def categories_within_reach(generator: Generator, table: Table) -> tuple[list[str], list[str]]:
+    """The categories whose loss the cap on work allows for every patient, and the others."""
+    left = _MOST_WORK - _SETTING_UP * min(generator.rows, _MOST_PATTERNS) * sum(regression_work(generator))
     within, beyond = [], []
-    for name in names:
-        work = 0.0
-        for _, _, other in alternatives(generator, name, few, own):
-            work += generator.rows * max(sum(weights[at] for at, _, _ in touched(own, other, columns)), 1)
-            if work > left:
-                beyond.append(name)
-                break
+    for name in categories(table):
+        affordable = int(max(left, 0) / generator.rows) + 1  # alternatives, since each costs at least 1
+        work = generator.rows * work_per_patient(generator, table, name, affordable)
+        if work > max(left, 0):
+            beyond.append(name)
         else:
             within.append(name)
             left -= work

@@ -22,7 +22,8 @@ _OUT_OF_REACH = 4.25  # standard deviations
 
 def expected_curvature(fit: Fit, size_ratio: float, copies: int) -> Floats:
     """Over releases, a log ratio is about normal with variance v = g'Qg and mean -v / 2. This is Q."""
-    return copies * fit.curvature(fit.here.information * size_ratio)
+    information = fit.weighing.information if fit.weighing else fit.here.information
+    return copies * fit.curvature(information * size_ratio)
 
 
 def most_variable(

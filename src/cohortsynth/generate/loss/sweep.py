@@ -49,7 +49,7 @@ class Sweep:
         estimate, patient, swept = self.estimator.around(own), fingerprint(own), Swept(table.rows, [], [])
         for secret in self.secrets:
             labels, figures, pressing = [], [np.empty((0, 2, len(table)))], None
-            for label, possible, other in alternatives(self.generator, secret, table, own):
+            for label, possible, other, _ in alternatives(self.generator, secret, table, own):
                 labels.append(label)
                 if not possible.any():
                     figures.append(np.full((1, 2, len(table)), np.nan))

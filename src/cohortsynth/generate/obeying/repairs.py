@@ -14,20 +14,22 @@ _MOST_TRIED = 2000
 
 class Repairs:
     """`masks` are those linked to the column `at`, directly or not. Changing a `derived` column costs nothing, so
-    that a stage follows a change of T, and N and M stay."""
+    that a stage follows a change of T, and N and M stay. If it is to change `alone`, only those may follow."""
 
-    def __init__(self, masks: Sequence[Mask], at: int, derived: Collection[int], codes: Ints) -> None:
+    def __init__(self, masks: Sequence[Mask], at: int, derived: Collection[int], codes: Ints, alone: bool) -> None:
         linked = {at}
         for _ in masks:
             linked |= {column for mask in masks if linked & mask.classes.keys() for column in mask.classes}
         self.masks = [mask for mask in masks if linked & mask.classes.keys()]
         self._at, self._derived, self._codes, self._shared = at, derived, codes, shared_classes(self.masks)
+        self._fixed = self._shared.keys() - set(derived) if alone else set()
         self._found: dict[int, list[list[dict[int, int]]]] = {}
         if self.masks:
             classes = np.array([own[codes[column]] for column, (_, own) in self._shared.items()])
             self._patterns, pattern = np.unique(classes, axis=1, return_inverse=True)
             self._pattern = pattern.ravel()
-            self._ways = min(_MOST_WAYS, prod(len(own) - 1 or 1 for c, (_, own) in self._shared.items() if c != at))
+            free = [own for column, (_, own) in self._shared.items() if column not in {at, *self._fixed}]
+            self._ways = min(_MOST_WAYS, prod(len(own) - 1 or 1 for own in free))
 
     def _broken(self, state: dict[int, int], changed: Collection[int]) -> Mask | None:
         """What a real patient broke already, in columns that stay, is not for this change to mend."""
@@ -48,7 +50,7 @@ class Repairs:
                 if not (mask := self._broken(state | change, {self._at, *change})):
                     found[frozenset(change.items())] = cost
                     continue
-                for column in sorted(mask.classes.keys() - {self._at, *change}):
+                for column in sorted(mask.classes.keys() - {self._at, *change, *self._fixed}):
                     for other in set(range(len(self._shared[column][0]))) - {state[column]}:
                         following[frozenset((change | {column: other}).items())] = change | {column: other}
             front = [*following.values()][:_MOST_TRIED]

@@ -1,0 +1,64 @@
+"""Giving a fitted model's regressions other penalties."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cohortsynth.core.blocks import Executor, nearby
+from cohortsynth.core.record import Bools, Floats
+from cohortsynth.generate.alternatives import alternatives
+from cohortsynth.generate.generator import Generator
+from cohortsynth.generate.loss.fits import core_of, observe
+from cohortsynth.generate.regression import Regression
+from cohortsynth.stats.influence import Fit
+from cohortsynth.stats.shrinkage import by_evidence
+from cohortsynth.tables.table import Table
+
+_TIGHTEST = 1e9
+_TRIAL_ROWS = 2000
+_EVIDENCE_ROUNDS = 2  # the second is about the shrunk estimate, where a sparse term's curvature is another
+
+
+def _with_prior(step: tuple[Fit, Floats]) -> Fit:
+    """A model that draws keeps doing so; the narrowing of its draws is worked out when it is stored."""
+    fit, prior = step
+    if np.array_equal(prior, fit.prior):
+        return fit
+    refitted = Fit.of(fit.real, np.minimum(prior, _TIGHTEST), fit.estimate.coefficients, None)
+    return refitted if fit.narrowing is None else refitted.drawing()
+
+
+def with_priors(fits: Sequence[Fit], priors: Sequence[Floats], executor: Executor) -> list[Fit]:
+    return list(nearby(executor).map(_with_prior, list(zip(fits, priors, strict=True))))
+
+
+def shrunk_by_evidence(generator: Generator, fits: Sequence[Fit], executor: Executor, every_term: bool) -> list[Fit]:
+    """Unless `every_term`, only those that the search added: stated terms and a hazard's main effects stay."""
+
+    def shrunk(step: tuple[Regression, Fit]) -> Fit:
+        regression, fit = step
+        sizes = [term.size for term in regression.predictor.terms]
+        sizes = sizes if every_term else sizes[len(sizes) - regression.searched :]
+        loosest = fit.prior
+        for _ in range(_EVIDENCE_ROUNDS):
+            fit = _with_prior((fit, by_evidence(fit.here, fit.estimate.coefficients, loosest, sizes)))
+        return fit
+
+    return list(nearby(executor).map(shrunk, list(zip(core_of(generator).regressions(), fits, strict=True))))
+
+
+def involved_slopes(generator: Generator, table: Table, secrets: Sequence[str]) -> list[Bools]:
+    """For each regression, the slopes that involve a secret: all of them, where it is the outcome."""
+    some = table.filter(np.arange(len(table)) % (len(table) // _TRIAL_ROWS + 1) == 0)
+    own = observe(generator, some)
+    moved, outcomes = np.zeros(len(own.codes), dtype=bool), np.zeros(len(own.seen), dtype=bool)
+    for secret in secrets:
+        for _, _, other, _ in alternatives(generator, secret, some, own):
+            moved |= (own.codes != other.codes).any(axis=1)
+            outcomes |= [not all(map(np.array_equal, *pair)) for pair in zip(own.seen, other.seen, strict=True)]
+    involved = []
+    for regression, is_outcome in zip(core_of(generator).regressions(), outcomes, strict=True):
+        terms = regression.predictor.terms
+        flags = [is_outcome or any(moved[factor.column] for factor in term.factors) for term in terms]
+        involved.append(np.repeat([False, *flags], [regression.predictor.intercepts, *(term.size for term in terms)]))
+    return involved
