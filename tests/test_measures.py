@@ -80,9 +80,18 @@ def numeric():
     return a, b, group, {key: finding["value"] for key, finding in found.items()}
 
 
+def top_coded(a, b):
+    """Both at the fifth real value from each end, or `b` at its own where over ten of its values lie beyond that."""
+    ours, theirs = np.sort(a), np.sort(b)
+    low, high = ours[:, [4]], ours[:, [-5]]
+    own_low = np.where(theirs[:, [10]] < low, theirs[:, [4]], low)
+    own_high = np.where(theirs[:, [-11]] > high, theirs[:, [-5]], high)
+    return a.clip(low, high), b.clip(own_low, own_high)
+
+
 def test_margins_match_scipy(numeric):
     a, b, group, ours = numeric
-    x, y = a[0], b[0]
+    x, y = (coded[0] for coded in top_coded(a, b))
     edges = np.linspace(x.min(), x.max(), 21)
     expected = {
         "mean": abs(y.mean() / x.mean() - 1),
@@ -102,6 +111,7 @@ def test_margins_match_scipy(numeric):
 
 def test_covariances_match_numpy(numeric):
     a, b, group, ours = numeric
+    a, b = top_coded(a, b)
     gap = np.cov(b, bias=True) - np.cov(a, bias=True)
     assert ours["frobenius_raw", ""] == pytest.approx(np.linalg.norm(gap))
     assert ours["frobenius", ""] == pytest.approx(np.linalg.norm(gap / np.outer(a.std(axis=1), a.std(axis=1))))
@@ -183,4 +193,4 @@ def test_frobenius_and_small_subsets_are_graded_as_published():
 
 
 def test_small_cells_are_hidden_and_leave_no_remainder():
-    assert shown(np.array([30, 10, 4, 0]), 5) == (0.75, 0.25, None, 0)
+    assert shown(np.array([31, 9, 4, 0]), 5) == (0.75, 0.25, None, None)

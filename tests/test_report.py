@@ -62,7 +62,6 @@ def test_no_rare_level_extreme_or_identifier_reaches_it_even_from_a_copy(tmp_pat
 
     text = re.sub(r"<[^>]*>", " ", written(real))
     assert not re.search(r"(?i)canary|98,?765|(?<![\d.])137\b|\b1901\b|anonym", text)
-    assert "a few patients dominate" in text
     assert "CANARY" in written(planted(real, stage=["CANARY"] * 5))
 
 

@@ -9,7 +9,7 @@ from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.core.spec import Range
-from cohortsynth.evaluate.margins import dominated, mean_scale
+from cohortsynth.evaluate.margins import mean_scale
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.evaluate.reference import measured
 from cohortsynth.tables.table import day_number
@@ -19,11 +19,11 @@ _MOST_LEVELS = 12
 _NO_NUMBERS = "the table has no numbers or dates with enough values"
 
 
-def pairwise(x: Floats, least: int) -> tuple[Floats, Floats]:
+def pairwise(x: Floats, min_compared: int) -> tuple[Floats, Floats]:
     """Covariances (1/N) and correlations of the rows of x, each over the patients who have both; NaN if too few."""
     present, filled = (known := ~np.isnan(x)).astype(float), np.where(known, x, 0)
     pairs = present @ present.T
-    pairs[pairs < least] = np.nan
+    pairs[pairs < min_compared] = np.nan
     means, squares = filled @ present.T / pairs, filled**2 @ present.T / pairs
     covariance, variance = filled @ filled.T / pairs - means * means.T, squares - means**2
     variance[variance < 1e-12] = np.nan
@@ -38,7 +38,7 @@ def _largest(gaps: Floats) -> float:
     return np.nan if np.isnan(gaps).all() else float(np.nanmax(np.abs(gaps)))
 
 
-def _variables(schema: Schema, patients: Patients) -> tuple[Floats, Ints]:
+def variables(schema: Schema, patients: Patients) -> tuple[Floats, Ints]:
     """The numbers, and an indicator of each common level but the first; and the column that each comes from."""
     rows, owners = list(schema.standardised(patients)), list(range(len(schema.numbers)))
     for at, (category, codes) in enumerate(zip(schema.categories, patients.codes, strict=True), len(rows)):
@@ -48,9 +48,8 @@ def _variables(schema: Schema, patients: Patients) -> tuple[Floats, Ints]:
     return np.array(rows, dtype=float).reshape(len(rows), len(patients)), np.array(owners, dtype=np.int64)
 
 
-def correlations(schema: Schema, real: Patients, other: Patients) -> tuple[Floats, Floats, Ints]:
-    (a, owners), (b, _) = _variables(schema, real), _variables(schema, other)
-    return pairwise(a, 2 * schema.least)[1], pairwise(b, 2 * schema.least)[1], owners
+def correlations(schema: Schema, patients: Patients) -> Floats:
+    return pairwise(variables(schema, patients)[0], schema.min_compared)[1]
 
 
 def _stated(schema: Schema, title: str, rule: dict[str, Range | tuple[str, ...]]) -> Subset:
@@ -96,7 +95,7 @@ def all_subsets(schema: Schema) -> dict[str, Subset]:
 
 def _within(schema: Schema, a: Floats, b: Floats) -> tuple[float, float]:
     """The worst gap in a mean and in a covariance, between two sets of standardised numbers."""
-    (ours, _), (theirs, _) = pairwise(a, schema.least), pairwise(b, schema.least)
+    (ours, _), (theirs, _) = pairwise(a, schema.min_compared), pairwise(b, schema.min_compared)
     sd = np.sqrt(np.where(np.diag(ours) > 1e-12, np.diag(ours), np.nan))
     at = np.flatnonzero(~np.isnan(sd + np.diag(theirs)))
     real, made = (np.nanmean(x[at], axis=1) if len(at) else np.empty(0) for x in (a, b))
@@ -107,13 +106,10 @@ def _within(schema: Schema, a: Floats, b: Floats) -> tuple[float, float]:
 
 def associations(schema: Schema, subsets: dict[str, Subset], real: Patients, other: Patients) -> Iterator[Finding]:
     a, b = schema.standardised(real), schema.standardised(other)
-    gaps = pairwise(b, schema.least)[0] - pairwise(a, schema.least)[0]
+    gaps = pairwise(b, schema.min_compared)[0] - pairwise(a, schema.min_compared)[0]
     yield measured("frobenius", "", _norm(gaps), _NO_NUMBERS)
-    if any(dominated(values, schema.least) for values in (*real.numbers, *other.numbers)):
-        yield Finding(measure="frobenius_raw", note="hidden, since a few patients dominate a column's variance")
-    else:
-        yield measured("frobenius_raw", "", _norm(gaps * np.outer(schema.spread, schema.spread)), _NO_NUMBERS)
-    ours, theirs, _ = correlations(schema, real, other)
+    yield measured("frobenius_raw", "", _norm(gaps * np.outer(schema.spread, schema.spread)), _NO_NUMBERS)
+    ours, theirs = (correlations(schema, patients) for patients in (real, other))
     yield measured("bivariate", "", _norm(theirs - ours) if len(ours) > 1 else np.nan, "fewer than two columns vary")
     reason = "too few patients with numbers in one of the tables" if schema.numbers else _NO_NUMBERS
     for title, subset in subsets.items():

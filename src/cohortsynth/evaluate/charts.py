@@ -1,39 +1,45 @@
-"""The aggregates that the report draws. No cell of fewer than `least` patients, and no extreme, is among them."""
+"""The aggregates that the report draws. None is finer than `min_shown` patients, and none is an extreme."""
 
 from collections.abc import Iterator
 from functools import partial
+from math import trunc
 
 import numpy as np
 
 from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.evaluate.assessment import Curve, Distribution, Pair, Plot, Shares
-from cohortsynth.evaluate.associations import Subset, correlations
+from cohortsynth.evaluate.associations import Subset, correlations, variables
 from cohortsynth.evaluate.patients import Patients, Schema
+from cohortsynth.evaluate.steps import round_step, to_multiple, to_step
 from cohortsynth.evaluate.survival import SurvivalPlan, part_of
-from cohortsynth.stats.survival import cumulative_incidence, kaplan_meier
+from cohortsynth.stats.survival import at_risk, cumulative_incidence, kaplan_meier
 from cohortsynth.tables.table import day_of
 
 _MOST_BARS = 10
 _MOST_CURVES = 5
 _MOST_GROUPINGS = 4
+_FINEST_CORRELATION = 0.01
+_COARSEST_CORRELATION = 0.5
 
 
-def shown(counts: Ints, least: int) -> Shares:
-    """Small cells are hidden. The shares are of the rest, so that they leave no remainder to subtract."""
-    total = max(counts[counts >= least].sum(), 1)
-    return tuple(None if 0 < count < least else round(count / total, 3) for count in counts)
+def shown(counts: Ints, min_shown: int) -> Shares:
+    """Small cells are hidden, empty ones among them. The shares are of the others' rounded counts, so that no total
+    leaves a remainder to subtract."""
+    rounded = [to_multiple(count, min_shown) if count >= min_shown else None for count in counts.tolist()]
+    total = sum(filter(None, rounded))
+    return tuple(count and round(count / total, 3) for count in rounded)
 
 
-def round_step(span: float, parts: int) -> float:
-    """The smallest of 1, 2 and 5 times a power of ten that cuts the span into no more than so many parts."""
-    power = 10.0 ** np.floor(np.log10(span / parts))
-    return float(next(power * factor for factor in (1, 2, 5, 10) if power * factor * parts >= span))
+def _both_shown(real: Ints, synthetic: Ints, min_shown: int) -> tuple[Shares, Shares]:
+    """The synthetic table may be a copy, so it is treated alike, except that a cell which it lacks is shown empty."""
+    theirs = zip(shown(synthetic, min_shown), synthetic, strict=True)
+    return shown(real, min_shown), tuple(share if count else 0.0 for share, count in theirs)
 
 
 def _histogram(schema: Schema, at: int, a: Floats, b: Floats) -> Distribution | None:
     """Round edges well inside the real range; the two outer bins are open."""
     a, b = np.sort(a[~np.isnan(a)]), b[~np.isnan(b)]
-    tail = max(schema.least, len(a) // 100)
+    tail = max(schema.min_shown, len(a) // 100)
     if len(a) < 2 * tail or a[tail - 1] >= a[-tail]:
         return None
     low, high, dated = a[tail - 1], a[-tail], schema.is_date(at)
@@ -45,9 +51,8 @@ def _histogram(schema: Schema, at: int, a: Floats, b: Floats) -> Distribution | 
     labels = [
         str(day_of(cut)) if dated and unit == 1 else f"{edge:.10g}" for edge, cut in zip(edges, cuts, strict=True)
     ]
-    real, made = (
-        shown(np.bincount(np.searchsorted(cuts, x, "right"), minlength=len(cuts) + 1), schema.least) for x in (a, b)
-    )
+    ours, theirs = (np.bincount(np.searchsorted(cuts, x, "right"), minlength=len(cuts) + 1) for x in (a, b))
+    real, made = _both_shown(ours, theirs, schema.min_shown)
     return Distribution(title=schema.numbers[at], kind="histogram", labels=("", *labels, ""), real=real, synthetic=made)
 
 
@@ -60,46 +65,66 @@ def distributions(schema: Schema, real: Patients, synthetic: Patients) -> Iterat
         counts = [np.bincount(np.minimum(column, named), minlength=named + 1) for column in codes]
         order = [*sorted(range(named), key=category.labels.__getitem__), *[named] * bool(counts[0][-1] + counts[1][-1])]
         labels = [*category.labels[:named], "(other)"]
-        ours, theirs = (shown(count[order], schema.least) for count in counts)
+        ours, theirs = _both_shown(counts[0][order], counts[1][order], schema.min_shown)
         yield Distribution(
             title=category.name, kind="bars", labels=tuple(labels[at] for at in order), real=ours, synthetic=theirs
         )
 
 
-def ratio_distribution(ratios: tuple[Floats, Floats], least: int) -> Distribution:
+def ratio_distribution(ratios: tuple[Floats, Floats], min_shown: int) -> Distribution:
     edges = np.arange(1, 11) / 5
-    made, real = (shown(np.bincount(np.searchsorted(edges, r, "right"), minlength=11), least) for r in ratios)
+    made, real = (shown(np.bincount(np.searchsorted(edges, r, "right"), minlength=11), min_shown) for r in ratios)
     labels = ("0", *(f"{edge:g}" for edge in edges), "")
     return Distribution(
         title="Nearest-neighbour distance ratio", kind="histogram", labels=labels, real=real, synthetic=made
     )
 
 
+def _correlation_steps(schema: Schema, rows: Floats, owners: Ints) -> Floats:
+    """What `min_shown` patients can add to each real correlation: by an SD of a number, or by having a level."""
+    present = (~np.isnan(rows)).astype(float)
+    moves = np.ones(len(rows))
+    levels = owners >= len(schema.numbers)
+    moves[levels] = 1 / rows[levels].std(axis=1)
+    steps = schema.min_shown * np.outer(moves, moves) / np.maximum(present @ present.T, 1)
+    return np.asarray(steps.clip(_FINEST_CORRELATION, _COARSEST_CORRELATION))
+
+
 def pairs(schema: Schema, real: Patients, synthetic: Patients) -> Iterator[Pair]:
-    ours, theirs, owners = correlations(schema, real, synthetic)
-    gaps = np.triu(np.nan_to_num(np.abs(theirs - ours), nan=-1) + 1) * (owners[:, None] != owners)
-    worst: dict[tuple[int, int], tuple[int, int]] = {}
-    for i, j in sorted(zip(*np.nonzero(gaps), strict=True), key=lambda cell: gaps[cell]):
-        worst[owners[i], owners[j]] = i, j
+    """The gap is rounded towards 0, so that rounding is not taken for damage. The real correlation follows from it."""
+    rows, owners = variables(schema, real)
+    steps = _correlation_steps(schema, rows, owners)
+    theirs = correlations(schema, synthetic)
+    gaps = theirs - correlations(schema, real)
+    worst: dict[tuple[int, int], tuple[float, float]] = {}
+    for i, j in zip(*np.nonzero(~np.isnan(gaps) & (owners[:, None] < owners)), strict=True):
+        gap = to_step(gaps[i, j], round_step(steps[i, j]), trunc)
+        columns = owners[i], owners[j]
+        if columns not in worst or abs(gap) > abs(worst[columns][0]):
+            worst[columns] = gap, round(theirs[i, j], 2)
     names = schema.names
-    for (first, second), cell in sorted(worst.items()):
-        yield Pair(
-            first=names[first], second=names[second], real=round(ours[cell], 3), synthetic=round(theirs[cell], 3)
-        )
+    for (first, second), (gap, made) in sorted(worst.items()):
+        yield Pair(first=names[first], second=names[second], real=round(made - gap, 2), synthetic=made)
 
 
 def _points(
-    grid: Floats, time: Floats, event: Bools, cause: Bools | None, least: int
+    grid: Floats, time: Floats, event: Bools, cause: Bools | None, min_shown: int
 ) -> tuple[tuple[float, float], ...]:
-    """A curve on a round grid, thinned so that each step spans no events or enough, while enough are at risk."""
+    """A curve on a round grid, while enough are at risk. Its points are enough events apart, and its heights are
+    rounded to as many patients, so that one curve taken from another leaves no single event."""
+    grid = grid[at_risk(time, grid) >= min_shown]
     passed = np.searchsorted(np.sort(time[event if cause is None else cause]), grid, side="right")
+    if len(grid) < 2 or 0 < passed[-1] < min_shown:
+        return ()
     heights = kaplan_meier(time, event, grid) if cause is None else cumulative_incidence(time, event, cause, grid)
-    points, before = [(0.0, float(cause is None))], 0
+    step = min_shown / to_multiple(len(time), min_shown)
+    points = [(0.0, float(cause is None))]
+    before = 0
     for at, count, height in zip(grid, passed, heights, strict=True):
-        if (time >= at).sum() >= least and (count == before or count - before >= least):
-            points.append((round(float(at), 6), round(float(height), 3)))
+        if at == grid[-1] or min(count - before, passed[-1] - count) >= min_shown:
+            points.append((round(float(at), 6), round(to_step(height, step), 3)))
             before = count
-    return tuple(points) if len(points) > 1 else ()
+    return tuple(points)
 
 
 def survival_plots(
@@ -108,7 +133,7 @@ def survival_plots(
     """Overall, by cause, and by the categories that matter most: stage, and those where the tables differ most."""
     schema, both = plan.schema, (real.followed(), synthetic.followed())
     times = np.sort(both[0].time)
-    reach = times[-max(2 * schema.least, len(times) // 50)] if len(times) >= 2 * schema.least else 0
+    reach = times[-max(schema.min_compared, len(times) // 50)] if len(times) >= schema.min_compared else 0
     if reach <= 0:
         return
     per_year = {"days": 365.25, "months": 12}.get(plan.unit or "", 1)
@@ -119,7 +144,7 @@ def survival_plots(
     def curve(label: str, group: Subset, cause: Subset | None = None) -> Curve:
         parts = [patients.take(group(patients)) for patients in both]
         ours, theirs = (
-            _points(grid, p.time / scale, p.event, cause(p) if cause else None, schema.least) for p in parts
+            _points(grid, p.time / scale, p.event, cause(p) if cause else None, schema.min_shown) for p in parts
         )
         return Curve(label=label, real=ours, synthetic=theirs)
 

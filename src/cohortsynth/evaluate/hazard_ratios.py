@@ -36,7 +36,8 @@ class CoxModel:
                 continue
             category, at = schema.categories[at - len(schema.numbers)], at - len(schema.numbers)
             events = np.bincount(real.codes[at][real.event], minlength=len(category.counts))
-            terms |= {category.title(c): (at, c) for c in range(1, len(category.labels)) if events[c] >= schema.least}
+            levels = [code for code in range(1, len(category.labels)) if events[code] >= schema.min_shown]
+            terms |= {category.title(code): (at, code) for code in levels}
         room, kept = min(real.event.sum() // _EVENTS_PER_TERM, _MOST_TERMS), dict[str, tuple[int, int | None]]()
         probe = real.some(2000, np.random.default_rng(0))
         for title, term in list(terms.items())[: 2 * room]:
@@ -53,7 +54,7 @@ class CoxModel:
 
     def fit(self, patients: Patients) -> CoxFit | None:
         patients = patients.followed()
-        if not self.terms or patients.event.sum() < self.schema.least:
+        if not self.terms or patients.event.sum() < self.schema.min_shown:
             return None
         return cox(self.design(patients), patients.time, patients.event)
 

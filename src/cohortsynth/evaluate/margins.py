@@ -11,7 +11,7 @@ from cohortsynth.evaluate.reference import measured
 
 POWERS = {"jensen_shannon": 2, "ks_p_value": 0, "lost_level": 0}
 _BINS = 20
-_TOO_FEW = "too few values in one of the tables, or all real values are equal"
+_TOO_FEW = "too few values in one of the tables, or nearly all real values are equal"
 _OF_A_NUMBER = ("mean", "sd", "skewness", "kurtosis", "ks", "ks_p_value", "wasserstein", "jensen_shannon")
 
 
@@ -38,37 +38,28 @@ def _moments(values: Floats) -> list[float]:
     return [values.mean(), values.std(), (squares * z).mean(), (squares * squares).mean() - 3]
 
 
-def dominated(values: Floats, least: int) -> bool:
-    """Whether a few patients make most of the variance, so that the moments would give their values away."""
-    values = values[~np.isnan(values)]
-    squares = np.sort((values - np.median(values)) ** 2) if len(values) else values
-    return bool(squares[-(least - 1) :].sum() > 0.8 * squares.sum())
-
-
-def _number(name: str, a: Floats, b: Floats, is_date: bool, least: int) -> Iterator[Finding]:
+def _number(name: str, a: Floats, b: Floats, is_date: bool, min_compared: int) -> Iterator[Finding]:
     from scipy.special import kolmogorov
 
     yield measured("missing", name, abs(np.isnan(a).mean() - np.isnan(b).mean()), "")
     a, b = np.sort(a[~np.isnan(a)]), np.sort(b[~np.isnan(b)])
-    if min(len(a), len(b)) < least or a[0] == a[-1] or not a.std():
+    if min(len(a), len(b)) < min_compared or a[0] == a[-1] or not a.std():
         yield from (Finding(measure=measure, subject=name, note=_TOO_FEW) for measure in _OF_A_NUMBER)
         return
     ours, theirs = _moments(a), _moments(b)
     scales = [mean_scale(ours[0], ours[1], is_date), ours[1], 1, 1]
-    hidden = dominated(a, least) or dominated(b, least)
     for measure, real, made, scale in zip(_OF_A_NUMBER, ours, theirs, scales, strict=False):
         finding = measured(measure, name, abs(made - real) / scale, _TOO_FEW)
-        if hidden:
-            yield finding._replace(remark="the two figures are hidden, since a few patients dominate them")
-        else:
-            yield finding._replace(real=Estimate(value=real), synthetic=Estimate(value=made))
+        yield finding._replace(real=Estimate(value=real), synthetic=Estimate(value=made))
     points, gaps = distribution_gaps(a, b)
+    # At the real ends the top-coded patients are heaped, which would open a gap of their share.
+    largest = gaps[(points >= a[0]) & (points < a[-1])].max()
     size = len(a) * len(b) / (len(a) + len(b))
     edges = np.linspace(a[0], a[-1], _BINS + 1)
     counts = [np.histogram(values.clip(a[0], a[-1]), edges)[0].astype(float) for values in (a, b)]
     values: tuple[float, ...] = (
-        gaps.max(),
-        kolmogorov(size**0.5 * gaps.max()),
+        largest,
+        kolmogorov(size**0.5 * largest),
         float(gaps[:-1] @ np.diff(points)) / ours[1],
         jensen_shannon(*counts),
     )
@@ -78,7 +69,7 @@ def _number(name: str, a: Floats, b: Floats, is_date: bool, least: int) -> Itera
 def margins(schema: Schema, real: Patients, other: Patients) -> Iterator[Finding]:
     divergences = []
     for at, name in enumerate(schema.numbers):
-        findings = list(_number(name, real.numbers[at], other.numbers[at], schema.is_date(at), schema.least))
+        findings = list(_number(name, real.numbers[at], other.numbers[at], schema.is_date(at), schema.min_compared))
         divergences.append(findings[-1].value)
         yield from findings
     for category, *codes in zip(schema.categories, real.codes, other.codes, strict=True):

@@ -1,7 +1,7 @@
 """The tables under comparison as arrays, coded alike."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from cohortsynth.tables.column_types import least_shown
 from cohortsynth.tables.follow_up import FollowUp
 from cohortsynth.tables.table import Table, tally
 
+_FEWEST_FOR_A_STATISTIC = 10
 _MOST_INDICATORS = 40
 _LARGEST = 1e70
 
@@ -70,13 +71,18 @@ class Schema:
     numbers: list[str]
     categories: list[Category]
     centre: Floats
-    spread: Floats  # the real SD, or 1 where there is none
+    spread: Floats  # the real SD without far outliers, or 1 where there is none
     gappy: Bools
 
     @property
-    def least(self) -> int:
-        """Patients who must share anything that is shown."""
+    def min_shown(self) -> int:
+        """Real patients who must share anything that is shown. What may be generated is the spec's `min_count`."""
         return least_shown(self.spec)
+
+    @property
+    def min_compared(self) -> int:
+        """Patients of each table whom a statistic needs, to mean anything and to be shown."""
+        return max(_FEWEST_FOR_A_STATISTIC, self.min_shown)
 
     @property
     def names(self) -> list[str]:
@@ -106,6 +112,10 @@ class Schema:
         columns = range(len(self.names)) if columns is None else columns
         rows = np.array([row for at in columns for row in self._coordinates(patients, at)], dtype=float)
         return np.ascontiguousarray(rows.T)
+
+    def mean_point(self, patients: Patients) -> Floats:
+        numbers = np.array([_drawn_in(row, self.min_shown) for row in patients.numbers]).reshape(patients.numbers.shape)
+        return np.asarray(self.points(replace(patients, numbers=numbers)).mean(axis=0))
 
     def code(self, table: Table) -> Patients:
         """Of the real table, or one aligned with it. Levels that the schema lacks share one further code."""
@@ -140,7 +150,27 @@ def mean_and_sd(values: Floats) -> tuple[float, float]:
     return (float(values.mean()), float(values.std())) if len(values) else (np.nan, np.nan)
 
 
-def _category(name: str, tables: Sequence[Table], least: int) -> Category:
+def shared_range(values: Floats, min_shown: int) -> tuple[float, float]:
+    """The lowest and the highest value that `min_shown` patients reach; of fewer than twice as many, the middle."""
+    present = np.sort(values[~np.isnan(values)])
+    rank = min(min_shown, (len(present) + 1) // 2)
+    return (float(present[rank - 1]), float(present[-rank])) if rank else (np.nan, np.nan)
+
+
+def _drawn_in(values: Floats, min_shown: int) -> Floats:
+    """A far outlier would set the unit of every distance, and could be read back from their median."""
+    low, high = shared_range(values, min_shown)
+    width = high - low
+    return values.clip(low - width, high + width) if width > 0 else values
+
+
+def centre_and_spread(numbers: Iterable[Floats]) -> tuple[Floats, Floats]:
+    """Each column's mean and SD, or 0 and 1 where it has none."""
+    centre, spread = np.array([mean_and_sd(row) for row in numbers]).reshape(-1, 2).T
+    return np.nan_to_num(centre), np.where(spread > 0, spread, 1)
+
+
+def _category(name: str, tables: Sequence[Table], min_shown: int) -> Category:
     real = tables[0].columns[name].levels()
     counts: dict[str | None, int] = dict(tally(real).items()) | ({None: real.null_count()} if real.has_nulls() else {})
     others = (level for table in tables[1:] for level in table.columns[name].levels().unique(maintain_order=True))
@@ -149,7 +179,7 @@ def _category(name: str, tables: Sequence[Table], least: int) -> Category:
     labels = [
         "(missing)" if level is None else f"{level} ({named[level]})" if level in named else level
         for level in levels
-        if counts.get(level, 0) >= least
+        if counts.get(level, 0) >= min_shown
     ]
     return Category(name, levels, labels, np.array([counts.get(level, 0) for level in levels]))
 
@@ -159,13 +189,14 @@ def code_tables(tables: Sequence[Table]) -> tuple[Schema, list[Patients]]:
     real = tables[0]
     names = [name for name in real.modelled() if real.type_of(name) != "category"]
     numbers = [real.columns[name].numbers().clip(-_LARGEST, _LARGEST) for name in names]
-    centre, spread = np.array([mean_and_sd(row) for row in numbers]).reshape(-1, 2).T
+    min_shown = least_shown(real.spec)
+    centre, spread = centre_and_spread(_drawn_in(row, min_shown) for row in numbers)
     schema = Schema(
         spec=real.spec,
         numbers=names,
-        categories=[_category(name, tables, least_shown(real.spec)) for name in real.modelled() if name not in names],
-        centre=np.nan_to_num(centre),
-        spread=np.where(spread > 0, spread, 1),
+        categories=[_category(name, tables, min_shown) for name in real.modelled() if name not in names],
+        centre=centre,
+        spread=spread,
         gappy=np.array([np.isnan(row).any() for row in numbers], dtype=bool),
     )
     return schema, [schema.code(table) for table in tables]

@@ -8,7 +8,7 @@ import numpy as np
 from cohortsynth.core.blocks import Executor, nearby
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.evaluate.patients import Patients
-from cohortsynth.stats.intervals import Interval, difference, wilson
+from cohortsynth.stats.intervals import Interval, difference
 
 Measure = Callable[[Patients, Patients], Iterator[Finding]]
 Pair = tuple[Patients, Patients]
@@ -69,8 +69,6 @@ def _with_interval(finding: Finding, in_folds: Sequence[float], power: int, rows
     distance look larger, by about the reference at most, so the interval is widened by that."""
     if finding.value is None or finding.interval:
         return finding
-    if finding.measure == "impossible":
-        return finding._replace(interval=wilson(finding.value * rows, rows, 0.95)[1:])
     if not power or len(in_folds) < FOLDS:
         return finding
     # What the sample never shows, such as a missing value, may still be in 3 of so many rows.

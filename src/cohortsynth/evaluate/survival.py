@@ -7,17 +7,19 @@ from math import erfc
 import numpy as np
 
 from cohortsynth.core.finding import Finding
-from cohortsynth.core.record import Floats, Ints
+from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.evaluate.associations import Subset, level_subsets, of_level
+from cohortsynth.evaluate.disclosure import without_few_events
 from cohortsynth.evaluate.hazard_ratios import CoxModel
 from cohortsynth.evaluate.margins import distribution_gaps
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.evaluate.reference import measured
+from cohortsynth.stats.intervals import share_of
 from cohortsynth.stats.survival import at_risk, cumulative_incidence, kaplan_meier, log_rank
 from cohortsynth.tables.study_end import DAYS_IN
 from cohortsynth.tables.table import day_number
 
-POWERS = dict.fromkeys(("log_rank", "log_rank_p_value", "time_ks", "cox_overlap", "cox_mean_overlap", "impossible"), 0)
+POWERS = dict.fromkeys(("log_rank", "log_rank_p_value", "time_ks", "cox_overlap", "cox_mean_overlap"), 0)
 _AGE_GROUPS = (50, 60, 70, 80)
 _TOO_FEW = "too few patients or events in one of the tables"
 
@@ -43,6 +45,11 @@ def part_of(schema: Schema, part: str) -> int | None:
     )
 
 
+def _of_cause(status: int, code: int) -> Subset:
+    """A status too rare to be shown may have joined this one's code without being an event."""
+    return lambda patients: of_level(status, code)(patients) & patients.event
+
+
 def _strata(schema: Schema, real: Patients, model: CoxModel) -> tuple[Callable[[Patients], Ints], str]:
     age, sex, stage = (part_of(schema, part) for part in ("age", "sex", "stage"))
     numbers = len(schema.numbers)
@@ -65,7 +72,7 @@ def plan_survival(schema: Schema, real: Patients, model: CoxModel) -> SurvivalPl
     dated = roles.exit is not None and schema.spec.columns[roles.exit].type == "date"
     unit = "days" if dated else None if roles.exit else roles.time_unit
     five_years = np.array([5 * 365.25 / DAYS_IN[unit][0] if unit else np.inf])
-    in_reach = at_risk(real.time, five_years)[0] >= max(2 * schema.least, 0.05 * len(real))
+    in_reach = at_risk(real.time, five_years)[0] >= max(schema.min_compared, 0.05 * len(real))
     horizon = float(five_years[0] if in_reach else np.median(real.time))
     strata, within = _strata(schema, real, model)
     status = next(at for at, category in enumerate(schema.categories) if category.name == roles.event)
@@ -79,15 +86,15 @@ def plan_survival(schema: Schema, real: Patients, model: CoxModel) -> SurvivalPl
         strata=strata,
         groups={"": lambda p: np.ones(len(p), dtype=bool)} | level_subsets(schema, without=schema.outcome),
         causes={
-            label: of_level(status, c)
+            label: _of_cause(status, c)
             for c, label in enumerate(category.labels)
             if category.levels[c] in roles.event_values
         },
     )
 
 
-def _impossible(schema: Schema, patients: Patients) -> float:
-    """The share with no usable follow-up, or followed more than a rounding past the end of the study."""
+def _impossible(schema: Schema, patients: Patients) -> Bools:
+    """Those with no usable follow-up, or followed more than a rounding past the end of the study."""
     roles, bad = schema.spec.follow_up, np.isnan(patients.time)
     if roles.end_of_study and roles.entry:
         days = 1 if roles.exit or not roles.time_unit else DAYS_IN[roles.time_unit][0]
@@ -95,13 +102,25 @@ def _impossible(schema: Schema, patients: Patients) -> float:
         slack = 0 if roles.exit else days + 3 + 0.015 * patients.time * days * (days > 1)
         exits = patients.numbers[schema.numbers.index(roles.entry)] + patients.time * days
         bad = bad | (exits > day_number(roles.end_of_study) + slack)
-    return float(bad.mean())
+    return np.asarray(bad)
+
+
+def impossible(schema: Schema, real: Patients, other: Patients, is_sample: bool) -> Finding:
+    """Of the tables as they were read, since top-coding moves the dates of entry. Too few real ones count as none."""
+    ours = _impossible(schema, real)
+    share = share_of(_impossible(schema, other), 0.95)
+    return Finding(
+        measure="impossible",
+        value=share.value,
+        interval=share[1:] if is_sample else None,
+        reference=float(ours.mean()) if ours.sum() >= schema.min_shown else 0,
+    )
 
 
 def _strata_gaps(plan: SurvivalPlan, a: Patients, b: Patients) -> Iterator[Finding]:
     ours, theirs, at = plan.strata(a), plan.strata(b), np.array([plan.horizon])
     cells, counts = np.unique(ours, return_counts=True)
-    cells = cells[(counts >= plan.schema.least) & (cells >= 0)]
+    cells = cells[(counts >= plan.schema.min_shown) & (cells >= 0)]
     gaps = [
         abs(kaplan_meier(a.time[x], a.event[x], at) - kaplan_meier(b.time[y], b.event[y], at))[0]
         for x, y in ((ours == cell, theirs == cell) for cell in cells)
@@ -116,36 +135,48 @@ def _strata_gaps(plan: SurvivalPlan, a: Patients, b: Patients) -> Iterator[Findi
         )
 
 
-def _grid(time: Floats) -> Floats:
-    return np.linspace(0, np.quantile(time, 0.9), 200)
+def _grid(time: Floats, min_shown: int) -> Floats:
+    """Up to the 90th percentile of follow-up, and while enough patients remain."""
+    return np.linspace(0, min(np.quantile(time, 0.9), np.sort(time)[-min_shown]), 200)
+
+
+def _comparable(schema: Schema, real: Patients, other: Patients) -> bool:
+    """Real events that are too few to be shown count as none, so only far more of the other's can be told from them."""
+    if min(len(real), len(other)) < schema.min_compared:
+        return False
+    expected = other.event.mean() * len(real)
+    return bool(real.event.sum() >= schema.min_shown or expected >= 2 * schema.min_shown)
+
+
+def _within(schema: Schema, title: str, real: Patients, other: Patients) -> Iterator[Finding]:
+    gap = z = times = np.nan
+    if min(len(real), len(other)) >= schema.min_compared:
+        times = distribution_gaps(real.time, other.time)[1].max() / (1 / len(real) + 1 / len(other)) ** 0.5
+    if _comparable(schema, real, other):
+        real = without_few_events(real, schema.min_shown)
+        grid = _grid(real.time, schema.min_shown)
+        ours, theirs = (kaplan_meier(p.time, p.event, grid) for p in (real, other))
+        gap = float(np.abs(ours - theirs).max())
+        time, event = np.append(real.time, other.time), np.append(real.event, other.event)
+        z = log_rank(time, event, np.arange(len(time)) >= len(real))
+    yield measured("time_ks", title, times, _TOO_FEW)
+    yield measured("km_gap", title, gap, _TOO_FEW)
+    statistic = measured("log_rank", title, z**2, _TOO_FEW)
+    remark = f"synthetic survival is {'worse' if z > 0 else 'better'}"
+    yield statistic._replace(remark=remark) if abs(z) > 0 else statistic
+    yield measured("log_rank_p_value", title, erfc(abs(z) / 2**0.5), _TOO_FEW)
 
 
 def survival(plan: SurvivalPlan, real: Patients, other: Patients) -> Iterator[Finding]:
     schema = plan.schema
-    yield Finding(measure="impossible", value=_impossible(schema, other))
     real, other = real.followed(), other.followed()
     yield from _strata_gaps(plan, real, other)
     for title, group in plan.groups.items():
-        x, y = group(real), group(other)
-        a, b = (real.time[x], real.event[x]), (other.time[y], other.event[y])
-        gap = z = times = np.nan
-        if min(x.sum(), y.sum()) >= 2 * schema.least:
-            grid = _grid(a[0])
-            gap = float(np.abs(kaplan_meier(*a, grid) - kaplan_meier(*b, grid)).max())
-            z = log_rank(np.append(a[0], b[0]), np.append(a[1], b[1]), np.arange(x.sum() + y.sum()) >= x.sum())
-            times = distribution_gaps(a[0], b[0])[1].max() / (1 / x.sum() + 1 / y.sum()) ** 0.5
-        yield measured("time_ks", title, times, _TOO_FEW)
-        yield measured("km_gap", title, gap, _TOO_FEW)
-        statistic = measured("log_rank", title, z**2, _TOO_FEW)
-        yield (
-            statistic._replace(remark=f"synthetic survival is {'worse' if z > 0 else 'better'}")
-            if abs(z) > 0
-            else statistic
-        )
-        yield measured("log_rank_p_value", title, erfc(abs(z) / 2**0.5), _TOO_FEW)
+        yield from _within(schema, title, real.take(group(real)), other.take(group(other)))
     for label, cause in plan.causes.items():
         gap = np.nan
-        if min(len(real), len(other)) >= 2 * schema.least:
-            ours, theirs = (cumulative_incidence(p.time, p.event, cause(p), _grid(real.time)) for p in (real, other))
+        if _comparable(schema, real, other):
+            grid = _grid(real.time, schema.min_shown)
+            ours, theirs = (cumulative_incidence(p.time, p.event, cause(p), grid) for p in (real, other))
             gap = float(np.abs(ours - theirs).max())
         yield measured("incidence_gap", label, gap, _TOO_FEW)

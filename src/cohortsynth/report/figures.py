@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from cohortsynth.core.finding import Finding
 from cohortsynth.evaluate.assessment import Distribution, Pair, Plot
-from cohortsynth.evaluate.charts import round_step
+from cohortsynth.evaluate.steps import round_step
 from cohortsynth.report.svg import Canvas, linear, shortened
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#000000")
