@@ -1,0 +1,114 @@
+"""Findings as the report shows them: no finer than a few patients could move them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import ceil, floor, log
+
+from cohortsynth.core.finding import Estimate, Finding
+from cohortsynth.core.policy import Policy
+from cohortsynth.evaluate.assessment import Input, Result
+from cohortsynth.evaluate.attacks import MOST_TARGETS, exceeds
+from cohortsynth.evaluate.steps import Direction, round_step, to_step
+from cohortsynth.evaluate.verdict import CHECKS, graded
+
+_STEPS_IN_THE_ERROR = 4  # at most, in the reference or in half of the interval
+_STEPS_IN_THE_VALUE = 50  # at most, so that a large figure has two digits
+_STEPS_WITHOUT_A_REFERENCE = 2
+_FINEST_STEP = 0.001
+_COARSEST_SHARE = 0.1
+_GRADE_BOUNDS = (0.05, 0.1)
+_P_VALUES = ("ks_p_value", "log_rank_p_value")
+_P_BOUNDS = (0.001, 0.01, 0.05, 0.2, 0.5, 1.0)
+_OVERLAP_STEPS = {"cox_overlap": 0.1, "cox_mean_overlap": 0.05}
+_RATIO_STEPS_IN_THE_INTERVAL = 8
+_COARSEST_RATIO = 0.25  # of the ratio itself, which is thus never rounded to 0
+_IN_OWN_UNITS = ("mean", "sd")  # the two figures that these compare are not on the scale of the value
+
+
+def _p_bound(p_value: float) -> float:
+    """A p-value to three places would give back its statistic."""
+    return next((bound for bound in _P_BOUNDS if p_value <= bound), 1.0)
+
+
+def _ratio(estimate: Estimate) -> Estimate:
+    low, high = estimate.interval or (estimate.value, estimate.value)
+    share = min(max(log(high / low) / _RATIO_STEPS_IN_THE_INTERVAL, _FINEST_STEP), _COARSEST_RATIO)
+    low, value, high = (to_step(ratio, round_step(share * ratio)) for ratio in (low, estimate.value, high))
+    return Estimate(value=value, interval=(low, high))
+
+
+def _direction(finding: Finding) -> Direction:
+    """A gap is rounded up and an overlap down, so that rounding flatters no table."""
+    if finding.measure in _OVERLAP_STEPS:
+        return floor
+    return round if finding.interval else ceil
+
+
+@dataclass(frozen=True)
+class Rounding:
+    patients: int  # in the smallest real table
+    min_shown: int
+    policy: Policy
+
+    @classmethod
+    def of(cls, inputs: Sequence[Input], min_shown: int, policy: Policy) -> "Rounding":
+        return cls(min(given.rows for given in inputs if given.role != "synthetic"), min_shown, policy)
+
+    def _step(self, finding: Finding, value: float) -> float:
+        """The sampling error grows with the hold that single patients have, in a small subset or a long tail."""
+        if finding.measure in _OVERLAP_STEPS:
+            return _OVERLAP_STEPS[finding.measure]
+        error = (finding.interval[1] - finding.interval[0]) / 2 if finding.interval else finding.reference
+        of_error = abs(value) / _STEPS_WITHOUT_A_REFERENCE if error is None else error / _STEPS_IN_THE_ERROR
+        patients = min(self.patients, MOST_TARGETS) if finding.measure in CHECKS else self.patients
+        of_patients = min(self.min_shown / patients, _COARSEST_SHARE)
+        return round_step(max(of_error, of_patients, abs(value) / _STEPS_IN_THE_VALUE, _FINEST_STEP))
+
+    def _standing(self, finding: Finding) -> tuple[object, ...]:
+        limit = getattr(self.policy.limits, finding.measure, None)
+        beyond_chance = finding.interval is not None and finding.interval[0] > (finding.reference or 0)
+        past_limit = limit is not None and beyond_chance and (finding.value or 0) > limit
+        return graded(finding._replace(grade=None)).grade, past_limit, exceeds(finding, self.policy)
+
+    def _kept(self, changed: Callable[[float], Finding], exact: float, step: float, direction: Direction) -> Finding:
+        """Rounded in that direction, unless the figure would then contradict its grade or its limit."""
+        below, above = to_step(exact, step, floor), to_step(exact, step, ceil)
+        bounds = [bound for bound in _GRADE_BOUNDS if exact <= bound < above]
+        standing = self._standing(changed(exact))
+        choices = map(changed, (to_step(exact, step, direction), *bounds, above, below, exact))
+        return next(choice for choice in choices if self._standing(choice) == standing)
+
+    def _figures(self, finding: Finding, value: float, step: float) -> Finding:
+        direction = _direction(finding)
+        shown = self._kept(lambda new: finding._replace(value=new), value, step, direction)
+        if finding.reference is not None and finding.measure not in CHECKS:  # a check's is a constant
+            shown = self._kept(lambda new: shown._replace(reference=new), finding.reference, step, direction)
+        if finding.interval is None:
+            return shown
+        high = to_step(finding.interval[1], step, ceil)
+        shown = self._kept(lambda low: shown._replace(interval=(low, high)), finding.interval[0], step, floor)
+        assert shown.value is not None and shown.interval
+        return shown._replace(value=max(shown.value, shown.interval[0]))
+
+    def __call__(self, finding: Finding) -> Finding:
+        value, reference = finding.value, finding.reference
+        if value is None:
+            return finding
+        if finding.measure in _P_VALUES:
+            return finding._replace(value=_p_bound(value), reference=None if reference is None else _p_bound(reference))
+        step = self._step(finding, value)
+        if finding.measure == "impossible":  # the value is of synthetic rows alone
+            return finding._replace(reference=reference and to_step(reference, step))
+        shown = self._figures(finding, value, step)
+        if finding.measure in _IN_OWN_UNITS or not finding.real or not finding.synthetic:
+            return shown._replace(real=None, synthetic=None)
+        if finding.measure == "cox_overlap":
+            return shown._replace(real=_ratio(finding.real), synthetic=_ratio(finding.synthetic))
+        real, synthetic = (Estimate(value=to_step(one.value, step)) for one in (finding.real, finding.synthetic))
+        return shown._replace(real=real, synthetic=synthetic)
+
+
+def as_shown(result: Result) -> Result:
+    """What a page may be made from."""
+    rounding = Rounding.of(result.inputs, result.min_shown, result.policy)
+    return result._replace(findings=tuple(map(rounding, result.findings)))
