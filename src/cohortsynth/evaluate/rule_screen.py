@@ -16,7 +16,8 @@ _LONGEST_TEXT = 600
 
 
 class Breaches(Record):
-    """Patients who break a rule. `real` is None where they are too few to be shown, but not none."""
+    """Patients who break a rule. `real` is None where they are too few to be shown, but not none, and is otherwise
+    rounded down to a multiple of the fewest who may be shown."""
 
     rule: str
     real: int | None
@@ -24,8 +25,8 @@ class Breaches(Record):
 
 
 class RuleScreen(Record):
-    """The shares are of patients who break no rule. If too few real patients break one to be shown, `real` is a
-    share that they exceed, and `real_is_bound` is set."""
+    """The shares are of patients who break no rule. If any real patient breaks one, `real` is a share that they
+    exceed, and `real_is_bound` is set."""
 
     synthetic: float
     real: float
@@ -61,23 +62,34 @@ def _broken(rules: list[Rule], table: Table) -> Bools:
     return np.array([cells.truth(rule.breach) for rule in rules])
 
 
+def _shown(count: int, patients: int, min_shown: int) -> int | None:
+    """Exact counts would give away, by subtraction, the few who break two rules or the few who keep one."""
+    if 0 < count < min_shown:
+        return None
+    return max(min(count, patients - min_shown), 0) // min_shown * min_shown
+
+
 def screen_rules(real: Table, synthetic: Table) -> RuleScreen | None:
     """The rules are in the real table's spec, and the synthetic table has been aligned with it."""
     if not (rules := list(dict.fromkeys(rules_of(real) + _of_follow_up(real)))):
         return None
-    least, ours, theirs = least_shown(real.spec), _broken(rules, real), _broken(rules, synthetic)
-    shown = withholding(real, least)
+    min_shown = least_shown(real.spec)
+    ours, theirs = _broken(rules, real), _broken(rules, synthetic)
+    withheld = withholding(real, min_shown)
     listing = [
-        Breaches(rule=shortened(str(shown(rule)), _LONGEST_TEXT), real=None if 0 < a < least else a, synthetic=b)
+        Breaches(rule=shortened(str(withheld(rule)), _LONGEST_TEXT), real=_shown(a, len(real), min_shown), synthetic=b)
         for rule, a, b in zip(rules, ours.sum(axis=1).tolist(), theirs.sum(axis=1).tolist(), strict=True)
     ]
-    # The total would give away a hidden count, so it then leaves room for any number of those.
+    # The total would give away a hidden count, so it leaves room for any number of those, and is rounded up.
     hidden = np.array([entry.real is None for entry in listing])
-    breaking = int(ours[~hidden].any(axis=0).sum()) + least * int(hidden.sum())
+    breaking = int(ours[~hidden].any(axis=0).sum())
+    if breaking:
+        breaking = (breaking // min_shown + 1) * min_shown
+    breaking += min_shown * int(hidden.sum())
     screen = RuleScreen(
         synthetic=float(1 - theirs.any(axis=0).mean()),
         real=max(1 - breaking / len(real), 0),
-        real_is_bound=bool(hidden.any()),
+        real_is_bound=0 < breaking <= len(real),
         rules=tuple(sorted(listing, key=lambda entry: -entry.synthetic)),
     )
     if not theirs.any():

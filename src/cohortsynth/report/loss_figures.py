@@ -1,26 +1,52 @@
 """The figures of the privacy loss."""
 
+from collections.abc import Sequence
 from math import exp
+from typing import NamedTuple
 
 from markupsafe import Markup
 
 from cohortsynth.core.loss_result import LOSS_EDGES, SecretLoss
+from cohortsynth.evaluate.steps import to_multiple
 from cohortsynth.report.svg import Canvas, linear
 
 
-def distribution(one: SecretLoss) -> Markup:
+class _Bar(NamedTuple):
+    start: int  # its first bin
+    stop: int
+    patients: int
+
+
+def _bars(counts: Sequence[int], min_shown: int) -> list[_Bar]:
+    """A small bin joins the next, or at the top the one before, until every bar holds enough patients."""
+    bars: list[_Bar] = []
+    for at, count in enumerate(counts):
+        if not count:
+            continue
+        bar = _Bar(at, at + 1, count)
+        if bars and (bars[-1].patients < min_shown or sum(counts[at:]) < min_shown):
+            before = bars.pop()
+            bar = _Bar(before.start, bar.stop, before.patients + count)
+        bars.append(bar)
+    return [bar._replace(patients=to_multiple(bar.patients, min_shown)) for bar in bars if bar.patients >= min_shown]
+
+
+def distribution(one: SecretLoss, min_shown: int) -> Markup:
+    """The counts are rounded, so that their total does not give away the few patients who were not measured."""
     canvas = Canvas(440, 260, "Patients by their privacy loss")
-    x, y = linear(0, len(one.counts), 10, 430), linear(0, max(one.counts), 220, 20)
-    for at, count in enumerate(one.counts):
-        if count:
-            height = max(220 - y(count), 1.5)
-            canvas.box(x(at) + 0.5, 220 - height, x(1) - x(0) - 1, height, class_="real")
-            canvas.text(x(at + 0.5), 216 - height, f"{count:,}" if count < 10**5 else f"{count // 1000:,}k", "middle")
+    bars = _bars(one.counts, min_shown)
+    x = linear(0, len(one.counts), 10, 430)
+    y = linear(0, max((bar.patients / (bar.stop - bar.start) for bar in bars), default=1), 220, 20)
+    for start, stop, patients in bars:
+        height = max(220 - y(patients / (stop - start)), 1.5)
+        canvas.box(x(start) + 0.5, 220 - height, x(stop) - x(start) - 1, height, class_="real")
+        label = f"{patients:,}" if patients < 10**5 else f"{patients // 1000:,}k"
+        canvas.text(x((start + stop) / 2), 216 - height, label, "middle")
     canvas.line(10, 220, 430, 220, "axis")
     for at, edge in enumerate(LOSS_EDGES, 1):
         canvas.line(x(at), 220, x(at), 224, "axis")
         canvas.text(x(at), 236, f"{edge:g}", "middle")
-    canvas.text(220, 254, "Privacy loss (patients in each bin)", "middle")
+    canvas.text(220, 254, f"Privacy loss (patients in each bar, to the nearest {min_shown})", "middle")
     return canvas.markup()
 
 
