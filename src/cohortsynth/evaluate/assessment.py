@@ -84,7 +84,8 @@ class Result(Record):
     simulated: bool
     generator: str | None
     control: Literal["holdout", "rehearsal"] | None
-    min_count: int
+    min_count: int  # the fewest patients behind anything that may be generated
+    min_shown: int  # and behind anything that may be shown
     policy: Policy
     verdict: Verdict
     grades: Grades

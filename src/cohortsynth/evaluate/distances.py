@@ -67,7 +67,7 @@ def closeness(real: Crowd, made: Crowd, confidence: float, rng: np.random.Genera
     to_real |= {f"{a} other": question(a, ranks[b]) for a, b in (("first", "second"), ("a", "b"), ("b", "a"))}
     to_made = {str(metric): question("all", (0, 1), 1, metric) for metric in _METRICS}
     to_made |= {name: question(name, (0, n / len(made))) for name, n in (("as many", size), ("a", half), ("b", half))}
-    centre = schema.points(real.sample.patients).mean(axis=0)
+    centre = schema.mean_point(real.sample.patients)
     of_real, of_made = real.answer(to_real, centre), made.answer(to_made, centre)
 
     sampled = f"from {most:,} real patients chosen at random" if len(real) > most else ""
@@ -79,8 +79,8 @@ def closeness(real: Crowd, made: Crowd, confidence: float, rng: np.random.Genera
             Finding(measure=metric, value=value.value, interval=value[1:], reference=reference.value, note=sampled)
         )
     ratios = _ratios(of_real["as many own"], of_made["as many"]), _ratios(of_real["first own"], of_real["first other"])
-    if min(map(len, ratios)) < 2 * schema.least:
-        few = min(len(chosen[ranks[name]]) for name in ("as many", "first")) < 2 * schema.least
+    if min(map(len, ratios)) < schema.min_compared:
+        few = min(len(chosen[ranks[name]]) for name in ("as many", "first")) < schema.min_compared
         note = "the tables are too short" if few else "nearly every real patient has an exact real twin"
         findings.append(Finding(measure="nndr", note=note))
     else:

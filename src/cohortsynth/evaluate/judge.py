@@ -2,27 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from importlib.metadata import version
 
-from cohortsynth.core.blocks import Executor, Progress, Serial
+from cohortsynth.core.blocks import Executor, Progress
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.latent_result import Latent
 from cohortsynth.core.loss_result import Loss
 from cohortsynth.core.panel_result import Panel
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.streams import stream
-from cohortsynth.evaluate import charts, margins, propensity, survival
-from cohortsynth.evaluate.assessment import Charts, Input, Plot, Result
-from cohortsynth.evaluate.associations import all_subsets, associations
+from cohortsynth.evaluate import charts
+from cohortsynth.evaluate.assessment import Input, Result
 from cohortsynth.evaluate.attacks import ATTACKS, Coded, attacks
 from cohortsynth.evaluate.copies import copies_among
 from cohortsynth.evaluate.crowd import Crowd
 from cohortsynth.evaluate.distances import Closeness, closeness
-from cohortsynth.evaluate.hazard_ratios import CoxModel, hazard_ratios
+from cohortsynth.evaluate.fidelity import fidelity
 from cohortsynth.evaluate.headlines import headlines
-from cohortsynth.evaluate.patients import Patients, Schema, code_tables
-from cohortsynth.evaluate.reference import Comparison, folds_of, with_references
+from cohortsynth.evaluate.patients import code_tables
+from cohortsynth.evaluate.rounding import Rounding
 from cohortsynth.evaluate.rule_screen import screen_rules
 from cohortsynth.evaluate.verdict import graded, grades_of, verdict_of
 from cohortsynth.tables.parts import Parts, Surveyed
@@ -96,49 +94,14 @@ def _sample_notes(case: Case) -> list[str]:
     return notes
 
 
-def _follow_up(schema: Schema, tables: Comparison, executor: Executor) -> tuple[list[Finding], list[Plot]]:
-    real, synthetic = tables.real, tables.synthetic
-    if not schema.spec.follow_up.event:
-        measures = ("survival_mean", "survival_median", "km_gap", "log_rank", "cox_mean_overlap")
-        return [Finding(measure=measure, note="the table has no follow-up") for measure in measures], []
-    model = CoxModel.choose(schema, real)
-    plan = survival.plan_survival(schema, real, model)
-    findings = [
-        finding
-        for measure in (partial(survival.survival, plan), partial(hazard_ratios, model))
-        for finding in with_references(measure, tables, survival.POWERS, executor)
-    ]
-    surprise = {f.subject: f.value or 0 for f in findings if f.measure == "log_rank"}
-    return findings, list(charts.survival_plots(plan, real, synthetic, surprise))
-
-
-def _comparison(case: Case, real: Patients, synthetic: Patients) -> Comparison:
-    rng = stream(case.seed, 3)
-    tables = Comparison(real, synthetic, [real.halves(rng) for _ in range(10 if len(real) <= 5000 else 4)])
-    if not (case.real.is_sample or case.synthetic.is_sample):
-        return tables
-    folds = folds_of(real, case.real.is_sample, rng), folds_of(synthetic, case.synthetic.is_sample, rng)
-    return tables._replace(folds=list(zip(*folds, strict=True)))
-
-
 def judge(case: Case, progress: Progress, executor: Executor) -> Result:
     coded = case.coded(executor, progress)
-    schema, real, synthetic = coded.members.schema, coded.members.sample.patients, coded.release.sample.patients
-    tables = _comparison(case, real, synthetic)
-    progress("Assessing", 0, 5)
-    findings = with_references(partial(margins.margins, schema), tables, margins.POWERS, executor)
-    progress("Assessing", 1, 5)
-    findings += with_references(partial(associations, schema, all_subsets(schema)), tables, {}, executor)
-    progress("Assessing", 2, 5)
-    # One fit at a time, since scikit-learn changes the warning filters that all threads share.
-    boosting, once = partial(propensity.propensity, schema, case.seed), Comparison(real, synthetic, tables.splits[:1])
-    findings += with_references(boosting, once, propensity.POWERS, Serial())
-    progress("Assessing", 3, 5)
-    of_follow_up, plots = _follow_up(schema, tables, executor)
-    progress("Assessing", 4, 5)
+    schema = coded.members.schema
+    alike = fidelity(coded.members, coded.release, case.seed, executor, progress)
     of_leakage, (of_distance, ratios, _) = leakage(case, coded, executor, progress)
-    findings = [graded(f) for f in (*findings, *of_follow_up, *of_distance, *of_leakage)]
-    grades, pairs = grades_of(findings, case.panel), tuple(charts.pairs(schema, real, synthetic))
+    findings = [graded(f) for f in (*alike.findings, *of_distance, *of_leakage)]
+    grades = grades_of(findings, case.panel)
+    rounding = Rounding.of(case.inputs, schema.min_shown, case.policy)
     verdict = verdict_of(findings, grades, case.policy, case.loss, case.panel)
     rehearsed = bool(case.rehearsals)
     return Result(
@@ -147,17 +110,15 @@ def judge(case: Case, progress: Progress, executor: Executor) -> Result:
         simulated=case.simulated,
         generator=case.generator,
         control="rehearsal" if rehearsed else None if case.holdout is None else "holdout",
-        min_count=schema.least,
+        min_count=schema.spec.model.min_count,
+        min_shown=schema.min_shown,
         policy=case.policy,
         verdict=verdict,
         grades=grades,
-        headlines=headlines(findings, pairs, verdict, (1 / len(real) + 1 / len(synthetic)) ** 0.5, rehearsed),
+        headlines=headlines(findings, alike.charts.pairs, verdict, alike.error, rehearsed, rounding),
         findings=tuple(findings),
-        charts=Charts(
-            distributions=tuple(charts.distributions(schema, real, synthetic)),
-            pairs=pairs,
-            survival=tuple(plots),
-            nndr=None if of_distance[-1].value is None else charts.ratio_distribution(ratios, schema.least),
+        charts=alike.charts._replace(
+            nndr=None if of_distance[-1].value is None else charts.ratio_distribution(ratios, schema.min_shown),
         ),
         rules=screen_rules(case.real.table, case.synthetic.table),
         panel=case.panel,

@@ -20,7 +20,7 @@ def methods_paragraph(result: Result) -> str:
     if "detection" in overall:
         text.append(f"Cross-validated boosting told the two apart with an AUC of {overall['detection']:.2f}.")
     if "km_gap" in overall:
-        text.append(f"The Kaplan-Meier curves differed by at most {100 * overall['km_gap']:.1f} percentage points.")
+        text.append(f"The Kaplan-Meier curves differed by at most {100 * overall['km_gap']:g} percentage points.")
     if "cox_mean_overlap" in overall:
         text.append(
             f"The 95% intervals of Cox hazard ratios overlapped by {overall['cox_mean_overlap']:.0%} on average."

@@ -10,6 +10,7 @@ from cohortsynth.core.loss_result import loss_text
 from cohortsynth.evaluate import loss_words
 from cohortsynth.evaluate.assessment import Result
 from cohortsynth.evaluate.attacks import exceeds
+from cohortsynth.evaluate.rounding import as_shown
 from cohortsynth.evaluate.utility import UTILITY
 from cohortsynth.evaluate.verdict import CHECKS, CONFIDENTIALITY, REPRESENTATIVENESS
 from cohortsynth.report import figures, latent_figure, loss_figures
@@ -20,13 +21,13 @@ MOST_SUBJECTS = 120  # in one table or one grid of figures, which keeps the page
 
 TITLES = CHECKS | UTILITY | {
     "mean": "Mean", "sd": "SD", "missing": "Missing", "skewness": "Skewness", "kurtosis": "Excess kurtosis",
-    "ks": "Kolmogorov-Smirnov", "ks_p_value": "Its p-value", "total_variation": "Total variation",
+    "ks": "Kolmogorov-Smirnov", "ks_p_value": "Its p-value, at most", "total_variation": "Total variation",
     "wasserstein": "Wasserstein", "jensen_shannon": "Jensen-Shannon", "lost_level": "Lost category, real share",
     "frobenius": "Frobenius distance of covariances, standardised", "frobenius_raw": "The same, in raw units",
     "conditional_mean": "Worst mean", "conditional_covariance": "Worst covariance",
     "detection": "The same classifier's AUC", "survival_median": "Survival: median gap",
     "impossible": "Share with impossible follow-up", "km_gap": "Largest gap between curves",
-    "log_rank": "Log-rank chi-squared", "log_rank_p_value": "Its p-value",
+    "log_rank": "Log-rank chi-squared", "log_rank_p_value": "Its p-value, at most",
     "time_ks": "Follow-up times: scaled Kolmogorov-Smirnov",
     "incidence_gap": "Largest gap in cumulative incidence", "cox_overlap": "Hazard ratio",
     "cox_mean_overlap": "Mean overlap of hazard ratio intervals",
@@ -40,7 +41,9 @@ def number(value: float | None) -> str:
         return "\u2013"
     if value and abs(value) < 0.001:
         return f"{value:.4f}" if abs(value) >= 0.00005 else "0.0000"
-    return f"{value:.3f}" if abs(value) < 10 else f"{value:,.1f}" if abs(value) < 1e7 else f"{value:.2e}"
+    return (
+        f"{value:.3f}".removesuffix("0") if abs(value) < 10 else f"{value:,.1f}" if abs(value) < 1e7 else f"{value:.2e}"
+    )
 
 
 def _rank(finding: Finding) -> int:
@@ -108,6 +111,7 @@ def filled(template: str, **values: object) -> str:
 
 
 def render(result: Result) -> str:
+    result = as_shown(result)
     return filled(
         "page.html",
         result=result,
