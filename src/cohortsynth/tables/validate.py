@@ -13,6 +13,7 @@ from cohortsynth.tables.cells.interpret import interpret_columns
 from cohortsynth.tables.cells.readings import Reading
 from cohortsynth.tables.column_types import settle_types
 from cohortsynth.tables.follow_up import check_roles, settle_follow_up
+from cohortsynth.tables.formats.frames import require_header
 from cohortsynth.tables.layout import Style
 from cohortsynth.tables.study_end import settle_study_end
 from cohortsynth.tables.table import Column, Source, Table
@@ -59,6 +60,8 @@ def check_cell_lengths(raw: dict[str, Column]) -> None:
 def interpreted(source: Source, spec: Spec) -> tuple[Table, dict[str, Reading]]:
     if not len(source):
         raise InputError("The table has no rows. Export it again, with a header and one row a patient.")
+    if source.layout.format in ("frame", "parquet"):
+        require_header(source)
     names = check_names(source.styles, spec)
     check_cell_lengths(raw := dict(zip(names, source.columns, strict=True)))
     layout = source.layout._replace(styles=dict(zip(names, source.styles, strict=True)))

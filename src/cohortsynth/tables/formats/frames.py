@@ -8,6 +8,8 @@ import polars as pl
 from cohortsynth.core.errors import InputError
 from cohortsynth.tables import limits
 from cohortsynth.tables.cells.spell import as_stored, without_missing_codes
+from cohortsynth.tables.formats.grid import HEAD_ROWS
+from cohortsynth.tables.formats.header import is_patient
 from cohortsynth.tables.layout import FileFormat, Layout, Storage, Style
 from cohortsynth.tables.table import Column, Source, Table
 
@@ -41,6 +43,15 @@ def typed_column(series: pl.Series, header: str, notes: list[str]) -> tuple[Colu
     if isinstance(dtype, pl.Enum):
         style = style._replace(categories=tuple(dtype.categories))
     return Column(series.cast(pl.String)), style
+
+
+def require_header(source: Source) -> None:
+    """A frame that was read from a file with no header has its first patient for column names."""
+    columns = [column.slice(slice(HEAD_ROWS)).levels().fill_null("").to_list() for column in source.columns]
+    if is_patient([style.header for style in source.styles], list(zip(*columns, strict=True))):
+        raise InputError(
+            "The table seems to have no header: its column names look like a patient. Give the columns names."
+        )
 
 
 def from_polars(frame: pl.DataFrame, kind: FileFormat = "frame") -> Source:

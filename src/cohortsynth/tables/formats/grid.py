@@ -10,6 +10,7 @@ import polars as pl
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.record import Bools, Ints
 from cohortsynth.tables.counted import Counted
+from cohortsynth.tables.formats.header import is_patient
 
 HEAD_ROWS = 200
 TITLE = "Synthetic data"
@@ -23,27 +24,43 @@ def filled(row: Sequence[str]) -> int:
 
 def find_header(head: Sequence[tuple[int, list[str]]], stated: int | None, unit: str) -> int:
     """The position of the header among the first rows, each given with its line number."""
-    if stated is not None:
-        found = [at for at, (line, row) in enumerate(head) if line == stated and filled(row)]
-        if not found:
-            raise InputError(f"There are no column names on {unit} {stated}. Correct header_row (--header-row).")
-        return found[0]
+    at = _first_wide_row(head) if stated is None else _stated_row(head, stated, unit)
+    line, row = head[at]
+    if is_patient(row, [cells for _, cells in head[at + 1 :]]):
+        raise InputError(
+            f"The table seems to have no header: {unit} {line} looks like a patient. Add a row of column names, "
+            "or say where they are with header_row under [file] (--header-row)."
+        )
+    return at
+
+
+def _typical(counts: list[int]) -> int:
+    """How many cells a patient's row fills."""
+    usual = Counter(count for count in counts if count).most_common()
+    return max(count for count, rows in usual if rows >= usual[0][1] / 2)
+
+
+def _stated_row(head: Sequence[tuple[int, list[str]]], stated: int, unit: str) -> int:
+    at = next((at for at, (line, row) in enumerate(head) if line == stated and filled(row)), None)
+    if at is None or _is_title(head[at:]):
+        raise InputError(f"There are no column names on {unit} {stated}. Correct header_row (--header-row).")
+    return at
+
+
+def _is_title(rows: Sequence[tuple[int, list[str]]]) -> bool:
+    """Of the first row. A title can fill as many cells as a narrow table has columns; the header fills more."""
+    counts = [filled(row) for _, row in rows]
+    return counts[0] < _typical(counts) and _outdone(counts[0], rows[1:4], rows[4:])
+
+
+def _first_wide_row(head: Sequence[tuple[int, list[str]]]) -> int:
     counts = [filled(row) for _, row in head]
     if not any(counts):
         raise InputError("The file is empty. Export the table again, with a header and one row a patient.")
-    usual = Counter(count for count in counts if count).most_common()
-    typical = max(count for count, rows in usual if rows >= usual[0][1] / 2)
+    typical = _typical(counts)
     for at, (_, row) in enumerate(head):
         remark = row and row[0].lstrip().startswith("# ") and counts[at] < typical
-        wide = counts[at] > typical / 2 and not remark
-        below = head[at + 1][1] if at + 1 < len(head) else []
-        # A title can fill as many cells as a narrow table has columns; the header under it fills more.
-        if wide and not (counts[at] < typical and _outdone(counts[at], head[at + 1 : at + 4], head[at + 4 :])):
-            if _is_data(row, [cells for _, cells in head[at + 1 :]]) and filled(below):
-                raise InputError(
-                    f"The table seems to have no header: {unit} {head[at][0]} looks like a patient. Add a row "
-                    "of column names, or say where they are with header_row under [file] (--header-row)."
-                )
+        if counts[at] > typical / 2 and not remark and not _is_title(head[at:]):
             return at
     raise AssertionError("the fullest row is always wide enough")
 
@@ -61,10 +78,6 @@ def _data_cells(row: list[str], body: list[list[str]]) -> int:
         for at, cell in enumerate(row)
         if cell.strip()
     )
-
-
-def _is_data(row: list[str], body: list[list[str]]) -> bool:
-    return _data_cells(row, body) > filled(row) / 2
 
 
 def _has_units_row(columns: list[pl.Series]) -> bool:
