@@ -46,10 +46,10 @@ def test_a_workbook_with_titles_and_margins_comes_back_in_the_same_place(tmp_pat
     made = round_trip(path, **DATES)
     assert_frame_equal(cs.read(made, **DATES).to_polars(), synthesise(REAL, **DATES))
     book = openpyxl.load_workbook(made)
-    sheet = book["Patients"]
+    sheet = book["synthetic"]
     assert (sheet["B1"].value, sheet["B3"].value, sheet["F4"].number_format) == ("Synthetic data", "age", "dd.mm.yyyy")
     assert "synthetic" in book.properties.title
-    with pytest.raises(cs.InputError, match="'About', 'Patients'"):
+    with pytest.raises(cs.InputError, match="position from 1 to 2"):
         cs.read(path, sheet="Sheet1")
 
 
@@ -166,7 +166,7 @@ def test_sas_transport(tmp_path, version):
     pyreadstat.write_xport(REAL, tmp_path / "real.xpt", file_format_version=version, **options)
     made = round_trip(tmp_path / "real.xpt", **DATES)
     frame, meta = pyreadstat.read_xport(made, output_format="polars")
-    assert (meta.table_name, meta.column_names_to_labels["dx"]) == ("ADSL", "Diagnosed")
+    assert (meta.table_name, meta.column_names_to_labels["dx"]) == ("SYNTH", "Diagnosed")
     assert (meta.original_variable_types["dx"], frame["last"].max()) == ("YYMMDD10.", END)
     assert "synthetic" in meta.file_label
     assert made.read_bytes()[:40] == (tmp_path / "real.xpt").read_bytes()[:40]

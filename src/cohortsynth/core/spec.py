@@ -63,7 +63,8 @@ class FileSpec(Record):
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     header_row: Annotated[int, Field(ge=1)] | None = None
-    sheet: str | None = None
+    sheet: str | Annotated[int, Field(ge=1)] | None = None  # its name, or its position
+    hidden: Literal["read", "skip"] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
 
 

@@ -21,7 +21,8 @@ _FILE = {
     "decimal": ("decimal mark", '","'),
     "encoding": ("of a text, Stata, SPSS or SAS file", '"cp1252"'),
     "header_row": ("line or row that holds the column names", "1"),
-    "sheet": ("of a workbook", '"Sheet1"'),
+    "sheet": ("of a workbook, by its name or its position", '"Sheet1"'),
+    "hidden": ("read or skip a workbook's hidden rows and columns", '"skip"'),
     "date_order": ("dmy, mdy or ymd, for dates that can be read more than one way", '"dmy"'),
 }
 _AUDIT = {

@@ -100,6 +100,7 @@ class Source:
     lines: Ints | None = None  # where each row stands in a text file or a sheet
     notes: list[str] = field(default_factory=list)
     rows: Ints | None = None  # of a sample or a block: each row's position among the file's data rows
+    sheet: int | None = None  # its position in a workbook, from 1
 
     def __len__(self) -> int:
         return len(self.columns[0].values) if self.columns else 0

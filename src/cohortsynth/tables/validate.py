@@ -65,6 +65,8 @@ def interpreted(source: Source, spec: Spec) -> tuple[Table, dict[str, Reading]]:
     names = check_names(source.styles, spec)
     check_cell_lengths(raw := dict(zip(names, source.columns, strict=True)))
     layout = source.layout._replace(styles=dict(zip(names, source.styles, strict=True)))
+    if spec.file.sheet is not None:  # the spec goes into the model file, and a sheet's name can be a patient's
+        spec = spec._replace(file=spec.file._replace(sheet=source.sheet))
     columns, layout, notes, readings = interpret_columns(raw, layout, spec)
     return Table(columns, layout, spec, source.positions(), (*source.notes, *notes)), readings
 

@@ -5,16 +5,17 @@ import re
 import warnings
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date, datetime
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.errors import InputError, listed
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.spec import FileSpec
 from cohortsynth.tables import limits
 from cohortsynth.tables.cells.spell import as_text, without_missing_codes
@@ -24,12 +25,49 @@ from cohortsynth.tables.layout import Layout, Style
 from cohortsynth.tables.table import Column, Source, Table
 
 _MOST_ROWS = 1_048_576
+_MOST_COLUMNS = 16_384
 _MOST_CELLS = 10**8
 _Cells = list[tuple[Any, str | None]]  # each cell's value and number format
-_Sheets = dict[str, Iterator[_Cells]]
 
 
-def _xlsx_sheets(file: io.BytesIO) -> _Sheets:
+class _Hidden(NamedTuple):
+    """Positions, from 0."""
+
+    rows: set[int]
+    columns: set[int]
+
+
+class _Sheet(NamedTuple):
+    name: str
+    visible: bool
+    rows: Iterator[_Cells]
+    hidden: Callable[[], _Hidden]
+
+
+def _xlsx_hidden(sheet: Any) -> _Hidden:
+    """From the sheet's XML, since openpyxl passes over this when it reads row by row."""
+    from defusedxml.ElementTree import iterparse
+
+    hidden = _Hidden(set(), set())
+    row = 0
+    with sheet._get_source() as xml:
+        for _, element in iterparse(xml):
+            tag = element.tag.rpartition("}")[2]
+            if tag not in ("row", "col"):
+                continue
+            size = float(element.get("ht" if tag == "row" else "width", 1))
+            unseen = element.get("hidden") in ("1", "true") or size == 0
+            if tag == "row":
+                row = int(element.get("r", row + 1))
+                if unseen:
+                    hidden.rows.add(row - 1)
+            elif unseen:
+                hidden.columns.update(range(int(element.get("min")) - 1, min(int(element.get("max")), _MOST_COLUMNS)))
+            element.clear()
+    return hidden
+
+
+def _xlsx_sheets(file: io.BytesIO) -> list[_Sheet]:
     import openpyxl
 
     with zipfile.ZipFile(file) as archive:
@@ -41,11 +79,20 @@ def _xlsx_sheets(file: io.BytesIO) -> _Sheets:
             yield [(cell.value, cell.number_format) for cell in row]
 
     book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-    shown_first = sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
-    return {sheet.title: rows(sheet) for sheet in shown_first}
+    return [
+        _Sheet(sheet.title, sheet.sheet_state == "visible", rows(sheet), partial(_xlsx_hidden, sheet))
+        for sheet in book.worksheets
+    ]
 
 
-def _xls_sheets(file: io.BytesIO) -> _Sheets:
+def _xls_hidden(sheet: Any) -> _Hidden:
+    return _Hidden(
+        rows={at for at, row in sheet.rowinfo_map.items() if row.hidden},
+        columns={at for at, column in sheet.colinfo_map.items() if column.hidden or not column.width},
+    )
+
+
+def _xls_sheets(file: io.BytesIO) -> list[_Sheet]:
     import xlrd
 
     book = xlrd.open_workbook(file_contents=file.getvalue(), formatting_info=True, logfile=io.StringIO())
@@ -60,7 +107,9 @@ def _xls_sheets(file: io.BytesIO) -> _Sheets:
     def rows(sheet: Any) -> Iterator[_Cells]:
         return ([read(cell) for cell in row] for row in sheet.get_rows())
 
-    return {sheet.name: rows(sheet) for sheet in book.sheets()}
+    return [
+        _Sheet(sheet.name, not sheet.visibility, rows(sheet), partial(_xls_hidden, sheet)) for sheet in book.sheets()
+    ]
 
 
 def _spelled(value: Any) -> tuple[str, str]:
@@ -76,15 +125,50 @@ def _spelled(value: Any) -> tuple[str, str]:
     return re.sub(r"_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), text), "text"
 
 
-def _choose_sheet(sheets: _Sheets, stated: str | None, notes: list[str]) -> tuple[str, Iterator[_Cells]]:
-    if stated is not None and stated not in sheets:
-        raise InputError(f"The workbook has no sheet {stated!r}. Give --sheet one of {listed(sheets)}.")
-    heads = {name: list(islice(rows, HEAD_ROWS)) for name, rows in sheets.items() if stated in (None, name)}
-    sizes = {name: sum(value not in (None, "") for row in head for value, _ in row) for name, head in heads.items()}
-    name = next(name for name, size in sizes.items() if size >= max(sizes.values()) / 2)
+def _stated_sheet(sheets: list[_Sheet], stated: str | int) -> int:
+    by_name = {sheet.name: at for at, sheet in enumerate(sheets)}
+    by_position = {str(at + 1): at for at in range(len(sheets))}
+    if stated in by_name:
+        return by_name[str(stated)]
+    if str(stated) not in by_position:
+        raise InputError(
+            f"The workbook has no sheet {stated!r}. Give --sheet a sheet's name, or its position from 1 to "
+            f"{len(sheets)}."
+        )
+    return by_position[str(stated)]
+
+
+def _choose_sheet(sheets: list[_Sheet], spec: FileSpec, notes: list[str]) -> tuple[int, Iterator[_Cells]]:
+    """Its position from 0, and its rows. No message names a sheet, since a sheet can be named after a patient."""
+    if spec.sheet is not None:
+        at = _stated_sheet(sheets, spec.sheet)
+        return at, sheets[at].rows
+    offered = [at for at, sheet in enumerate(sheets) if sheet.visible or spec.hidden != "skip"]
+    offered.sort(key=lambda at: not sheets[at].visible)
+    heads = {at: list(islice(sheets[at].rows, HEAD_ROWS)) for at in offered}
+    sizes = {at: sum(map(_filled_cells, head)) for at, head in heads.items()}
+    at = next(at for at, size in sizes.items() if size >= max(sizes.values()) / 2)
+    if not sheets[at].visible and spec.hidden is None:
+        raise InputError(f"The table seems to be on sheet {at + 1}, which is hidden. Choose a sheet with --sheet.")
     if sum(size > 0 for size in sizes.values()) > 1:
-        notes.append(f"The workbook has several sheets, and {name!r} was read. Choose another with --sheet.")
-    return name, chain(heads[name], sheets[name])
+        notes.append(f"The workbook has several sheets, and sheet {at + 1} was read. Choose another with --sheet.")
+    return at, chain(heads[at], sheets[at].rows)
+
+
+def _filled_cells(row: _Cells) -> int:
+    return sum(value not in (None, "") for value, _ in row)
+
+
+def _in_sight(rows: Iterator[_Cells], hidden: _Hidden, skip: bool) -> Iterator[_Cells]:
+    """Without the hidden cells. Any that is filled is refused, unless the spec says to skip it."""
+    for at, row in enumerate(rows):
+        shown = [] if at in hidden.rows else [cell for column, cell in enumerate(row) if column not in hidden.columns]
+        if not skip and _filled_cells(shown) < _filled_cells(row):
+            raise InputError(
+                f"The sheet has hidden rows or columns, with a filled cell on row {at + 1}. Delete or unhide them, "
+                'or say what to do with them under [file] in the spec: hidden = "skip" or hidden = "read".'
+            )
+        yield shown
 
 
 def _style(header: str, kinds: Counter[tuple[str, str | None]]) -> Style:
@@ -98,9 +182,11 @@ def _style(header: str, kinds: Counter[tuple[str, str | None]]) -> Style:
     return style._replace(holds=kind, storage="Date" if kind == "date" else "String")
 
 
-def _read(sheets: _Sheets, spec: FileSpec) -> Source:
+def _read(sheets: list[_Sheet], spec: FileSpec) -> Source:
     notes: list[str] = []
-    name, rows = _choose_sheet(sheets, spec.sheet, notes)
+    position, rows = _choose_sheet(sheets, spec, notes)
+    if spec.hidden != "read" and any(hidden := sheets[position].hidden()):
+        rows = _in_sight(rows, hidden, skip=spec.hidden == "skip")
     head = list(islice(rows, (spec.header_row or 0) + HEAD_ROWS))
     texts = [[_spelled(value)[0] for value, _ in row] for row in head]
     at = find_header(list(enumerate(texts, 1)), spec.header_row, "row")
@@ -131,9 +217,10 @@ def _read(sheets: _Sheets, spec: FileSpec) -> Source:
     return Source(
         [Column(column.filter(keep)) for column in columns],
         [_style(title, counts) for title, counts in zip(header, kinds, strict=True)],
-        Layout(format="xlsx", sheet=name, title_rows=at, left_margin=left),
+        Layout(format="xlsx", title_rows=at, left_margin=left),
         numbers[keep],
         notes,
+        sheet=position + 1,
     )
 
 
@@ -180,9 +267,7 @@ def write(table: Table, path: Path, _extension: str) -> list[str]:
     packed = io.BytesIO()
     book = xlsxwriter.Workbook(packed, {"in_memory": True})
     book.set_properties({"title": FILE_LABEL, "created": datetime(2000, 1, 1)})
-    sheet = book.add_worksheet(
-        re.sub(r"[\[\]:*?/\\]", "_", layout.sheet or "synthetic")[:31].strip("'") if own else "synthetic"
-    )
+    sheet = book.add_worksheet("synthetic")
     if top:
         sheet.write_string(0, left, TITLE)
     for at, (name, column) in enumerate(table.columns.items(), left):

@@ -122,7 +122,7 @@ def read(path: Path, spec: FileSpec) -> Source:
     with path.open("rb") as file:
         start = file.read(40)
     old = b"LIBRARY" in start if kind == "xpt" else kind == "dta" and not re.search(b"<release>1(18|19|2)", start)
-    layout = Layout(format=kind, sheet=meta.table_name, old_version=old)
+    layout = Layout(format=kind, old_version=old)
     return Source([column for column, _ in done], [style for _, style in done], layout, notes=notes)
 
 
@@ -230,7 +230,7 @@ def write(table: Table, path: Path, extension: str) -> list[str]:
     old = own and layout.old_version
     if kind == "xpt":
         options |= {
-            "table_name": (layout.sheet if own else None) or "SYNTH",
+            "table_name": "SYNTH",
             "file_format_version": 5 if old else 8,
         }
     else:
