@@ -11,6 +11,7 @@ import numpy as np
 from cohortsynth.core.record import Bools, Ints
 from cohortsynth.tables.rules.expression import joined
 from cohortsynth.tables.rules.rule import Rule
+from cohortsynth.tables.rules.small_groups import exposed_states
 from cohortsynth.tables.rules.survey import Facet, Survey, bar, crossed, entropy
 
 _MOST_CELLS = 250_000
@@ -53,12 +54,15 @@ def _blocks(survey: Survey, facets: Sequence[Facet], pair: tuple[int, int], need
         return
     if entropy(counts.sum(axis=0)) + entropy(counts.sum(axis=1)) - entropy(counts.ravel()) < needed:
         return
+    rows = exposed_states(survey, facets[first], facets[second])
+    columns = exposed_states(survey, facets[second], facets[first])
+    counts = np.where(rows[:-1, None] | columns[:-1], 0, counts)  # so they are neither in a rule nor evidence for one
     found = [_empty(survey, counts, state) for state in range(len(counts))]
     # Where two columns are known to exclude each other, less is asked of their other states.
     if max(evidence for _, evidence in found) >= needed:
         for state, (others, evidence) in enumerate(found):
             if evidence >= _EACH_CELL / 2:
-                yield _Block(evidence, first, state, second, others, not whole[state, -1])
+                yield _Block(evidence, first, state, second, others, not whole[state, -1] and not columns[-1])
 
 
 def _of_status(survey: Survey, facets: Sequence[Facet], blocks: list[_Block]) -> list[_Block]:

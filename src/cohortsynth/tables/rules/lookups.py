@@ -10,6 +10,7 @@ from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.stats.cuts import roundest
 from cohortsynth.tables.rules.expression import Expr, call, column, joined, levels, number
 from cohortsynth.tables.rules.rule import Rule
+from cohortsynth.tables.rules.small_groups import lookup_exposes
 from cohortsynth.tables.rules.survey import Facet, Survey, bar, crossed, entropy, spread_out
 
 _CANDIDATES = 7
@@ -120,7 +121,7 @@ def _from_categories(survey: Survey, target: Facet, rows: Ints, tolerated: int) 
                 whole = bool(branches) and (not branches[-1][0] or slips == 0.2 or not misfits)
                 short = 1 < len(branches) <= _MOST_BRANCHES
                 if whole and short and _fits(survey, rule := _case(target, branches), rows, tolerated):
-                    return rule
+                    return None if lookup_exposes(survey, rule) else rule
     return None
 
 

@@ -134,13 +134,18 @@ class Survey:
             codes[rows] = at
         return Facet(columns, codes, [state for state, _ in held])
 
+    def levels(self, name: str) -> Facet:
+        """Of a category, with no state for being missing."""
+        own = self.categories[name]
+        return replace(own, codes=np.minimum(own.codes, len(own.constants)), states=own.states[: len(own.constants)])
+
     def facets(self, name: str) -> Iterator[Facet]:
         """Missing or not; and then the levels or, in a count with many zeros, zero or not."""
         absent, values = call("missing", levels(name)), self.numbers.get(name, np.ones(1))
         if self.table.columns[name].values.has_nulls():
             yield self.facet((name,), [absent, call("not", absent)])
-        if own := self.categories.get(name):
-            yield replace(own, codes=np.minimum(own.codes, len(own.constants)), states=own.states[: len(own.constants)])
+        if name in self.categories:
+            yield self.levels(name)
         elif np.count_nonzero(values == 0) >= 0.05 * len(values) and np.nanmin(values) == 0 and name not in self.roles:
             yield self.facet((name,), [call("=", column(name), 0), call(">", column(name), 0)])
 
