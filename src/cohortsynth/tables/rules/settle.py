@@ -13,13 +13,13 @@ from cohortsynth.core.streams import stream
 from cohortsynth.tables.column_types import least_shown
 from cohortsynth.tables.rules.bind import Binder
 from cohortsynth.tables.rules.discovery import find_rules
-from cohortsynth.tables.rules.expression import NULL, Expr, column, number
+from cohortsynth.tables.rules.expression import Expr, column, number
 from cohortsynth.tables.rules.rule import Rule, in_order
 from cohortsynth.tables.rules.survey import lattice_of
 from cohortsynth.tables.rules.values import Cells
-from cohortsynth.tables.table import Column, Table, day_of, tally
+from cohortsynth.tables.rules.withhold import WITHHELD, Withholder
+from cohortsynth.tables.table import Column, Table, day_of
 
-WITHHELD = "(withheld)"
 _SHUFFLED = 20_000
 _MOST_REMEMBERED = 10_000
 _MOST_ANNOUNCED = 6
@@ -93,29 +93,8 @@ def rules_of(table: Table, binder: Binder | None = None) -> list[Rule]:
 
 
 def withholding(table: Table, least: int) -> Callable[[Rule], Rule]:
-    """Takes out of a rule the levels that too few patients have, or none: the two may not be told apart."""
-    counts: dict[str, dict[str, int]] = {}
-
-    def rare(name: str, constant: Expr) -> bool:
-        if name not in counts:
-            counts[name] = tally(table.columns[name].levels())
-        return constant.op == "text" and counts[name].get(constant.text, 0) < least
-
-    def compared(expr: Expr) -> Expr | None:
-        if expr.op not in ("=", "<>", "in") or expr.args[0].op != "levels" or expr.args[1].op != "text":
-            return None
-        subject, *others = expr.args
-        kept = (Expr(op="text", text=WITHHELD) if rare(subject.text, other) else other for other in others)
-        return expr._replace(args=(subject, *dict.fromkeys(kept)))
-
-    def change(rule: Rule) -> Rule:
-        expr = rule.expr.rewritten(compared)
-        if rule.target and rule.lattice is None:
-            args = tuple(NULL if rare(rule.target, arg) else arg for arg in expr.args)
-            expr = NULL if rare(rule.target, expr) else expr._replace(args=args) if expr.op == "case" else expr
-        return rule._replace(expr=expr)
-
-    return change
+    """Takes out of a rule whatever points to a level of fewer than `least` patients."""
+    return Withholder(table, least, [rule.target for rule in rules_of(table) if rule.target and rule.lattice])
 
 
 def _breaking(broken: int, table: Table) -> str:
@@ -150,6 +129,7 @@ def _warnings(table: Table, rules: list[Rule], binder: Binder) -> list[str]:
         if level != WITHHELD
     ]
     cells, anyone = Cells(table.columns), np.zeros(len(table), dtype=bool)
+    shown = withholding(table, least_shown(table.spec))
     for rule in rules:
         broken = cells.truth(rule.breach)
         anyone |= broken & (rule.target is None)
@@ -160,8 +140,8 @@ def _warnings(table: Table, rules: list[Rule], binder: Binder) -> list[str]:
             )
         if broken.sum() >= max(least_shown(table.spec), 0.02 * len(table)):
             notes.append(
-                f'The rule "{shortened(str(rule))}" is broken by {_breaking(int(broken.sum()), table)} in the real '
-                "data. Synthetic patients obey it, so they will differ from the real ones."
+                f'The rule "{shortened(str(shown(rule)))}" is broken by {_breaking(int(broken.sum()), table)} in the '
+                "real data. Synthetic patients obey it, so they will differ from the real ones."
             )
     return notes
 
