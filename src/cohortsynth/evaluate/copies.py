@@ -1,121 +1,248 @@
 """Copied rows and copied identifiers. These checks need no control group, and see every row, by its hash."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
-import polars as pl
 
 from cohortsynth.core.blocks import Executor, Progress, silent
 from cohortsynth.core.finding import Finding
+from cohortsynth.core.record import Ints
+from cohortsynth.evaluate.copy_keys import ROWS, Keyed, column_hashes, identifiers, keys_of, rarity_of
+from cohortsynth.evaluate.rarity import Excess
 from cohortsynth.evaluate.reference import beyond_chance
-from cohortsynth.stats.hashing import Hashes, find, mixed, number_bits
+from cohortsynth.stats.cuts import count_at
+from cohortsynth.stats.hashing import Hashes, find
 from cohortsynth.stats.intervals import Interval, critical, wilson
-from cohortsynth.tables.parts import Parts, Surveyed
+from cohortsynth.tables.column_types import least_shown
+from cohortsynth.tables.parts import Parts, Surveyed, chosen_rows
 from cohortsynth.tables.table import Table
 
 _DEPENDENCE = 1000
 _HASHES_AT_ONCE = 16_000_000  # with more, the hashes are taken in shares, one to a pass
-_ROWS = ""  # stands for whole rows among the names of the identifiers, since no column's name is empty
-
-
-def _text_hashes(cells: pl.Series) -> Hashes:
-    return np.asarray(cells.fill_null("").hash(0).to_numpy())
-
-
-def _column_hashes(table: Table) -> Iterator[Hashes]:
-    for name in sorted(table.spec.columns):
-        if table.type_of(name) == "category":
-            yield _text_hashes(table.columns[name].levels())
-        elif table.type_of(name) in ("number", "date"):
-            yield number_bits(table.columns[name].numbers()).astype(np.uint64)
-
-
-def _identifiers(table: Table, name: str) -> pl.Series:
-    return table.columns[name].levels().drop_nulls().str.to_lowercase()
+_MOST_REPEATS = 1000  # a key that occurs more often counts as occurring this often
+_FEWEST_UNIQUE = 10
+_SATURATED = 0.9  # where chance may match this share of the rows, they are too coarse to show a copy
+_FALSE_ALARMS = 0.001  # of each of the two tests for copies beyond chance, over all the tables together
+_CROWDING = 1.5  # a generator may repeat real rows this much more often than new patients would
+_MOST_MATCHES = 5000  # of one table, whose rarity is estimated
+_MOST_SAMPLED = 20_000  # real rows that it is estimated from
+_TASK = "Checking for copies"
 
 
 def _hashes(subjects: list[str], share: int, shares: int, table: Table) -> dict[str, Hashes]:
     """Sorted, of the whole rows and of each identifier that the table has."""
-    found = {name: _text_hashes(_identifiers(table, name)) for name in subjects if name in table.columns}
-    found[_ROWS] = np.zeros(len(table), dtype=np.uint64)
-    for column in _column_hashes(table):
-        found[_ROWS] = mixed(found[_ROWS], column)
+    found = {name: keys_of(table, name) for name in subjects if name == ROWS or name in table.columns}
     return {name: np.sort(keys[keys % np.uint64(shares) == share]) for name, keys in found.items()}
+
+
+def _by_repeats(repeats: Ints) -> Ints:
+    """How many keys occur once, twice and so on."""
+    return np.bincount(repeats, minlength=_MOST_REPEATS + 1)
+
+
+def _no_keys() -> Ints:
+    return np.zeros(_MOST_REPEATS + 1, dtype=np.int64)
+
+
+@dataclass
+class _Matches:
+    """Of one other table: its number of keys, and the real keys among them, by how often the real table has each.
+    `keys` are the lowest of those, which makes them a random sample, and `repeats` goes with them."""
+
+    made: int = 0
+    matched: Ints = field(default_factory=_no_keys)
+    keys: Hashes = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
+    repeats: Ints = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+
+    def add(self, keys: Hashes, repeats: Ints) -> None:
+        """Sorted real keys that the table has."""
+        self.matched += _by_repeats(repeats)
+        keys = np.concatenate([self.keys, keys[:_MOST_MATCHES]])
+        lowest = np.argsort(keys)[:_MOST_MATCHES]
+        self.keys = keys[lowest]
+        self.repeats = np.concatenate([self.repeats, repeats[:_MOST_MATCHES]])[lowest]
 
 
 @dataclass
 class _Count:
-    """Of the real keys: all, those that occur once, and those that occur twice. Of each other table: its keys, and
-    how many of the unique real ones it has."""
+    """The real keys: their number, and the distinct ones by how often each occurs. Then the other tables, by title."""
 
     real: int = 0
-    unique: int = 0
-    pairs: int = 0
-    made: Counter[str] = field(default_factory=Counter)
-    matched: Counter[str] = field(default_factory=Counter)
-    any_shared: Counter[str] = field(default_factory=Counter)
+    distinct: Ints = field(default_factory=_no_keys)
+    tables: dict[str, _Matches] = field(default_factory=lambda: defaultdict(_Matches))
 
-    def add_real(self, keys: Hashes) -> tuple[Hashes, Hashes]:
-        """Returns the keys that occur once, and the others."""
+    def add_real(self, keys: Hashes) -> tuple[Hashes, Ints]:
+        """Returns the distinct keys, and how often each occurs."""
         keys.sort()
-        starts = np.ones(len(keys) + 2, dtype=bool)
-        starts[1 : len(keys)] = keys[1:] != keys[:-1]
-        once = starts[:-2] & starts[1:-1]
+        starts = np.ones(len(keys) + 1, dtype=bool)
+        starts[1:-1] = keys[1:] != keys[:-1]
+        repeats = np.diff(np.flatnonzero(starts)).clip(max=_MOST_REPEATS).astype(np.int16)
         self.real += len(keys)
-        self.unique += int(once.sum())
-        self.pairs += int((starts[:-2] & ~starts[1:-1] & starts[2:]).sum())
-        return keys[once], keys[starts[:-2] & ~once]
+        self.distinct += _by_repeats(repeats)
+        return keys[starts[:-1]], repeats
 
-    def finding(self, measure: str, subject: str, table: str, collision: float, confidence: float) -> Finding:
-        """The share of the unique real keys that recur among the made ones, less the share that chance explains.
+    @property
+    def usual(self) -> int:
+        """The commonest number of rows to a key: 2 in a table that has every patient twice."""
+        return max(int(self.distinct.argmax()), 1)
+
+    def unique_and_pairs(self, unit: int) -> tuple[int, int]:
+        """The keys of one patient, and of two, if a patient has `unit` rows."""
+        return int(self.distinct[: unit + 1].sum()), int(self.distinct[unit + 1 : 2 * unit + 1].sum())
+
+    def chance(self, unit: int, made: int, collision: float, confidence: float) -> Interval:
+        """The share of the unique real keys that so many new ones would meet.
 
         By Good and Turing, a new row equals a given unique one with probability 2 pairs / (rows * uniques). Seeing
         no pair leaves a wide bound, so it is also capped by `collision`, the chance that two rows agree if the
         columns were independent, times a generous allowance for dependence.
         """
-        pairs, z = self.pairs, critical(confidence)
-        if self.unique < 10 or not self.made[table]:
-            return Finding(measure=measure, subject=subject, note="fewer than 10 real patients are unique")
+        unique, pairs = self.unique_and_pairs(unit)
+        z = critical(confidence)
         half = z * (pairs + z**2 / 4) ** 0.5  # the score interval of a Poisson count
-        rates = (
-            2 * np.array([pairs, max(pairs + z**2 / 2 - half, 0), pairs + z**2 / 2 + half]) / self.real / self.unique
-        )
+        counts = np.array([pairs, max(pairs + z**2 / 2 - half, 0), pairs + z**2 / 2 + half])
+        rates = 2 * counts * unit / self.real / unique
         if not pairs:
             rates[2] = min(rates[2], _DEPENDENCE * collision)
-        chance = Interval(*(-np.expm1(-self.made[table] * rates)).tolist())
-        return beyond_chance(measure, subject, wilson(self.matched[table], self.unique, confidence), chance)
+        return Interval(*(-np.expm1(-made * rates)).tolist())
+
+    def unit(self, collision: float, confidence: float) -> int:
+        """The rows that make one patient. Rows that repeat because the table is coarse are patients of their own."""
+        fills_the_grid = collision * self.distinct.sum() >= _SATURATED  # as a balanced design does
+        if fills_the_grid or self.unique_and_pairs(self.usual)[0] < _FEWEST_UNIQUE:
+            return 1
+        chance = self.chance(self.usual, self.real // self.usual, collision, confidence)
+        return self.usual if chance.high < _SATURATED else 1
+
+    def beyond_pairs(self, table: str, unit: int, crowding: float, level: float) -> Excess:
+        """Matches with the table against matches among the real keys. Without copying, their odds are known."""
+        from scipy.special import betaincinv
+
+        theirs = self.tables[table]
+        matched, pairs = int(theirs.matched[: unit + 1].sum()), self.unique_and_pairs(unit)[1]
+        if not matched:
+            return Excess()
+        by_chance = crowding * 2 * theirs.made * unit / self.real
+        lowest = float(betaincinv(matched, pairs + 1, level))
+        return Excess(matched * (1 - by_chance * (1 - lowest) / lowest), matched)
 
 
 def _count(
     real: Parts, copies: Mapping[str, Parts], names: list[str], executor: Executor, progress: Progress
 ) -> dict[str, _Count]:
-    counts = {subject: _Count() for subject in (_ROWS, *names)}
+    counts = {subject: _Count() for subject in (ROWS, *names)}
     shares = 1 + real.rows * len(counts) // _HASHES_AT_ONCE
     for share in range(shares):
-        hashes = partial(_hashes, names, share, shares)
-        blocks = list(real.map(hashes, executor, progress, "Checking for copies"))
-        keys = {name: count.add_real(np.concatenate([b.pop(name) for b in blocks])) for name, count in counts.items()}
+        hashes = partial(_hashes, list(counts), share, shares)
+        blocks = list(real.map(hashes, executor, progress, _TASK))
+        ours = {name: count.add_real(np.concatenate([b.pop(name) for b in blocks])) for name, count in counts.items()}
         for title, parts in copies.items():
-            met = {subject: np.zeros(len(unique), dtype=bool) for subject, (unique, _) in keys.items()}
-            for block in parts.map(hashes, executor, progress, "Checking for copies"):
+            met = {subject: np.zeros(len(keys), dtype=bool) for subject, (keys, _) in ours.items()}
+            for block in parts.map(hashes, executor, progress, _TASK):
                 for subject, theirs in block.items():
-                    met[subject][find(keys[subject][0], theirs)] = True
-                    counts[subject].made[title] += len(theirs)
-                    counts[subject].any_shared[title] += len(find(keys[subject][1], theirs))
-            for subject, found in met.items():
-                counts[subject].matched[title] += int(found.sum())
+                    met[subject][find(ours[subject][0], theirs)] = True
+                    counts[subject].tables[title].made += len(theirs)
+            for subject, (keys, repeats) in ours.items():
+                counts[subject].tables[title].add(keys[met[subject]], repeats[met[subject]])
     return counts
 
 
 def _is_running(real: Surveyed, name: str) -> bool:
     """Ids that fill their range are met by anyone who counts, whether or not they saw the real ones."""
-    ours = _identifiers(real.table, name)
+    ours = identifiers(real.table, name)
     digits = ours.str.extract(r"([0-9]+)$").cast(float, strict=False).drop_nulls().to_numpy()
     filled = len(ours) / (np.ptp(digits) + 1) * real.parts.rows / len(real.table) if len(digits) == len(ours) > 0 else 0
     return real.table.type_of(name) == "id" and filled > 0.001 and ours.str.replace(r"[0-9]+$", "").n_unique() == 1
+
+
+@dataclass(frozen=True)
+class _Check:
+    """Of the rows, or of one identifier. `collision` is the chance that two agree if their parts are unrelated."""
+
+    real: Surveyed
+    subject: str
+    count: _Count
+    collision: float
+    confidence: float
+
+    @property
+    def _least(self) -> int:
+        return least_shown(self.real.table.spec)
+
+    @property
+    def _unit(self) -> int:
+        return self.count.unit(self.collision, self.confidence) if self.subject == ROWS else self.count.usual
+
+    def share(self, measure: str, subject: str, table: str) -> Finding:
+        """The share of the unique real keys that recur among the made ones, less the share that chance explains."""
+        unique, theirs = self.count.unique_and_pairs(self._unit)[0], self.count.tables[table]
+        if unique < _FEWEST_UNIQUE or not theirs.made:
+            note = f"fewer than {_FEWEST_UNIQUE} real patients are unique"
+            return Finding(measure=measure, subject=subject, note=note)
+        matched = int(theirs.matched[: self._unit + 1].sum())
+        chance = self.count.chance(self._unit, theirs.made, self.collision, self.confidence)
+        if 0 < matched < self._least:
+            seen = Interval(0.0, 0.0, wilson(min(self._least - 1, unique), unique, self.confidence).high)
+            return beyond_chance(measure, subject, seen, chance)._replace(note=f"fewer than {self._least} match")
+        return beyond_chance(measure, subject, wilson(matched, unique, self.confidence), chance)
+
+    def _beyond_rarity(self, level: float, executor: Executor, progress: Progress) -> Iterator[tuple[str, Excess]]:
+        """Matches against each real key's own chance. A key that enough patients share is nobody's in particular."""
+        shared = self._least * self.count.usual
+        matches = {title: own.keys[own.repeats < shared] for title, own in self.count.tables.items()}
+        if not len(wanted := np.unique(np.concatenate(list(matches.values())))):
+            return
+        table = self.real.table
+        sample = table.filter(chosen_rows(len(table), min(_MOST_SAMPLED / len(table), 1), 0))
+        sampled = np.sort(keys_of(sample, self.subject))
+        blocks = self.real.parts.map(partial(Keyed.of, self.subject, wanted), executor, progress, _TASK)
+        keyed = reduce(Keyed.joined, blocks, Keyed.of(self.subject, sampled, sample))
+        rarity = rarity_of(table, self.subject, keyed, count_at(sampled, keyed.keys) / self._unit)
+        for title, keys in matches.items():
+            if len(keys):
+                theirs = self.count.tables[title]
+                kept = len(theirs.keys) / theirs.matched.sum()
+                scale = kept * self.real.parts.rows / len(sample)
+                found = rarity.excess(np.isin(keyed.keys, keys), theirs.made, scale, level)
+                yield title, Excess(found.at_least / kept, found.matched / kept)
+
+    def excesses(self, executor: Executor, progress: Progress) -> dict[str, Excess]:
+        """For each table, the larger by two tests."""
+        level = _FALSE_ALARMS / len(self.count.tables)
+        crowding = _CROWDING if self.subject == ROWS else 1
+        found = {title: self.count.beyond_pairs(title, self._unit, crowding, level) for title in self.count.tables}
+        for title, excess in self._beyond_rarity(level, executor, progress):
+            found[title] = max(found[title], excess)
+        return found
+
+    def finding(self, excess: Excess, share: Finding) -> Finding:
+        """As a share of the real patients, whose interval starts above 0 just when chance is ruled out."""
+        finding = Finding(measure="copies_beyond_chance", subject=share.subject)
+        if excess.at_least <= 0 and share.value is None:
+            return finding._replace(note=share.note)
+        if excess.at_least <= 0:
+            return finding._replace(value=0.0, interval=(0.0, 0.0), reference=0.0)
+        patients = self.count.real / self._unit
+        low = (excess.at_least if excess.at_least >= self._least else 1) / patients
+        high = min(max(excess.matched, self._least) / patients, 1.0)
+        note = f"fewer than {self._least} patients" if excess.matched < self._least else ""
+        return finding._replace(value=high, interval=(min(low, high), high), reference=0.0, note=note)
+
+
+def _of_identifier(check: _Check, executor: Executor, progress: Progress) -> list[Finding]:
+    name, tables = check.subject, check.count.tables
+    share = Finding(measure="identifiers", subject=name, value=0, interval=(0, 0), reference=0)
+    if not any(theirs.matched.any() for theirs in tables.values()):
+        return [share, check.finding(Excess(), share)]
+    if _is_running(check.real, name):
+        share = Finding(measure="identifiers", subject=name, note="running numbers match whether copied or not")
+        return [share, check.finding(Excess(), share)]
+    if tables[""].matched.any():
+        share = check.share("identifiers", name, "")
+    return [share, check.finding(max(check.excesses(executor, progress).values()), share)]
 
 
 def copies_among(
@@ -126,19 +253,19 @@ def copies_among(
     executor: Executor,
     progress: Progress = silent,
 ) -> tuple[list[Finding], list[Finding]]:
-    """Copied rows in the synthetic table and in each further one, by its title; and copied identifiers in the first."""
+    """Copied rows in the synthetic table and in each further one, by its title; and copied identifiers.
+
+    Each has its share, and then `copies_beyond_chance`. For an identifier the share is of the first table, and the
+    latter of the worst.
+    """
     table, copies = real.table, {"": synthetic.parts, **further}
     names = [name for name in table.columns if name not in table.modelled() and name in synthetic.table.columns]
     counts = _count(real.parts, copies, names, executor, progress)
-    shares = (np.unique(column, return_counts=True)[1] / len(table) for column in _column_hashes(table))
+    shares = (np.unique(column, return_counts=True)[1] / len(table) for column in column_hashes(table))
     collision = float(np.exp(sum(np.log(share @ share) for share in shares)))
-    identifiers = []
-    for name in names:
-        if not counts[name].matched[""] + counts[name].any_shared[""]:
-            identifiers.append(Finding(measure="identifiers", subject=name, value=0, interval=(0, 0), reference=0))
-        elif _is_running(real, name):
-            note = "running numbers match whether copied or not"
-            identifiers.append(Finding(measure="identifiers", subject=name, note=note))
-        else:
-            identifiers.append(counts[name].finding("identifiers", name, "", 1, confidence))
-    return [counts[_ROWS].finding("copies", title, title, collision, confidence) for title in copies], identifiers
+    rows = _Check(real, ROWS, counts[ROWS], collision, confidence)
+    excesses = rows.excesses(executor, progress)
+    copied = [rows.share("copies", title, title) for title in copies]
+    copied += [rows.finding(excesses[share.subject], share) for share in copied]
+    checks = (_Check(real, name, counts[name], 1, confidence) for name in names)
+    return copied, [finding for check in checks for finding in _of_identifier(check, executor, progress)]

@@ -1,0 +1,122 @@
+"""Copies are caught however few they are and however the real rows repeat, and chance matches are not."""
+
+import numpy as np
+import polars as pl
+import pytest
+from helpers import DURATION, durations
+
+import cohortsynth as cs
+from cohortsynth.api.assessment import survey_beside
+from cohortsynth.core.blocks import Serial
+from cohortsynth.evaluate import copies
+from cohortsynth.tables import limits
+from cohortsynth.tables.parts import Surveyed
+from cohortsynth.tables.table import Table
+
+BEYOND = "copies_beyond_chance"
+
+
+def checked(real, *made):
+    """(measure, subject) -> finding."""
+    whole = cs.read(real, spec={"rules": {"find": False}})._whole
+    first, *others = (survey_beside(frame, whole.table, "synthetic") for frame in made)
+    further = {str(at): other.parts for at, other in enumerate(others, 2)}
+    rows, identifiers = copies.copies_among(whole, first, further, 0.99, Serial())
+    return {(finding.measure, finding.subject): finding for finding in (*rows, *identifiers)}
+
+
+def failing(found):
+    return {
+        subject for (measure, subject), f in found.items() if measure == BEYOND and f.interval and f.interval[0] > 0
+    }
+
+
+def wide(rows, seed):
+    rng = np.random.default_rng(seed)
+    markers = (rng.normal(size=rows) + rng.normal(size=(8, rows))).round(2)
+    return durations(rows, seed).with_columns(**{f"m{at}": own for at, own in enumerate(markers)})
+
+
+def coarse(rows, seed):
+    group = np.array(["Zq"] * 38 + ["A", "B"] * (rows // 2 - 19))
+    return durations(rows, seed).select("age", "sex", "stage", "status", pl.col("days") // 365, group=group)
+
+
+def symptoms(rows, seed):
+    """Columns that go together in threes and through a hidden class, which no pair of them shows in full."""
+    rng = np.random.default_rng(seed)
+    kinds = np.random.default_rng(0).random((12, 12)) < 0.5
+    flags = kinds[rng.integers(12, size=rows)].T ^ (rng.random((12, rows)) < 0.03)
+    return pl.DataFrame({f"s{at}": own for at, own in enumerate([*flags, *(flags[:6] ^ flags[6:])])})
+
+
+def test_an_exact_copy_of_a_table_that_has_every_row_twice_fails():
+    once = durations(200)
+    assert not cs.assess(pl.concat([once, once]), once, **DURATION).passed
+
+
+@pytest.mark.parametrize("times", [[2], [7], [1, 2, 2, 2], [2, 3, 4, 5]])
+def test_copies_of_rows_that_repeat_are_seen_and_strangers_are_not(times):
+    once = durations(300)
+    whole = cs.read(once)._whole
+    repeats = np.resize(times, 300)
+    blocks = [whole.table.filter(repeats > already) for already in range(max(times))]
+    real = Surveyed.of(Table.joined(blocks))  # after reading, which may take repeats out
+    for made, copied in ((once, True), (durations(300, 1), False)):
+        (share, beyond), _ = copies.copies_among(real, survey_beside(made, whole.table, ""), {}, 0.99, Serial())
+        assert bool(beyond.value) == copied
+        assert share.interval is None or (share.interval[0] > 0.01) == copied
+
+
+def test_one_copied_patient_of_a_wide_table_fails_and_is_not_counted_aloud():
+    real, made = wide(1000, 0), wide(1000, 1)
+    one, three = (checked(real, made, pl.concat([made, real[:count]])) for count in (1, 3))
+    assert failing(one) == {"2"}
+    assert one[BEYOND, "2"].interval == pytest.approx(three[BEYOND, "2"].interval)
+    assert one["copies", "2"].value == three["copies", "2"].value
+    assert one[BEYOND, "2"].note == "fewer than 5 patients"
+
+
+def test_copies_within_one_small_group_of_a_coarse_table_fail():
+    real, made = coarse(4000, 0), coarse(4000, 1)
+    assert failing(checked(real, made)) == set()
+    found = checked(real, pl.concat([real[:19], made[19:]]))
+    assert failing(found) == {""}
+    assert "Zq" not in str(found)
+
+
+def test_a_few_copies_are_found_in_a_long_table_that_is_read_in_passes(monkeypatch):
+    monkeypatch.setattr(limits, "is_long", lambda rows, columns: rows > 1000)
+    monkeypatch.setattr(limits, "survey_rows", lambda columns: 500)
+    monkeypatch.setattr(limits, "block_rows", lambda columns: 700)
+    monkeypatch.setattr(copies, "_HASHES_AT_ONCE", 1000)
+    real, made = wide(3000, 0), wide(3000, 1)
+    assert failing(checked(real, made, pl.concat([made, real[-2:]]))) == {"2"}
+
+
+@pytest.mark.parametrize(("spelling", "copied"), [("MRN{:012d}", 2), ("{:07d}", 19), ("p{:x}@example.org", 19)])
+def test_a_few_copied_identifiers_fail(spelling, copied):
+    highest = 10**7 if spelling == "{:07d}" else 10**12
+    drawn = np.random.default_rng(0).choice(highest, 4000, replace=False).tolist()
+    ids = pl.Series("patient_id", [spelling.format(number) for number in drawn])
+    real, made = durations(2000, 0).with_columns(ids[:2000]), durations(2000, 1)
+    assert failing(checked(real, made.with_columns(ids[2000:]))) == set()
+    assert failing(checked(real, made.with_columns(ids[2000 - copied : -copied]))) == {"patient_id"}
+
+
+def balanced(rows, seed):
+    cell = np.arange(rows) % 500
+    return pl.DataFrame({"centre": cell // 20, "arm": cell % 4, "dose": cell // 4 % 5})
+
+
+def scored(rows, seed):
+    """Three measurements, what is worked out from them, and a few forms that are filled with zeros."""
+    a, b, c = np.random.default_rng(seed).integers(1, 60, (3, rows)) * (np.arange(rows) > 1)
+    return pl.DataFrame({"a": a, "b": b, "c": c, "sum": a + b + c, "product": a * b, "ratio": (b / (c + 1)).round(2)})
+
+
+@pytest.mark.parametrize("table", [coarse, symptoms, balanced, scored])
+def test_patients_who_merely_match_raise_no_alarm(table):
+    found = checked(table(1500, 0), *(table(1500, seed) for seed in range(1, 5)))
+    assert failing(found) == set()
+    assert all(f.interval is None or f.interval[0] <= 0.01 for f in found.values())
