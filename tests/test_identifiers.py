@@ -59,9 +59,9 @@ def test_an_id_comes_back_with_values_that_match_no_real_one(tmp_path, ids, suff
     assert not fresh & old
 
 
-def test_repeated_ids_get_a_warning_and_stay_out_of_the_model(tmp_path):
-    real = cs.read(durations().with_columns(patient_id=pl.Series(WORDS[:40] * 10)))
-    assert any("360 rows" in note and "separate patients" in note for note in real.notes)
+def test_repeated_ids_are_announced_and_stay_out_of_the_model(tmp_path):
+    real = cs.read(durations().with_columns(patient_id=pl.Series(WORDS[:390] + WORDS[:1] * 10)))
+    assert any("repeated id in 10 rows, left out" in note for note in real.notes)
     cs.fit(real).save(tmp_path / "model.zip")
     assert WORDS[0].encode() not in zipfile.ZipFile(tmp_path / "model.zip").read("model.json")
 

@@ -14,12 +14,12 @@ from cohortsynth.tables.cells.interpret import are_whole
 from cohortsynth.tables.counted import added_up
 from cohortsynth.tables.identifiers import FreshIds
 from cohortsynth.tables.parts import Parts
+from cohortsynth.tables.repeats import Fingerprints, Search
 from cohortsynth.tables.study_end import Conversion, past_the_end
-from cohortsynth.tables.table import Column, Table, nulls, tally
+from cohortsynth.tables.table import Table, nulls, tally
 
 Counts = dict[str, Counter[str | None]]
 A_VALUE = ""  # stands for any number or date beside a column's marks, since no level is empty
-_MOST_IDS = 16_000_000
 
 
 def outcomes(table: Table, name: str) -> pl.Series:
@@ -64,17 +64,17 @@ class Census:
     counts: Counts
     fractional: set[str]  # columns stored as whole numbers in which some are not
     highest_ids: Table = field(repr=False)
-    id_hashes: dict[str, list[Ints]] = field(repr=False)
+    fingerprints: list[Fingerprints] = field(repr=False)
 
     @classmethod
-    def of(cls, id_shards: int, to_end: Conversion | None, table: Table) -> "Census":
-        """Of one block. Only one id in `id_shards` is kept, by its hash, to count the repeats by."""
+    def of(cls, search: Search | None, to_end: Conversion | None, table: Table) -> "Census":
+        """Of one block. With a search, it holds the hashes by which repeated patients are found."""
         notes = [*table.notes, *past_the_end(table, to_end)]
         whole = [name for name in table.columns if table.style(name).storage == "Int64"]
         numbers = [name for name in whole if table.columns[name].values.dtype == pl.Float64]
-        hashes = {name: _hashes(c, id_shards) for name, c in table.columns.items() if table.type_of(name) == "id"}
+        fingerprints = [search.fingerprints(table)] if search else []
         fractional = {name for name in numbers if not are_whole(table.columns[name].values)}
-        return cls(len(table), notes, count_outcomes(table), fractional, _highest_ids(table), hashes)
+        return cls(len(table), notes, count_outcomes(table), fractional, _highest_ids(table), fingerprints)
 
     @classmethod
     def total(cls, blocks: Iterable["Census"]) -> "Census":
@@ -87,23 +87,8 @@ class Census:
             whole.highest_ids = _highest_ids(Table.joined([whole.highest_ids, block.highest_ids]))
             for name, counts in block.counts.items():
                 whole.counts[name].update(counts)
-            for name, hashes in block.id_hashes.items():
-                whole.id_hashes[name] += hashes
+            whole.fingerprints += block.fingerprints
         return whole
-
-    def repeated_ids(self, name: str) -> int:
-        hashes = np.concatenate(self.id_hashes.pop(name))
-        hashes.sort()
-        return int(np.count_nonzero(hashes[1:] == hashes[:-1]))
-
-
-def id_shards(rows: int) -> int:
-    return 1 + rows // _MOST_IDS
-
-
-def _hashes(column: Column, shards: int) -> list[Ints]:
-    hashes = column.levels().drop_nulls().hash(0).to_numpy().view(np.int64)
-    return [hashes[hashes % shards == 0]]
 
 
 def _showing(wanted: Counts, table: Table) -> Table:

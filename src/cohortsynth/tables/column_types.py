@@ -8,9 +8,10 @@ from cohortsynth.core.errors import InputError, counted, listed
 from cohortsynth.core.spec import ColumnSpec, ColumnType, Spec
 from cohortsynth.tables import limits
 from cohortsynth.tables.cells import names
-from cohortsynth.tables.counted import Counted
 from cohortsynth.tables.identifiers import detect_identifier
 from cohortsynth.tables.layout import Style
+from cohortsynth.tables.patient_ids import unnamed_id
+from cohortsynth.tables.repeats import several_rows
 from cohortsynth.tables.table import Column, Table, tally
 
 _MOST_VALUES_OF_A_CODE = 6
@@ -56,6 +57,14 @@ def _role_type(name: str, role: str, stated: ColumnType | None, style: Style) ->
     return style.holds
 
 
+def _kept_out(name: str, kind: ColumnType, reason: str) -> str:
+    fate = "comes back with fresh values" if kind == "id" else "comes back empty"
+    return (
+        f"{name!r} is kept out of the model as an identifier ({reason}) and {fate}. To keep it, set its type in the "
+        "spec."
+    )
+
+
 def _settle(name: str, table: Table, role: str | None, notes: list[str]) -> ColumnType:
     column, style = table.columns[name], table.style(name)
     stated = table.spec.columns.get(name, ColumnSpec()).type
@@ -69,36 +78,45 @@ def _settle(name: str, table: Table, role: str | None, notes: list[str]) -> Colu
     if stated:
         return "category" if stated in ("number", "date") and stated != style.holds else stated
     if verdict := detect_identifier(name, column, style, len(table) / (table.rows[-1] + 1)):
-        fate = "comes back with fresh values" if verdict[0] == "id" else "comes back empty"
-        notes.append(
-            f"{name!r} is kept out of the model as an identifier ({verdict[1]}) and {fate}. To keep it, set "
-            "its type in the spec."
-        )
+        notes.append(_kept_out(name, *verdict))
         return verdict[0]
     return "category" if style.holds == "text" or _looks_like_codes(name, column, style) else style.holds
+
+
+def with_type(table: Table, name: str, kind: ColumnType) -> Table:
+    column = table.spec.columns.get(name, ColumnSpec())._replace(type=kind)
+    return replace(table, spec=table.spec._replace(columns=table.spec.columns | {name: column}))
+
+
+def _with_unnamed_id(table: Table, guessed: list[str]) -> Table:
+    """An id with many rows to a value passes for a category or a number, until the other columns are looked at."""
+    found = unnamed_id(table, [name for name in guessed if table.type_of(name) != "id"])
+    if found is None:
+        return table
+    name, many_repeat = found
+    if many_repeat:
+        raise several_rows(name)
+    notes = [note for note in table.notes if not is_about_keeping_out(note, name)]
+    notes.append(_kept_out(name, "id", "its rows agree as one patient's do"))
+    return replace(with_type(table, name, "id"), notes=tuple(notes))
+
+
+def is_about_keeping_out(note: str, name: str) -> bool:
+    return note.startswith(f"{name!r} is kept out")
 
 
 def settle_types(table: Table) -> Table:
     """The table with a type for every column in its spec."""
     roles = {getattr(table.spec.follow_up, role): role for role in ("time", "event", "entry", "exit")}
+    stated = {name: table.spec.columns.get(name, ColumnSpec()) for name in table.columns}
     notes: list[str] = []
-    columns = {}
-    for name, column in table.columns.items():
-        kind = _settle(name, table, roles.get(name), notes)
-        columns[name] = table.spec.columns.get(name, ColumnSpec())._replace(type=kind)
-        if kind == "id" and (repeats := column.levels().count() - column.levels().drop_nulls().n_unique()):
-            notes.append(repeated_ids(name, repeats))
-        if kind == "category":
+    columns = {name: own._replace(type=_settle(name, table, roles.get(name), notes)) for name, own in stated.items()}
+    table = replace(table, spec=table.spec._replace(columns=columns)).noting(*notes)
+    table = _with_unnamed_id(table, [name for name, own in stated.items() if own.type is None])
+    for name in table.columns:
+        if table.type_of(name) == "category":
             check_levels(name, len(common_levels(table, name)))
-    return replace(table, spec=table.spec._replace(columns=columns)).noting(*notes)
-
-
-def repeated_ids(name: str, rows: int, about: bool = False) -> str:
-    advice = (
-        ". Rows are treated as separate patients, so a patient with several rows is less protected. Keep one row "
-        "a patient."
-    )
-    return Counted(f"{name!r} has a repeated id in {'about ' * about}", rows, "row", advice)
+    return table
 
 
 def check_levels(name: str, levels: int) -> None:

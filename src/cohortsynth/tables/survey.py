@@ -11,15 +11,17 @@ import polars as pl
 
 from cohortsynth.core.blocks import Executor, Progress
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.record import Ints
 from cohortsynth.core.spec import Spec
 from cohortsynth.tables import limits
 from cohortsynth.tables.cells.categories import spelling_keys
 from cohortsynth.tables.cells.readings import Reading, TextReading
-from cohortsynth.tables.census import A_VALUE, Census, id_shards, witnesses
-from cohortsynth.tables.column_types import check_levels, least_shown, repeated_ids
+from cohortsynth.tables.census import A_VALUE, Census, witnesses
+from cohortsynth.tables.column_types import check_levels, least_shown
 from cohortsynth.tables.counted import Counted, added_up
 from cohortsynth.tables.follow_up import FollowUp, usable_rows
 from cohortsynth.tables.parts import Parts, Surveyed, chosen_rows
+from cohortsynth.tables.repeats import Search, surplus_rows, without_rows
 from cohortsynth.tables.study_end import conversion_to_end
 from cohortsynth.tables.table import Column, Source, Stream, Table, nulls
 from cohortsynth.tables.validate import check_cell_lengths, check_names, interpreted, settled, unique_names
@@ -76,6 +78,7 @@ class Block:
     like: Table = field(repr=False)
     readings: dict[str, Reading] = field(repr=False)
     validate: bool = True
+    surplus: Ints | None = field(default=None, repr=False)  # the rows that repeat a patient
 
     def __call__(self) -> Table:
         source, notes, columns = self.source(), list[str](), {}
@@ -84,7 +87,9 @@ class Block:
         for name, reading in self.readings.items():
             columns[name] = _with_marks(reading.read(raw[name], notes), bool(self.like.style(name).marks))
         table = replace(self.like, columns=columns, rows=self.start + np.arange(len(source)), notes=tuple(notes))
-        return usable_rows(table, source.lines) if self.validate and table.spec.follow_up.event else table
+        if self.validate and table.spec.follow_up.event:
+            table = usable_rows(table, source.lines)
+        return table if self.surplus is None else without_rows(self.surplus, table)
 
 
 def _with_marks(column: Column, marked: bool) -> Column:
@@ -123,7 +128,7 @@ def _join_late_spellings(census: Census, readings: dict[str, Reading]) -> None:
             census.notes = added_up([*census.notes, reading.merged(merged)])
 
 
-def _as_counted(table: Table, census: Census, shards: int) -> Table:
+def _as_counted(table: Table, census: Census) -> Table:
     """The survey with the marks, the storage types and the counts of the whole table."""
     styles, notes = dict(table.layout.styles), list(census.notes)
     for name, style in styles.items():
@@ -140,10 +145,14 @@ def _as_counted(table: Table, census: Census, shards: int) -> Table:
         styles[name] = style._replace(storage="Float64") if name in census.fractional else style
         if kind == "category":
             check_levels(name, sum(count >= least_shown(table.spec) for count in counts.values()))
-        if kind == "id" and (repeats := census.repeated_ids(name)):
-            notes.append(repeated_ids(name, repeats * shards, about=shards > 1))
     columns = {name: _with_marks(column, bool(styles[name].marks)) for name, column in table.columns.items()}
     return replace(table, columns=columns, layout=table.layout._replace(styles=styles), notes=tuple(notes))
+
+
+def _without(surplus: Ints, blocks: list[Block], rows: int) -> Parts:
+    """Each block is told only of its own surplus rows, which are in order."""
+    shares = np.split(surplus, np.searchsorted(surplus, [block.start for block in blocks[1:]]))
+    return Parts([replace(block, surplus=own) for block, own in zip(blocks, shares, strict=True)], rows)
 
 
 def surveyed(stream: Stream, spec: Spec, executor: Executor, progress: Progress) -> Surveyed:
@@ -159,15 +168,23 @@ def surveyed(stream: Stream, spec: Spec, executor: Executor, progress: Progress)
         raise InputError(f"{error} That count is of a random sample of {len(sample.source):,} rows.") from None
     if event:
         table = replace(table, open_ended=bool(FollowUp.of(table).open_ended.any()))
-    shards, blocks = id_shards(stream.rows), Parts(blocks_of(stream, sample, table, readings), stream.rows)
-    count = partial(Census.of, shards, conversion_to_end(table))
-    census = Census.total(blocks.map(count, executor, progress, "Reading"))
+    search = Search.of(table, stream.rows)
+    blocks = blocks_of(stream, sample, table, readings)
+    count = partial(Census.of, search, conversion_to_end(table))
+    census = Census.total(Parts(blocks, stream.rows).map(count, executor, progress, "Reading"))
+    surplus = surplus_rows(Surveyed(table, Parts(blocks, census.rows)), search, executor, census.fingerprints)
+    if surplus.found:
+        table = without_rows(surplus.rows, table)
+        count = partial(Census.of, None, conversion_to_end(table))
+        census = Census.total(_without(surplus.rows, blocks, stream.rows).map(count, executor, progress, "Reading"))
     _join_late_spellings(census, readings)
     # Counts come from the census, but for those of the file's reader, which saw every row already.
     said = [note for note in table.notes if not isinstance(note, Counted) or note in sample.source.notes]
-    table = _as_counted(table, census, shards)
-    table = replace(table, notes=tuple(dict.fromkeys([*said, *table.notes, _sample_note(table, census.rows)])))
-    parts = Parts(blocks_of(stream, sample, table, readings), census.rows)
+    table = _as_counted(table, census)
+    table = replace(
+        table, notes=tuple(dict.fromkeys([*said, *table.notes, *surplus.notes(), _sample_note(table, census.rows)]))
+    )
+    parts = _without(surplus.rows, blocks_of(stream, sample, table, readings), census.rows)
     return Surveyed(table, replace(parts, witnesses=witnesses(table, parts, census, executor)))
 
 
@@ -183,7 +200,7 @@ def surveyed_in_memory(table: Table, executor: Executor) -> Surveyed:
     survey, parts = whole = Surveyed.of(table)
     if not whole.is_sample:
         return whole
-    census = Census.total(parts.map(partial(Census.of, len(table), None), executor))
+    census = Census.total(parts.map(partial(Census.of, None, None), executor))
     survey = survey.noting(
         f"The rules of these {len(table):,} rows were settled on a random sample of {len(survey):,}."
     )

@@ -3,18 +3,23 @@
 import unicodedata
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
+from cohortsynth.core.blocks import Serial
 from cohortsynth.core.errors import InputError, counted, require_column
 from cohortsynth.core.record import Ints
 from cohortsynth.core.spec import Spec
 from cohortsynth.tables import limits
 from cohortsynth.tables.cells.interpret import interpret_columns
 from cohortsynth.tables.cells.readings import Reading
-from cohortsynth.tables.column_types import settle_types
+from cohortsynth.tables.column_types import is_about_keeping_out, settle_types, with_type
 from cohortsynth.tables.follow_up import check_roles, settle_follow_up
 from cohortsynth.tables.formats.frames import require_header
+from cohortsynth.tables.labels import without_personal_labels
 from cohortsynth.tables.layout import Style
+from cohortsynth.tables.parts import Surveyed
+from cohortsynth.tables.repeats import Search, surplus_rows
 from cohortsynth.tables.study_end import settle_study_end
 from cohortsynth.tables.table import Column, Source, Table
 
@@ -79,8 +84,22 @@ def settled(table: Table, lines: Ints | None, statuses: pl.Series | None = None)
         table = settle_follow_up(table, lines, statuses)
         require_patients(table)
         table = settle_study_end(table)
+    table = without_personal_labels(table)
     return replace(table, notes=tuple(dict.fromkeys(table.notes)))
 
 
 def validated(source: Source, spec: Spec) -> Table:
-    return settled(interpreted(source, spec)[0], source.lines)
+    """With one row a patient."""
+    untyped = interpreted(source, spec)[0]
+    table = settled(untyped, source.lines)
+    surplus = surplus_rows(Surveyed.of(table), Search.of(table, len(table)), Serial())
+    if not surplus.found:
+        return table
+    # Settled again, since the repeats can hide an identifier. The ids stay, since only the repeats may show them.
+    for name in table.columns:
+        if table.type_of(name) == "id":
+            said = [note for note in table.notes if is_about_keeping_out(note, name)]
+            untyped = with_type(untyped, name, "id").noting(*said)
+    keep = ~np.isin(untyped.rows, surplus.rows)
+    lines = None if source.lines is None else source.lines[keep]
+    return settled(untyped.filter(keep).noting(*surplus.notes()), lines)
