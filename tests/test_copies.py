@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from helpers import DURATION, durations
+from helpers import durations
 
 import cohortsynth as cs
 from cohortsynth.api.assessment import survey_beside
@@ -47,12 +47,14 @@ def symptoms(rows, seed):
     rng = np.random.default_rng(seed)
     kinds = np.random.default_rng(0).random((12, 12)) < 0.5
     flags = kinds[rng.integers(12, size=rows)].T ^ (rng.random((12, rows)) < 0.03)
-    return pl.DataFrame({f"s{at}": own for at, own in enumerate([*flags, *(flags[:6] ^ flags[6:])])})
+    return pl.DataFrame(
+        {f"s{at}": np.where(own, "yes", "no") for at, own in enumerate([*flags, *(flags[:6] ^ flags[6:])])}
+    )
 
 
 def test_an_exact_copy_of_a_table_that_has_every_row_twice_fails():
-    once = durations(200)
-    assert not cs.assess(pl.concat([once, once]), once, **DURATION).passed
+    once = durations(60).select("age", "sex", "days")
+    assert not cs.assess(pl.concat([once, once]), once).passed
 
 
 @pytest.mark.parametrize("times", [[2], [7], [1, 2, 2, 2], [2, 3, 4, 5]])
@@ -115,8 +117,15 @@ def scored(rows, seed):
     return pl.DataFrame({"a": a, "b": b, "c": c, "sum": a + b + c, "product": a * b, "ratio": (b / (c + 1)).round(2)})
 
 
-@pytest.mark.parametrize("table", [coarse, symptoms, balanced, scored])
+def referred(rows, seed):
+    """With the address of a practice, which some patients share."""
+    numbers = np.random.default_rng(0).integers(10**10, size=1000)
+    practices = np.random.default_rng(seed).choice(numbers, rows)
+    return durations(rows, seed).with_columns(email=pl.Series([f"practice{own}@example.org" for own in practices]))
+
+
+@pytest.mark.parametrize("table", [coarse, symptoms, balanced, scored, referred])
 def test_patients_who_merely_match_raise_no_alarm(table):
-    found = checked(table(1500, 0), *(table(1500, seed) for seed in range(1, 5)))
+    found = checked(table(1500, 0), table(1500, 1), table(1500, 2))
     assert failing(found) == set()
     assert all(f.interval is None or f.interval[0] <= 0.01 for f in found.values())

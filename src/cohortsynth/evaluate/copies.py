@@ -22,6 +22,7 @@ from cohortsynth.tables.table import Table
 
 _DEPENDENCE = 1000
 _HASHES_AT_ONCE = 16_000_000  # with more, the hashes are taken in shares, one to a pass
+_MOST_ROWS_EACH = 10  # of one patient; a key that has more is a level, such as a hospital
 _MOST_REPEATS = 1000  # a key that occurs more often counts as occurring this often
 _FEWEST_UNIQUE = 10
 _SATURATED = 0.9  # where chance may match this share of the rows, they are too coarse to show a copy
@@ -86,8 +87,9 @@ class _Count:
 
     @property
     def usual(self) -> int:
-        """The commonest number of rows to a key: 2 in a table that has every patient twice."""
-        return max(int(self.distinct.argmax()), 1)
+        """The number of rows that most keys have, or else 1. It is 2 in a table that has every patient twice."""
+        commonest = int(self.distinct[: _MOST_ROWS_EACH + 1].argmax())
+        return commonest if 2 * self.distinct[commonest] > self.distinct.sum() else 1
 
     def unique_and_pairs(self, unit: int) -> tuple[int, int]:
         """The keys of one patient, and of two, if a patient has `unit` rows."""
@@ -191,7 +193,7 @@ class _Check:
 
     def _beyond_rarity(self, level: float, executor: Executor, progress: Progress) -> Iterator[tuple[str, Excess]]:
         """Matches against each real key's own chance. A key that enough patients share is nobody's in particular."""
-        shared = self._least * self.count.usual
+        shared = self._least * self._unit
         matches = {title: own.keys[own.repeats < shared] for title, own in self.count.tables.items()}
         if not len(wanted := np.unique(np.concatenate(list(matches.values())))):
             return

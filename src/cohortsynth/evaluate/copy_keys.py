@@ -15,6 +15,7 @@ ROWS = ""  # stands for whole rows among the names of the identifiers, since no 
 _MISSING = np.uint64(number_bits(np.array([np.nan]))[0])
 _MOST_PARTS = 48  # of a row or an identifier, to estimate its chance. Leaving some out can only raise it.
 _LETTER = 1 / 3  # what a character other than a digit tells, since names and words are far from random
+_SHARED = 0.05  # of the patients; a number that more have in common with another is not a personal one
 _UNEXPLAINED = 0.15  # of the variance of a number's ranks; with less, a formula that was not found may give it
 _MOST_FORMULAS = 4  # more such numbers are related measurements, each of which tells something
 
@@ -106,6 +107,14 @@ def _following(numbers: Hashes) -> Ints:
     return np.asarray(closest[unexplained[closest] < _UNEXPLAINED])
 
 
+def _of_characters(characters: Hashes, patients: Floats) -> Floats:
+    """What each tells. Where real patients share a name, a phrase or their doctor's number, new ones will too."""
+    sharing = patients[patients > 1].sum() / max(patients.sum(), 1)
+    digit = 1.0 if sharing < _SHARED else 0.0
+    letter = 0.0 if sharing else _LETTER
+    return np.where((characters >= ord("0")) & (characters <= ord("9")), digit, letter)
+
+
 def rarity_of(table: Table, subject: str, keyed: Keyed, patients: Floats) -> Rarity:
     """A missing value tells nothing, since whole forms go missing at once."""
     codes = np.array([np.unique(part, return_inverse=True)[1] for part in keyed.parts])
@@ -118,7 +127,7 @@ def rarity_of(table: Table, subject: str, keyed: Keyed, patients: Floats) -> Rar
         evidence[numbers[_following(keyed.parts[numbers])]] = 0
         groups = codes[is_category]
     else:
-        evidence[(keyed.parts < ord("0")) | (keyed.parts > ord("9"))] *= _LETTER
+        evidence *= _of_characters(keyed.parts, patients)
         used = np.flatnonzero(codes.any(axis=1))
         groups = codes[:0]
     return Rarity(chances(codes[used], evidence[used], patients), patients, groups)
