@@ -64,6 +64,11 @@ def test_an_id_with_several_rows_is_found_by_its_values_in_any_order(kind, name)
     assert str(NUMBERS[0]) not in str(error.value)
 
 
+def test_an_id_is_found_without_sex_or_age():
+    with pytest.raises(cs.InputError, match=r"'v9'.*several rows"):
+        cs.read(visits(IDS["text"]).select("v9", "visit", "hb").sort("visit"))
+
+
 def test_the_spec_settles_whether_a_column_is_the_patient():
     assert len(cs.read(visits(NUMBERS), spec=typed(v9="category"))) == ROWS
     with pytest.raises(cs.InputError, match="several rows"):
@@ -165,7 +170,7 @@ def test_a_frame_whose_names_are_a_patient_is_refused_and_numbered_columns_are_n
     assert len(cs.read(pl.DataFrame(RNG.integers(9, size=(60, 4)), schema=list("0123")))) == 60
 
 
-TOWNS = with_column("town", ["Plzeň", "Třebíč", "Brno", "Praha", "Kolín"])
+TOWNS = with_column("town", ["Děčín", "Třebíč", "Brno", "Praha", "Kolín"])
 
 
 def in_encoding(tmp_path, name, encoding):

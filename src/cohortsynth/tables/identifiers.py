@@ -95,7 +95,7 @@ def _are_names(name: str, distinct: pl.Series) -> bool:
     if names.suggests_thing(name) or names.suggests_code(name):
         return False
     known = sum(map(people.is_a_known_name, cells))
-    return known >= max(_KNOWN_NAMES * len(cells), min(_FEWEST_KNOWN_NAMES, max(len(cells), 2)))
+    return known >= max(_KNOWN_NAMES * len(cells), min(_FEWEST_KNOWN_NAMES, len(cells)))
 
 
 def _numeric_identifier(

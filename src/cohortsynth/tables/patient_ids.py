@@ -207,6 +207,14 @@ class _Grouping:
         return both.shape[1] > 1 and bool(np.ptp(both, axis=1).all()) and abs(np.corrcoef(both)[0, 1]) > _SAME_QUANTITY
 
     @property
+    def is_spelled_as_id(self) -> bool:
+        """Codes of one length, each with a serial number in it."""
+        name = self.key[-1]
+        cells = self.table.columns[name].levels()[self.rows].unique()
+        serial = "[0-9]{3}" if self.table.style(name).holds == "text" else "^[0-9]{5,}$"
+        return bool(cells.str.contains(serial).all()) and cells.str.len_chars().n_unique() == 1
+
+    @property
     def lies_together(self) -> bool:
         runs = 1 + np.count_nonzero(self.hashes[1:] != self.hashes[:-1])
         return bool(runs - len(self.sizes) <= _SLIPS * (len(self.rows) - len(self.sizes)))
@@ -260,7 +268,7 @@ def _marks_out_patients(groups: _Grouping) -> bool:
     signs = groups.one_follow_up + (0 if groups.follows_from_traits else groups.one_sex + groups.one_age)
     if pairs < _PAIRS_TO_RELY_ON or not (can_be_an_id or groups.many_repeat):
         return can_be_an_id and signs >= 2
-    signs += names.suggests_some_id(name) + groups.lies_together
+    signs += (names.suggests_some_id(name) or groups.is_spelled_as_id) + groups.lies_together
     if signs:
         signs += groups.has_visit_numbers + groups.has_baseline_columns
     return signs >= (2 if can_be_an_id else 3)

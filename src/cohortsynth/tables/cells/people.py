@@ -1,7 +1,6 @@
 """Recognising people's names in cells and labels. Names that are everyday words (White, Long, Mark) are not listed."""
 
 import re
-from itertools import pairwise
 
 from cohortsynth.tables.cells import names
 from cohortsynth.tables.cells.names import unaccented, vocabulary
@@ -46,6 +45,8 @@ _SURNAME_ENDING = re.compile(
 _TITLED = re.compile(r"\b(?:(?:Dr|Dre|Dott|Prof|Mr|Mrs|Miss|Ms|Mme|Herr|Frau|Sra)|(?:DR|MRS|PROF))\b\.? *[^\W\d_a-z]")
 _WITH_INITIALS = re.compile(r"([^\W\d_a-z]\. ?)+[^\W\d_a-z][^\W\d_A-Z]{2,}")
 _WORD = re.compile(r"[^\W\d_]+(?:['\u2019][^\W\d_]{2,})?")
+_CAPITALISED = r"[^\W\d_a-z][^\W\d_]+"
+_CAPITALISED_RUN = re.compile(rf"\b(?P<run>{_CAPITALISED}(?:(?:,? |_){_CAPITALISED})+)(?=(?P<next> \w+)?)")
 _ANSWERS = vocabulary("""
     yes no true false unknown missing none other not known stated recorded applicable available seen never always
     sometimes often rarely ja nei nej nein oui non si sí senior junior trainee fellow student locum staff general
@@ -106,21 +107,13 @@ def mentions_a_person(text: str) -> bool:
 def has_a_proper_name(text: str) -> bool:
     """Two capitalised words inside a text that is otherwise written in lower case."""
     sentence_case = any(word.islower() and len(word) > 3 for word in _WORD.findall(text))
-    return sentence_case and any(not text.startswith(run) for run in _capitalised_runs(text))
+    return sentence_case and any(run.istitle() and not text.startswith(run) for run in _capitalised_runs(text))
 
 
 def _capitalised_runs(text: str) -> list[str]:
     """Neighbouring capitalised words, but for those that name an instrument, a disease or a place."""
-    runs: list[list[re.Match[str]]] = [[]]
-    found = list(_WORD.finditer(text))
-    for word, following in pairwise([*found, None]):
-        assert word is not None
-        if word[0][0].isupper() and (word[0].istitle() or _is_listed(unaccented(word[0])) or text.isupper()):
-            runs[-1].append(word)
-            if following and following[0][0].isupper() and text[word.end() : following.start()] in (" ", ", ", "_"):
-                continue
-            if following and _is_about_a_thing(_words(following[0])):
-                runs[-1].clear()
-        runs.append([])
-    texts = [text[run[0].start() : run[-1].end()] for run in runs if len(run) > 1]
-    return [run for run in texts if not _is_about_a_thing(_words(run)[-2:])]
+    return [
+        found["run"]
+        for found in _CAPITALISED_RUN.finditer(text)
+        if not _is_about_a_thing([*_words(found["run"])[-2:], *_words(found["next"] or "")])
+    ]
