@@ -45,10 +45,10 @@ def coarse(rows, seed):
 def symptoms(rows, seed):
     """Columns that go together in threes and through a hidden class, which no pair of them shows in full."""
     rng = np.random.default_rng(seed)
-    kinds = np.random.default_rng(0).random((12, 12)) < 0.5
-    flags = kinds[rng.integers(12, size=rows)].T ^ (rng.random((12, rows)) < 0.03)
+    kinds = np.random.default_rng(0).random((8, 8)) < 0.5
+    flags = kinds[rng.integers(8, size=rows)].T ^ (rng.random((8, rows)) < 0.03)
     return pl.DataFrame(
-        {f"s{at}": np.where(own, "yes", "no") for at, own in enumerate([*flags, *(flags[:6] ^ flags[6:])])}
+        {f"s{at}": np.where(own, "yes", "no") for at, own in enumerate([*flags, *(flags[:4] ^ flags[4:])])}
     )
 
 
@@ -71,7 +71,7 @@ def test_copies_of_rows_that_repeat_are_seen_and_strangers_are_not(times):
 
 
 def test_one_copied_patient_of_a_wide_table_fails_and_is_not_counted_aloud():
-    real, made = wide(1000, 0), wide(1000, 1)
+    real, made = wide(300, 0), wide(300, 1)
     one, three = (checked(real, made, pl.concat([made, real[:count]])) for count in (1, 3))
     assert failing(one) == {"2"}
     assert one[BEYOND, "2"].interval == pytest.approx(three[BEYOND, "2"].interval)

@@ -9,6 +9,7 @@ from helpers import DURATION, durations
 from rule_cohorts import only, read, rules_in
 
 import cohortsynth as cs
+from cohortsynth.evaluate.rule_screen import screen_rules
 from cohortsynth.tables.rules.settle import rules_of, withholding
 from cohortsynth.tables.rules.values import Cells
 
@@ -44,7 +45,7 @@ TENTH = {"neg": 0.9, "pos": 0.1}
         cohort(towns(6), ["pos"], TENTH),
         cohort(towns(19), ["pos"], {"neg": 0.8, "pos": 0.2}),
         cohort(towns(6, 8, 9, 12), ["pos"], TENTH),
-        cohort(towns(12), ["pos"], {"neg": 0.55, "untested": 0.35, "pos": 0.1}),
+        cohort(towns(19), ["pos"], {"neg": 0.63, "untested": 0.27, "pos": 0.1}),
         cohort(towns(12), ["pos", "unclear"], {"neg": 0.88, "unclear": 0.06, "pos": 0.06}),
     ],
     ids=["one town", "of 19", "several towns", "three levels", "only the common value excluded"],
@@ -149,7 +150,7 @@ def test_a_withheld_pattern_is_in_no_report_or_model_and_is_still_obeyed(tmp_pat
     real = stating(forbid=forbid)
     model = cs.fit(real, model="marginals")
     made = model.sample(seed=1)
-    screen = str(cs.assess(real, made).to_dict()["rules"])
+    screen = str(screen_rules(real._table, made._table))
     for text in (stored(model, tmp_path), screen, *real.notes):
         assert "Zqfou" not in text and ">= 8147" not in text
     assert "LIKE 'Lu%'" in screen

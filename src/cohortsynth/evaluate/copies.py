@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cohortsynth.core.blocks import Executor, Progress, silent
 from cohortsynth.core.finding import Finding
@@ -80,7 +82,7 @@ class _Count:
         keys.sort()
         starts = np.ones(len(keys) + 1, dtype=bool)
         starts[1:-1] = keys[1:] != keys[:-1]
-        repeats = np.diff(np.flatnonzero(starts)).clip(max=_MOST_REPEATS).astype(np.int16)
+        repeats: NDArray[Any] = np.diff(np.flatnonzero(starts)).clip(max=_MOST_REPEATS).astype(np.int16)
         self.real += len(keys)
         self.distinct += _by_repeats(repeats)
         return keys[starts[:-1]], repeats

@@ -32,7 +32,7 @@ class _Block(NamedTuple):
 def _empty(survey: Survey, counts: Ints, state: int) -> tuple[Ints, float]:
     """The columns of the table that this row shuns, and the evidence for that, less the cost of choosing them."""
     seen, totals = counts[state], counts.sum(axis=0)
-    expected = totals * seen.sum() / totals.sum()
+    expected = totals * seen.sum() / max(totals.sum(), 1)
     empty = seen <= np.maximum(np.minimum(survey.least - 1, expected / 15), 0.005 * expected)
     if seen[empty].sum() > survey.tolerated(expected[empty].sum()):
         empty = seen == 0

@@ -51,7 +51,7 @@ def _stand_out(groups: Ints, values: Facet) -> Bools:
 
 
 def _exposed(groups: Ints, values: Facet) -> Bools:
-    return (groups[:, :-1].sum(axis=1) < _SMALL_GROUP) & _stand_out(groups, values)
+    return np.asarray((groups[:, :-1].sum(axis=1) < _SMALL_GROUP) & _stand_out(groups, values))
 
 
 def exposed_states(survey: Survey, groups: Facet, values: Facet) -> Bools:
