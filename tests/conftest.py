@@ -1,5 +1,6 @@
 import os
 import random
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from cohortsynth.core import streams
 
+os.environ["COHORTSYNTH_KEY_FILE"] = str(Path(__file__).with_name("test.key"))
 settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, suppress_health_check=HealthCheck)
 settings.register_profile("long", settings.get_profile("quick"), max_examples=1500, derandomize=False)
 settings.load_profile(os.environ.get("FUZZ", "quick"))

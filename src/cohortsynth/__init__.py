@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. Every submodule is private.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from cohortsynth.core.errors import InputError
+from cohortsynth.core.errors import HeldBack, InputError
 
 if TYPE_CHECKING:
     from cohortsynth.api.assessment import Assessment, assess, load_assessment
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cohortsynth.api.model import Model, fit, load, sample
     from cohortsynth.api.panel import PanelScore, make_panel, score_panel
     from cohortsynth.api.pooling import Pooled, pool
-    from cohortsynth.api.privacy import Audit, audit
+    from cohortsynth.api.privacy import Audit, audit, load_audit
     from cohortsynth.api.release import Release, demo, run
 
 __version__ = "0.1.0"
@@ -26,6 +26,7 @@ __all__ = [
     "Cohort",
     "Comparison",
     "Geometry",
+    "HeldBack",
     "InputError",
     "Model",
     "PanelScore",
@@ -40,6 +41,7 @@ __all__ = [
     "init",
     "load",
     "load_assessment",
+    "load_audit",
     "make_panel",
     "pool",
     "read",

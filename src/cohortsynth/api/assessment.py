@@ -3,28 +3,33 @@
 import html
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, TypeVar, Unpack
 
-from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read, source_of
+from cohortsynth.api.beside import survey_beside
+from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read
+from cohortsynth.api.gate import publish, refuse_real_data_in_release
 from cohortsynth.core.blocks import Progress, nearby, silent, workers
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.files import Staging, require_file, sha256_of, staged
 from cohortsynth.core.policy import Policy
+from cohortsynth.core.record import Record
 from cohortsynth.core.settings import load_settings
-from cohortsynth.core.spec import FileSpec
 from cohortsynth.core.streams import settle_seed
 from cohortsynth.core.versions import upgraded
 from cohortsynth.evaluate.assessment import Input, Result
+from cohortsynth.evaluate.attacks import ATTACKS
 from cohortsynth.evaluate.judge import Case, judge
-from cohortsynth.evaluate.loss_words import loss_headline
+from cohortsynth.evaluate.loss_words import gain_headline, loss_headline
 from cohortsynth.store.folder import Folder
-from cohortsynth.tables.align import aligned_source, aligned_survey
 from cohortsynth.tables.parts import Parts, Surveyed
 from cohortsynth.tables.table import Table
 
 PolicyLike = PathLike | Mapping[str, Any] | None
+_Stored = TypeVar("_Stored", bound=Record)
 
 
 class Assessment:
@@ -43,8 +48,8 @@ class Assessment:
 
     @property
     def passed(self) -> bool:
-        """False on evidence of leakage, or when the policy is not met."""
-        return self._result.verdict.outcome == "passed"
+        """Whether the decision is "May be released"."""
+        return self._result.verdict.passed
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, in the shape of assessment.json."""
@@ -56,16 +61,17 @@ class Assessment:
         stated = dict(result.grades) | ({"reliability": result.panel.stated_grade} if result.panel else {})
         grades = ", ".join(f"{score} {grade or 'not measured'}" for score, grade in stated.items())
         warnings = [line for part in (result.rules, result.latent, result.loss) if part for line in part.warnings]
-        lines = [result.verdict.title, *result.verdict.reasons, grades, *result.headlines]
-        lines += [*([loss_headline(result.loss)] if result.loss else []), *warnings]
+        lines = [result.verdict.title, *result.verdict.reasons, *result.verdict.advice, grades, *result.headlines]
+        lines += [*gain_headline(result.findings), *([loss_headline(result.loss)] if result.loss else []), *warnings]
         return "\n".join(dict.fromkeys(lines))
 
-    def save(self, path: PathLike) -> None:
-        with staged(self._inputs) as staging:
-            staging.path_for(Path(path)).write_bytes(_json(self._result))
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write assessment.json, which is as confidential as the real data."""
+        with staged(self._inputs, overwrite) as staging:
+            staging.path_for(Path(path), private=True).write_bytes(_json(self._result))
 
-    def save_report(self, path: PathLike) -> None:
-        with staged(self._inputs) as staging:
+    def save_report(self, path: PathLike, *, overwrite: bool = False) -> None:
+        with staged(self._inputs, overwrite) as staging:
             staging.path_for(Path(path)).write_bytes(_page(self._result).encode())
 
 
@@ -79,21 +85,25 @@ def _page(result: Result) -> str:
     return render(result)
 
 
-def stage_assessment(staging: Staging, result: Result, folder: Folder) -> None:
+def publish_assessment(staging: Staging, folder: Folder, result: Result, copies: Sequence[Path] = ()) -> list[Path]:
+    """Returns where the copies will lie."""
     staging.path_for(folder.assessment).write_bytes(_json(result))
-    staging.path_for(folder.report).write_bytes(_page(result).encode())
+    return publish(staging, folder, {folder.report: _page(result).encode()}, result, copies)
+
+
+def load_result(kind: type[_Stored], name: str, path: Path, command: str) -> _Stored:
+    require_file(path)
+    try:
+        return kind.model_validate(upgraded(name, json.loads(path.read_bytes()), path))
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise InputError(f"{path} is damaged, or is not an {name}. Run 'cohortsynth {command}' again.") from None
 
 
 def load_assessment(path: PathLike) -> Assessment:
     """Open an assessment.json."""
-    require_file(Path(path))
-    try:
-        content = json.loads(Path(path).read_bytes())
-        return Assessment(Result.model_validate(upgraded("assessment", content, path)), (Path(path).absolute(),))
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise InputError(f"{path} is damaged, or is not an assessment. Run 'cohortsynth assess' again.") from None
+    return Assessment(load_result(Result, "assessment", Path(path), "assess"), (Path(path).absolute(),))
 
 
 def described(role: Literal["real", "synthetic", "holdout"], data: Any, whole: Table | Surveyed) -> Input:
@@ -112,21 +122,31 @@ def described(role: Literal["real", "synthetic", "holdout"], data: Any, whole: T
     return Input(role=role, name=name, rows=parts.rows, sha256=sha256)
 
 
-def survey_beside(data: Any, real: Table, role: str, least: int = 10) -> Surveyed:
-    """Aligned with the real table. It is read first as the real file was; another tool's may be written otherwise."""
-    if isinstance(data, Cohort) and data._file is None:
-        return aligned_survey(data._whole, real, role, least)
-    data = data._file if isinstance(data, Cohort) else data
-    with workers() as executor:
-        try:
-            return aligned_source(source_of(data, real.spec.file), real, role, True, least, executor)
-        except InputError:
-            return aligned_source(source_of(data, FileSpec()), real, role, False, least, executor)
+def _judged_before(folder: Folder | None, inputs: Sequence[Input]) -> Result | None:
+    """The run that made these very files, if this is its folder. It had the model, and saw what `assess` cannot."""
+    if folder is None or not folder.assessment.is_file():
+        return None
+    with suppress(InputError):
+        earlier = load_assessment(folder.assessment)._result
+        known = {(given.role, given.sha256) for given in earlier.inputs}
+        if earlier.generator and all((given.role, given.sha256) in known for given in inputs[:2]):
+            return earlier
+    return None
 
 
-def read_beside(data: Any, real: Table, role: str) -> Table:
-    """Of a long table, a random sample."""
-    return survey_beside(data, real, role).table
+def _with_findings_of(case: Case, run: Result) -> Case:
+    """Its attacks and its audit were of all its copies together, and are held against this policy."""
+    others = [given for given in run.inputs if given.role == "synthetic" and given.sha256 != case.inputs[1].sha256]
+    return replace(
+        case,
+        inputs=[*case.inputs, *others],
+        generator=run.generator,
+        simulated=run.simulated,
+        loss=run.loss,
+        gains=[finding for finding in run.findings if finding.measure == "gain"] or case.gains,
+        attacked=[f for f in run.findings if f.measure in ATTACKS] if case.holdout is None else (),
+        control=run.control,
+    )
 
 
 def assess(
@@ -151,6 +171,8 @@ def assess(
     rules, folder = load_settings(Policy, policy), None if out is None else Folder(Path(out))
     with workers(jobs, cluster) as executor:
         cohort = read(real, progress=progress, **options)
+        if folder:
+            refuse_real_data_in_release(folder, paths_among(cohort, holdout))
         whole, known = cohort._whole, cohort._whole.with_witnesses()
         made = survey_beside(synthetic, known, "synthetic")
         inputs, notes = [described("real", cohort, whole), described("synthetic", synthetic, made)], made.table.notes
@@ -165,9 +187,11 @@ def assess(
 
             answered = panel_of(panel, made.table)
         case = Case(whole, made, inputs, rules, settle_seed(seed or 0), held_out, notes=notes, panel=answered)
+        if run := _judged_before(folder, inputs):
+            case = _with_findings_of(case, run)
         result = judge(case, progress or silent, executor)
     protected = paths_among(cohort, synthetic, holdout, policy, panel)
     if folder:
-        with staged(protected) as staging:
-            stage_assessment(staging, result, folder)
+        with folder.staged(protected) as staging:
+            publish_assessment(staging, folder, result)
     return Assessment(result, protected)

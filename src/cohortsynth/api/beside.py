@@ -23,8 +23,9 @@ def _dialects(real: FileSpec, role: str) -> list[tuple[FileSpec, bool]]:
     hidden = "read" if role == "synthetic" else real.hidden
     encodings = ["utf-8", real.encoding] if real.encoding else [None]
     like_real = [
-        real._replace(encoding=encoding, sheet=sheet, hidden=hidden)
+        real._replace(encoding=encoding, sheet=sheet, header_row=header_row, hidden=hidden)
         for sheet in ([None] if role == "synthetic" else [real.sheet, None])
+        for header_row in (real.header_row, None)
         for encoding in encodings
     ]
     detected = [FileSpec(encoding=encoding, hidden=hidden) for encoding in [*encodings, None]]

@@ -1,7 +1,9 @@
 """Reading a table of patients, and writing its spec."""
 
+import hashlib
 import logging
 import os
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
@@ -12,10 +14,12 @@ import polars as pl
 
 from cohortsynth.core.blocks import Executor, Progress, nearby, silent, workers
 from cohortsynth.core.errors import InputError, counted, listed
-from cohortsynth.core.files import Staging, is_one_of, sha256_of, staged
+from cohortsynth.core.files import Staging, check_target, is_one_of, sha256_of, staged
+from cohortsynth.core.keys import derived_key
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import FileSpec, FollowUpSpec, Spec, overridden
 from cohortsynth.core.spec_text import spec_text
+from cohortsynth.stats.hashing import number_bits
 from cohortsynth.tables.column_types import describe_column
 from cohortsynth.tables.files import read_source, write_parts, written_extension
 from cohortsynth.tables.follow_up import role_columns
@@ -55,11 +59,34 @@ def announce(notes: Iterable[str]) -> None:
         _log.warning("%s", note)
 
 
-def stage_table(staging: Staging, whole: Surveyed, path: Path, executor: Executor, progress: Progress = silent) -> Path:
-    """Returns where the file lies for now."""
+def stage_table(staging: Staging, whole: Surveyed, path: Path, executor: Executor, progress: Progress = silent) -> None:
     extension, temporary = written_extension(path), staging.path_for(path)
     announce(write_parts(whole.parts, whole.table.layout, temporary, extension, executor, progress))
-    return temporary
+
+
+def check_output(path: Path, inputs: Iterable[Path], source: str | None, overwrite: bool) -> None:
+    """`source` is the hash of the real table, which is never replaced."""
+    check_target(path, inputs, overwrite=True)
+    if source and path.is_file() and sha256_of(path) == source:
+        raise InputError(f"{path} is the real table that the model was fitted to. Choose another --out.")
+    check_target(path, inputs, overwrite)
+
+
+def key_of(table: Table) -> str:
+    """The spec's key, or else the user's own for these patients. The way that the file is spelled has no part in it."""
+    if table.spec.key:
+        return table.spec.key
+    digest = hashlib.sha256()
+    for name in table.modelled():
+        column = table.columns[name]
+        if table.type_of(name) == "category":
+            levels = column.levels().fill_null("")
+            order = levels.unique(maintain_order=True)
+            values = levels.replace_strict(order, pl.Series(range(len(order)))).to_numpy()
+        else:
+            values = number_bits(column.numbers())
+        digest.update(values.astype("<u4").tobytes())
+    return derived_key(digest.digest())
 
 
 class Cohort:
@@ -68,13 +95,20 @@ class Cohort:
     A long one is not held in memory: its rows are read from the file, or drawn again, whenever they are needed.
     """
 
-    def __init__(self, whole: Table | Surveyed, inputs: tuple[Path, ...] = (), file: Path | None = None) -> None:
+    def __init__(
+        self,
+        whole: Table | Surveyed,
+        inputs: tuple[Path, ...] = (),
+        file: Path | None = None,
+        source: str | None = None,
+    ) -> None:
         self._whole = whole if isinstance(whole, Surveyed) else Surveyed.of(whole)
         self._table, self._parts = self._whole  # of a long table, `_table` is a random sample
         self._inputs = inputs
         self._file = file
         self._simulated = False  # the demo registry
         self._sha256 = sha256_of(file) if file else None
+        self._source = source or self._sha256  # the hash of the real file behind it
 
     def __len__(self) -> int:
         return self._parts.rows
@@ -104,9 +138,10 @@ class Cohort:
         parts += [f"end of study {roles.end_of_study}"] * bool(roles.end_of_study)
         return "\n".join([*lines, f"follow-up: {', '.join(parts) or 'none (a plain table)'}"])
 
-    def write(self, path: PathLike, *, jobs: int | None = None, cluster: Any = None) -> None:
+    def write(self, path: PathLike, *, overwrite: bool = False, jobs: int | None = None, cluster: Any = None) -> None:
         """Write the format that the extension names, in the dialect and with the labels of the input."""
-        with workers(jobs, cluster) as executor, staged(self._inputs) as staging:
+        check_output(Path(path), self._inputs, self._source, overwrite)
+        with workers(jobs, cluster) as executor, staged(self._inputs, overwrite) as staging:
             stage_table(staging, self._whole, Path(path), executor)
 
     def _in_memory(self) -> Table:
@@ -180,22 +215,27 @@ def read(
     return Cohort(whole, paths_among(data, options.get("spec")), file)
 
 
-def stage_spec(staging: Staging, cohort: Cohort, spec: Spec, path: Path) -> None:
-    """An input that already says the same is left as it is."""
-    if is_one_of(path, cohort._inputs) and path.suffix == ".toml" and load_settings(Spec, path) == spec:
-        return
+def spec_file(cohort: Cohort, spec: Spec) -> bytes:
     remarks = {name: describe_column(cohort._table, name) for name in cohort.types}
-    staging.path_for(path).write_bytes(spec_text(spec, remarks, support_of(cohort._table)).encode())
+    return spec_text(spec, remarks, support_of(cohort._table)).encode()
+
+
+def already_says(path: Path, spec: Spec, inputs: Iterable[Path]) -> bool:
+    """Whether it is an input with this very spec, and so can be left as it is."""
+    return is_one_of(path, inputs) and path.suffix == ".toml" and load_settings(Spec, path) == spec
 
 
 def init(data: Any, out: PathLike, **options: Unpack[Options]) -> Cohort:
     """Write what was detected as a commented spec. A different file already there is kept as a backup."""
     cohort, path = read(data, **options), Path(out)
-    with staged(cohort._inputs) as staging:
-        stage_spec(staging, cohort, cohort._table.spec, path)
-        if staging.moves and path.exists() and path.read_bytes() != staging.moves[0][0].read_bytes():
+    if already_says(path, cohort._table.spec, cohort._inputs):
+        return cohort
+    content = spec_file(cohort, cohort._table.spec)
+    with staged(cohort._inputs, overwrite=True) as staging:
+        staging.path_for(path, private=True).write_bytes(content)
+        if path.exists() and path.read_bytes() != content:
             backups = (path.with_name(f"{path.name}.{number}.bak") for number in range(1, 10**6))
             backup = next(name for name in backups if not name.exists())
-            backup.write_bytes(path.read_bytes())
+            shutil.copy2(path, backup)
             announce([f"The earlier {path.name} is kept as {backup.name}."])
     return cohort

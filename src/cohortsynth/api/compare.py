@@ -11,11 +11,13 @@ from typing import Any, Literal, Unpack
 
 from cohortsynth.api.assessment import described
 from cohortsynth.api.cohort import Options, PathLike, announce, read
-from cohortsynth.api.model import Secrets, fitted, settled
+from cohortsynth.api.gate import publish
+from cohortsynth.api.model import Secrets, settled
 from cohortsynth.core.blocks import Executor, Progress, Serial, silent, workers
 from cohortsynth.core.errors import InputError, counted
-from cohortsynth.core.files import staged
+from cohortsynth.core.keys import keyed
 from cohortsynth.core.loss_result import loss_text
+from cohortsynth.core.policy import Limits
 from cohortsynth.core.record import Record
 from cohortsynth.core.spec import AuditSpec, overridden
 from cohortsynth.core.streams import settle_seed, stream
@@ -26,6 +28,7 @@ from cohortsynth.generate.loss.fits import Unmeasurable, fits_of
 from cohortsynth.generate.loss.measure import QUICK, Audited, measure_loss
 from cohortsynth.generate.loss.secrets import named_secrets
 from cohortsynth.generate.loss.shortlist import Shortlist
+from cohortsynth.generate.protection import fit_protected
 from cohortsynth.generate.sampling import sample_surveyed
 from cohortsynth.store.folder import Folder
 from cohortsynth.tables.align import aligned
@@ -136,7 +139,9 @@ def _entrant(name: str, table: Table, real: Parts, seed: int, executor: Executor
         {"method": "vae", "name": "auto", "shrink": False} if name == "vae" else {"method": "sequential", "name": name}
     )
     spec = overridden(table.spec._replace(audit=AuditSpec()), model=own)
-    generator = fitted(replace(table, spec=spec), real, None, 1, executor, silent).timed_by(table)
+    most_gain = Limits().gain if name == "auto" else None  # as `run` would fit it
+    fitted = fit_protected(Surveyed(replace(table, spec=spec), real), real.rows, 1, most_gain, executor, silent)
+    generator = fitted.generator.timed_by(table)
     announce(generator.notes)
     try:
         secrets = named_secrets(table, table.spec.audit.secrets)
@@ -176,7 +181,7 @@ def compare(
     The page and the figures go to OUT/release. Called again after an interruption, it goes on where it stopped.
     """
     from cohortsynth.report.comparison_figures import figure_files
-    from cohortsynth.report.pages import comparison_page, page_path
+    from cohortsynth.report.pages import comparison_page
 
     if not isinstance(copies, Integral) or copies < 1:
         raise InputError("--copies must be at least 1.")
@@ -196,11 +201,11 @@ def compare(
         scores = {(score.model, score.copy_number): score for score in saved.scores}
         wanted = [(name, copy) for name in names for copy in range(1, copies + 1)]
         for name in sorted(names, key=lambda name: name != "vae"):  # which may not be installed
-            entrant = _entrant(name, table, real, saved.seed, executor, notes)
+            entrant = _entrant(name, table, real, keyed(saved.seed, table.spec.key or ""), executor, notes)
             waiting = [copy for model, copy in wanted if model == name and (model, copy) not in scores]
             for batch in _batches(entrant, waiting, executor):
                 scores |= {(score.model, score.copy_number): score for score in batch}
-                with staged(cohort._inputs) as staging:
+                with folder.staged(cohort._inputs, keep=False) as staging:
                     content = saved._replace(scores=tuple(scores.values())).model_dump_json()
                     staging.path_for(unfinished).write_bytes(content.encode())
                 progress("Comparing", sum(key in scores for key in wanted), len(wanted))
@@ -208,11 +213,10 @@ def compare(
     if open_ := sum(not scores[key].settled for key in wanted):
         notes.append(f"In {counted(open_, 'data set')} the highest loss was not settled within {QUICK.cap} refits.")
     study = Study([scores[key] for key in wanted], secrets, real.rows, table.spec.model.shrink, notes)
-    files, report = figure_files(study), page_path(folder.report, "comparison")
-    with staged(cohort._inputs) as staging:
-        for name, figure in files.items():
-            staging.path_for(report.with_name(name)).write_bytes(figure)
-        staging.path_for(report).write_bytes(comparison_page(study, files).encode())
+    files, report = figure_files(study), folder.page("comparison")
+    pages = {report.with_name(name): figure for name, figure in files.items()}
+    with folder.staged(cohort._inputs) as staging:
+        publish(staging, folder, pages | {report: comparison_page(study, files).encode()})
     unfinished.unlink(missing_ok=True)
     announce(notes)
     return Comparison(study, report)

@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from cohortsynth.api.assessment import survey_beside
+from cohortsynth.api.beside import survey_beside
 from cohortsynth.api.cohort import Cohort, PathLike, announce
 from cohortsynth.api.model import Model, load
 from cohortsynth.core.blocks import Serial, silent, workers
 from cohortsynth.core.errors import InputError, whole_number
+from cohortsynth.core.keys import keyed
 from cohortsynth.core.record import Floats
 from cohortsynth.core.spec import ColumnSpec
 from cohortsynth.core.streams import settle_seed, stream
@@ -111,7 +112,10 @@ class Geometry:
     def draw(self, count: int, *, seed: int | None = None) -> Floats:
         """The points of artificial patients, drawn as the model draws them."""
         with workers(1):
-            points = self._covariates.points(whole_number("count", count, 1, 10**6), stream(settle_seed(seed), _POINTS))
+            points = self._covariates.points(
+                whole_number("count", count, 1, 10**6),
+                stream(keyed(settle_seed(seed), self._model._generator.key), _POINTS),
+            )
         self._artificial.update(point.tobytes() for point in points)
         return points
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from cohortsynth.api.assessment import read_beside
-from cohortsynth.api.cohort import Options, PathLike, announce, paths_among, read
+from cohortsynth.api.beside import read_beside
+from cohortsynth.api.cohort import Options, PathLike, announce, key_of, paths_among, read
 from cohortsynth.core.errors import InputError, counted, whole_number
-from cohortsynth.core.files import staged
+from cohortsynth.core.keys import keyed
 from cohortsynth.core.panel_result import Panel
 from cohortsynth.core.streams import settle_seed
 from cohortsynth.panel.answers import collect
@@ -92,7 +92,7 @@ def make_panel(
         real_cards=real_cards
         and whole_number("--real-cards", real_cards, least, min(len(table), _MOST_CARDS), ", or 0"),
         treatment=(treatment,) if isinstance(treatment, str) else tuple(treatment or ()),
-        seed=settle_seed(seed),
+        seed=keyed(settle_seed(seed), key_of(table)),
     )
     deck = assemble(table, made, order)
     key, content = folder.restricted(KEY), deck.key.model_dump_json().encode()
@@ -102,7 +102,7 @@ def make_panel(
             f"or delete it and {PAGES}/ if no page was handed out."
         )
     paths = [folder.restricted(PAGES) / f"reviewer-{number}.html" for number in range(1, order.reviewers + 1)]
-    with staged(paths_among(cohort, synthetic)) as staging:
+    with folder.staged(paths_among(cohort, synthetic)) as staging:
         staging.path_for(key).write_bytes(content)
         for path, page in zip(paths, pages(deck), strict=True):
             staging.path_for(path).write_bytes(page.encode())
@@ -139,7 +139,7 @@ def score_panel(folder: PathLike, answers: Iterable[PathLike] | PathLike, out: P
         why = "".join(f"\n{fate}" for fate in fates)
         raise InputError(f"No file holds an answer for this panel. Ask the reviewers to save theirs again.{why}")
     scored = score(key, usable, fates)
-    with staged([path, *files]) as staging:
+    with target.staged([path, *files]) as staging:
         staging.path_for(target.restricted(SCORE)).write_bytes(scored.model_dump_json(indent=1).encode())
         staging.path_for(target.restricted(COMMENTS)).write_bytes(remarks_csv(key, usable))
     return PanelScore(scored)

@@ -10,14 +10,18 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, BinaryIO
 
+import numpy as np
 import polars as pl
 
-from cohortsynth.api.assessment import PolicyLike, described, survey_beside
+from cohortsynth.api.assessment import PolicyLike, described, load_result
+from cohortsynth.api.beside import survey_beside
 from cohortsynth.api.cohort import Cohort, PathLike, paths_among, read
-from cohortsynth.api.model import Model, Secrets, fitted, load
+from cohortsynth.api.gate import publish
+from cohortsynth.api.model import Model, Secrets, load
 from cohortsynth.core.blocks import Executor, Progress, silent, workers
 from cohortsynth.core.errors import InputError, listed
 from cohortsynth.core.files import Staging, staged
+from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.loss_result import Cost, EstimatorName, Loss
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
@@ -25,22 +29,26 @@ from cohortsynth.core.spec import AuditSpec, overridden
 from cohortsynth.core.streams import settle_seed, stream
 from cohortsynth.evaluate.assessment import AuditResult
 from cohortsynth.evaluate.copies import copies_among
-from cohortsynth.evaluate.loss_words import loss_headline
+from cohortsynth.evaluate.loss_words import gain_headline, loss_headline
 from cohortsynth.evaluate.utility import utility
-from cohortsynth.evaluate.verdict import copy_objections, loss_objections
+from cohortsynth.evaluate.verdict import audit_objections
 from cohortsynth.generate.generator import Generator
-from cohortsynth.generate.loss.fits import FittedToOthers, Unmeasurable, fits_of
+from cohortsynth.generate.loss.beliefs import Targets
+from cohortsynth.generate.loss.fits import FittedToOthers, Unmeasurable, exposures_of, fits_of
+from cohortsynth.generate.loss.gain import Gains, measure_gains
 from cohortsynth.generate.loss.measure import THOROUGH, Audited, Effort, Lines, measure_loss, unasked
-from cohortsynth.generate.loss.secrets import categories_within_reach, named_secrets
+from cohortsynth.generate.loss.secrets import categories_within_reach, gain_secrets, named_secrets
+from cohortsynth.generate.loss.targets import choose_targets
+from cohortsynth.generate.protection import fit_protected
 from cohortsynth.generate.sampling import sample_table
-from cohortsynth.stats.influence import Fit
+from cohortsynth.stats.influence import Exposure, Fit
 from cohortsynth.store.folder import Folder
 from cohortsynth.tables.align import aligned
 from cohortsynth.tables.cells.spell import guard_formulas
+from cohortsynth.tables.column_types import least_shown
 from cohortsynth.tables.parts import Parts, Surveyed
-from cohortsynth.tables.table import Table
 
-_TEXTS = ("secret", "alternative", "note")
+_TEXTS = ("secret", "alternative", "note", "gain_secret")
 _COST_COPIES, _COST_STREAM = 3, 12
 
 
@@ -57,7 +65,7 @@ class Audit:
 
     @property
     def passed(self) -> bool:
-        """False when the loss is above the model's budget or the policy's limit, or real patients were copied."""
+        """False when the gain or the loss is past the policy or the model's budget, or real patients were copied."""
         return not self._result.objections
 
     @property
@@ -79,7 +87,9 @@ class Audit:
 
     def summary(self) -> str:
         """For people to read."""
-        return "\n".join([*self._result.objections, loss_headline(self._result.loss), *self._result.loss.warnings])
+        result = self._result
+        lines = [*result.objections, *gain_headline(result.gains), loss_headline(result.loss), *result.loss.warnings]
+        return "\n".join(lines)
 
 
 @contextmanager
@@ -90,9 +100,8 @@ def loss_lines(staging: Staging, folder: Folder) -> Iterator[Lines]:
     def write(lines: pl.DataFrame) -> None:
         if first := not files:
             files.append(staging.path_for(folder.losses).open("wb"))
-        lines.with_columns(guard_formulas(lines[name]).alias(name) for name in _TEXTS).write_csv(
-            files[0], include_header=first
-        )
+        guarded = [guard_formulas(lines[name]).alias(name) for name in _TEXTS if name in lines]
+        lines.with_columns(guarded).write_csv(files[0], include_header=first)
 
     try:
         yield write
@@ -101,18 +110,38 @@ def loss_lines(staging: Staging, folder: Folder) -> Iterator[Lines]:
             file.close()
 
 
-def _costs(generator: Generator, table: Table, real: Parts, seed: int, executor: Executor) -> tuple[Cost, ...]:
+def _costs(generator: Generator, real: Surveyed, seed: int, executor: Executor) -> tuple[Cost, ...]:
     """From data sets that are drawn for this alone, with and without the budget, and never written."""
     if not generator.budget or generator.budget.tightening is None:
         return ()
-    free = replace(table, spec=table.spec._replace(audit=AuditSpec(), model=generator.spec.model))
-    seed, means = int(stream(seed, _COST_STREAM).integers(2**62)), []
-    for model in (fitted(free, real, None, 1, executor, silent), generator):
+    table, seed, means = real.table, int(stream(seed, _COST_STREAM).integers(2**62)), []
+    free = real.changed(replace(table, spec=table.spec._replace(audit=AuditSpec(), model=generator.spec.model)))
+    for model in (fit_protected(free, generator.rows, 1, None, executor, silent).generator, generator):
+        model = model._replace(key=generator.key)  # the same random numbers for both
         made = (sample_table(model, len(table), seed, copy, executor, silent) for copy in range(_COST_COPIES))
         scores = [utility(table, aligned(one, table, "synthetic"), seed) for one in made]
         means.append({measure: fmean(s[measure] for s in scores if measure in s) for measure in scores[0]})
     without, within = means
     return tuple(Cost(measure=m, without_budget=without[m], with_budget=within[m]) for m in without if m in within)
+
+
+def _gain_finding(gains: Gains, note: str) -> Finding:
+    worst = int(gains.gain.argmax())
+    prior, posterior = Estimate(value=gains.prior[worst]), Estimate(value=gains.posterior[worst])
+    gain = max(posterior.value - prior.value, 0)
+    return Finding(
+        measure="gain", subject=gains.secret, value=gain, reference=0, real=prior, synthetic=posterior, note=note
+    )
+
+
+def _with_gains(write: Lines, targets: Targets, gains: Sequence[Gains], lines: pl.DataFrame) -> None:
+    """Each target's line gets their largest gain, and its secret."""
+    if not gains:
+        return write(lines)
+    each = np.array([own.gain for own in gains])
+    secrets = pl.Series([own.secret for own in gains]).gather(each.argmax(axis=0))
+    more = pl.DataFrame({"row": targets.table.rows + 1, "gain": each.max(axis=0).round(8), "gain_secret": secrets})
+    write(lines.join(more, on="row", how="left", maintain_order="left"))
 
 
 @dataclass(frozen=True)
@@ -134,26 +163,44 @@ class Auditor:
             return THOROUGH
         return unasked(fits) if self.policy.limits.privacy_loss is None else THOROUGH._replace(worst=1)
 
-    def loss(self, generator: Generator, real: Surveyed, copies: Sequence[Parts], write: Lines) -> Loss:
+    def _loss(
+        self, generator: Generator, real: Surveyed, exposures: Sequence[Exposure], copies: Sequence[Parts], write: Lines
+    ) -> Loss:
         """For the secrets in the table's spec and in the budget; without any, for each category."""
-        (table, parts), budgeted = real, generator.budget.secrets if generator.budget else ()
+        table, budgeted = real.table, generator.budget.secrets if generator.budget else ()
         named = named_secrets(table, [*table.spec.audit.secrets, *budgeted])
-        generator = generator.timed_by(table)
+        secrets, beyond = (named, []) if named else categories_within_reach(generator, table)
+        if beyond and self.policy.limits.privacy_loss is not None:  # a limit is not met where it is not measured
+            secrets, beyond = [*secrets, *beyond], []
+        if not secrets:
+            why = "is too large to screen unasked" if beyond else "has no category"
+            return Loss(note=f"the table {why}; name a column with --secret", budget=generator.budget)
+        fits = [exposure.fit for exposure in exposures]
+        audited = Audited(generator, fits, real.parts, secrets, self._effort(bool(named), fits), self.estimator)
+        loss = measure_loss(audited, copies, self.seed, self.executor, self.progress, write, exposures)
+        note = f"Not measured, being past the cap on work: {listed(beyond)}. Name them with --secret." if beyond else ""
+        return loss._replace(note=note, costs=_costs(generator, real, self.seed, self.executor))
+
+    def audit(
+        self, generator: Generator, real: Surveyed, copies: Sequence[Parts], write: Lines
+    ) -> tuple[Loss, list[Finding]]:
+        """The privacy loss, and the intruder's largest gain on each secret."""
+        generator, secrets = generator.timed_by(real.table), gain_secrets(real.table)
+        self.progress("Auditing", 0, 1)
         try:
-            secrets, beyond = (named, []) if named else categories_within_reach(generator, table)
-            if not secrets:
-                why = "is too large to screen unasked" if beyond else "has no category"
-                raise Unmeasurable(f"the table {why}; name a column with --secret")
-            self.progress("Auditing", 0, 1)
-            fits = fits_of(generator, parts, self.executor)
-            audited = Audited(generator, fits, parts, secrets, self._effort(bool(named), fits), self.estimator)
-            loss = measure_loss(audited, copies, self.seed, self.executor, self.progress, write)
+            fits = fits_of(generator, real.parts, self.executor)
         except Unmeasurable as reason:
             if isinstance(reason, FittedToOthers) and not self.just_fitted:
                 raise InputError(f"Give the real table exactly as it was given to fit or run: {reason}.") from None
-            return Loss(note=str(reason), budget=generator.budget)
-        note = f"Not measured, being past the cap on work: {listed(beyond)}. Name them with --secret." * bool(beyond)
-        return loss._replace(note=note, costs=_costs(generator, table, parts, self.seed, self.executor))
+            return Loss(note=str(reason), budget=generator.budget), [Finding(measure="gain", note=str(reason))]
+        exposures = exposures_of(generator, fits, copies, self.executor)
+        targets, limit = choose_targets(generator, fits, real, secrets, self.executor), self.policy.limits.gain
+        gains = measure_gains(generator, targets, exposures, secrets, limit, self.executor, self.progress)
+        note = (
+            f"of the {len(targets.table):,} patients with most leverage" if len(targets.table) < real.parts.rows else ""
+        )
+        loss = self._loss(generator, real, exposures, copies, partial(_with_gains, write, targets, gains))
+        return loss, [_gain_finding(own, note) for own in gains]
 
 
 def _as_fitted(real: Any, generator: Generator, progress: Progress) -> Cohort:
@@ -188,7 +235,7 @@ def audit(
     """Measure how much a release says about each patient's `secret`. `synthetic` is a table, or a list of all the
     copies released. `refits` refits that many alternatives, where the default stops once the worst are settled.
     """
-    from cohortsynth.report.pages import audit_page, page_path
+    from cohortsynth.report.pages import audit_page
 
     if estimator not in ("refit", "importance"):
         raise InputError(f"There is no estimator {estimator!r}. Use 'refit' or 'importance'.")
@@ -201,7 +248,7 @@ def audit(
     model = model if isinstance(model, Model) else load(model)
     generator, progress, frames = model._generator, progress or silent, list[pl.DataFrame]()
     protected = (*model._inputs, *paths_among(real, policy, *released))
-    with workers(jobs, cluster) as executor, staged(protected) as staging:
+    with workers(jobs, cluster) as executor, (folder.staged if folder else staged)(protected) as staging:
         cohort = _as_fitted(real, generator, progress)
         spec = cohort._table.spec._replace(model=generator.spec.model, audit=generator.spec.audit)
         whole = cohort._whole.changed(replace(cohort._table, spec=overridden(spec, audit={"secrets": secret or None})))
@@ -212,18 +259,27 @@ def audit(
         how: EstimatorName = "refit" if estimator == "refit" else "importance"
         auditor = Auditor(rules, settle_seed(seed or 0), executor, progress, refits, how)
         with loss_lines(staging, folder) if folder else nullcontext(frames.append) as write:
-            loss = auditor.loss(generator, whole, [one.parts for one in copies], write)
+            loss, gains = auditor.audit(generator, whole, [one.parts for one in copies], write)
         further = {str(at): one.parts for at, one in enumerate(copies[1:], 2)}
         copied, _ = copies_among(whole, copies[0], further, rules.confidence, executor, progress)
         result = AuditResult(
             cohortsynth=version("cohortsynth"),
             inputs=tuple(inputs),
             limit=rules.limits.privacy_loss,
-            objections=(*copy_objections(copied, rules), *loss_objections(loss, rules)),
+            objections=tuple(audit_objections(copied, gains, loss, rules)),
             loss=loss,
+            min_shown=least_shown(spec),
+            gain_limit=rules.limits.gain,
+            gains=tuple(gains),
         )
         if not folder:
             return Audit(result, pl.concat(frames) if frames else None, None)
-        staging.path_for(report := page_path(folder.report, "audit")).write_bytes(audit_page(result).encode())
+        report = folder.page("audit")
         staging.path_for(folder.restricted("audit.json")).write_bytes(result.model_dump_json(indent=1).encode())
+        publish(staging, folder, {report: audit_page(result).encode()}, result)
     return Audit(result, folder.losses if loss.secrets else None, report)
+
+
+def load_audit(path: PathLike) -> Audit:
+    """Open an audit.json. It has no line for any patient."""
+    return Audit(load_result(AuditResult, "audit", Path(path), "audit"), None, None)

@@ -1,37 +1,78 @@
-"""Without a holdout, the attacks are made on models of half the patients, with the other half as controls."""
+"""Models of random halves of the patients, with the other half as controls, for the attacks to be made on."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
-from cohortsynth.api.model import fitted
-from cohortsynth.core.blocks import Executor, silent
+from cohortsynth.core.blocks import Executor, Progress, silent
+from cohortsynth.core.clearance import Exposure
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.record import Bools
 from cohortsynth.core.spec import AuditSpec
 from cohortsynth.core.streams import stream
 from cohortsynth.evaluate.attacks import MOST_TARGETS
-from cohortsynth.evaluate.judge import Trial
+from cohortsynth.evaluate.judge import Rehearsals, Trial
+from cohortsynth.generate.protection import fit_protected
 from cohortsynth.generate.sampling import sample_surveyed
 from cohortsynth.tables.align import aligned, aligned_survey
-from cohortsynth.tables.parts import Parts, Surveyed
+from cohortsynth.tables.parts import Surveyed
+from cohortsynth.tables.table import Table
 from cohortsynth.tables.validate import require_patients
 
 _STREAM = 9  # one that neither sampling nor the assessment uses
+_CALIBRATED_FROM = 0.55  # the estimated AUC
+_PAIRS = ((600, 6), (2000, 3))  # up to so many patients, so many pairs of halves; beyond that 2
+_MOST_ROWS_EACH = 50  # released for each patient. Beyond that an attack gains next to nothing.
+_TOO_FEW = "half of these patients are too few to rehearse on"
 
 
-def rehearsals(real: Surveyed, rows: int, seed: int, executor: Executor, tightened: bool = False) -> list[Trial]:
-    """The same spec fitted to a random half of the patients, or of a long table's sample. It makes as many rows for
-    each patient as the release has. The halves of a small table then swap places, so that each patient is their
-    own control and chance differences between the halves cancel.
+class _Half(NamedTuple):
+    table: Table
+    seen: Bools
+    rows: int
+    copies: int
+    seed: int
 
-    A budget would shrink a half harder than the release, and so is left out. That errs towards more leakage.
+    def rehearsed(self, executor: Executor) -> Trial:
+        require_patients(members := self.table.filter(self.seen))
+        generator = fit_protected(Surveyed.of(members), self.rows, self.copies, None, executor, silent).generator
+        made = [sample_surveyed(generator, self.rows, self.seed, copy, executor, silent) for copy in range(self.copies)]
+        controls = aligned(self.table.filter(~self.seen), members, "control")
+        return Trial(Surveyed.of(members), aligned_survey(Surveyed.joined(made), members, "rehearsed"), controls)
+
+
+def rehearse(
+    real: Surveyed,
+    exposure: Exposure,
+    rows: int,
+    copies: int,
+    has_holdout: bool,
+    seed: int,
+    executor: Executor,
+    progress: Progress = silent,
+) -> Rehearsals:
+    """The same spec is fitted to random halves of the patients, or of a long table's sample, and makes as many rows
+    for each patient as all the copies have. The halves come in pairs that swap places, so that each patient is their
+    own control. The first pair stands in for a holdout; more are for the calibrated attack, where that is due.
+
+    A budget and the limit on the gain would bear harder on a half than on the release, and so are left out. That errs
+    towards more leakage.
     """
-    spec = real.table.spec
-    spec = spec._replace(audit=AuditSpec(), model=spec.model._replace(shrink=spec.model.shrink or tightened))
-    table, rng, trials = replace(real.table, spec=spec), stream(seed, _STREAM), []
-    first = rng.permutation(len(table)) < len(table) // 2
-    rows = max(rows * len(table) // real.parts.rows // 2, 10)
-    for seen in (first, ~first) if len(table) < 2 * MOST_TARGETS else (first,):
-        require_patients(members := table.filter(seen))
-        generator = fitted(members, Parts.of(members), rows, 1, executor, silent)
-        made = sample_surveyed(generator, rows, int(rng.integers(2**62)), 1, executor, silent)
-        controls = aligned(table.filter(~seen), members, "control")
-        trials.append(Trial(Surveyed.of(members), aligned_survey(made, members, "rehearsed"), controls))
-    return trials
+    table = replace(real.table, spec=real.table.spec._replace(audit=AuditSpec()))
+    due = exposure.auc(rows * copies) >= _CALIBRATED_FROM
+    trials = 0 if has_holdout else 2 if len(table) < 2 * MOST_TARGETS else 1
+    pairs = next((pairs for patients, pairs in _PAIRS if len(table) <= patients), 2)
+    rows = min(max(rows * len(table) // real.parts.rows // 2, 10), _MOST_ROWS_EACH * len(table) // 2)
+    copies = max(min(copies, _MOST_ROWS_EACH * len(table) // 2 // rows), 1)
+    rng, halves = stream(seed, _STREAM), []
+    for _ in range(pairs):
+        first = rng.permutation(len(table)) < len(table) // 2
+        halves += [_Half(table, seen, rows, copies, int(rng.integers(2**62))) for seen in (first, ~first)]
+    halves, done = halves if due else halves[:trials], list[Trial]()
+    try:
+        for trial in executor.map(lambda half: half.rehearsed(executor), halves):
+            done.append(trial)
+            progress("Rehearsing", len(done), len(halves))
+    except InputError:
+        return Rehearsals(lacking=_TOO_FEW if due or not has_holdout else "")
+    releases = [(half.seen, aligned(t.release.table, table, "rehearsed")) for half, t in zip(halves, done, strict=True)]
+    return Rehearsals(done[:trials], releases if due else ())

@@ -1,30 +1,35 @@
 """The whole job: read, fit, sample, assess, and lay out the output folder."""
 
-from contextlib import ExitStack, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from cohortsynth.api.assessment import Assessment, PolicyLike, described, stage_assessment, survey_beside
-from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read, stage_spec, stage_table
-from cohortsynth.api.model import Model, Secrets, draw_copies, fitted, settled, stage_model
+from cohortsynth.api import clearance
+from cohortsynth.api.assessment import Assessment, PolicyLike, described, publish_assessment
+from cohortsynth.api.beside import read_beside, survey_beside
+from cohortsynth.api.cohort import Cohort, Options, PathLike, already_says, announce, paths_among, read, spec_file
+from cohortsynth.api.gate import refuse_real_data_in_release
+from cohortsynth.api.model import Model, Secrets, fitted, rows_asked, settled, stage_copies, stage_model
 from cohortsynth.api.privacy import Auditor, loss_lines
-from cohortsynth.api.rehearsal import rehearsals
-from cohortsynth.core.blocks import Executor, Progress, nearby, silent, workers
-from cohortsynth.core.errors import InputError, counted
-from cohortsynth.core.files import Staging, staged
+from cohortsynth.api.rehearsal import rehearse
+from cohortsynth.core.blocks import Progress, nearby, silent, workers
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.files import Staging, is_one_of
+from cohortsynth.core.keys import keyed
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
+from cohortsynth.core.spec import Spec
 from cohortsynth.core.streams import settle_seed
-from cohortsynth.evaluate.assessment import Input
 from cohortsynth.evaluate.judge import Case, judge
+from cohortsynth.generate.exposure import estimated_exposure
+from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.registry import CLOSES, LABEL, simulate_registry
-from cohortsynth.generate.sampling import sample_parts
 from cohortsynth.generate.vae.model import Vae
 from cohortsynth.store.folder import Folder
-from cohortsynth.tables.align import aligned_parts, aligned_survey
 from cohortsynth.tables.parts import Parts, Surveyed
-from cohortsynth.tables.spool import spooled
+from cohortsynth.tables.table import Table
 
 _CELLS_HELD = 10_000_000
 
@@ -41,36 +46,35 @@ class Release:
     restricted: tuple[Path, ...]
 
 
-@dataclass(frozen=True)
-class _Writing:
-    """What writing the copies of a run needs."""
-
-    stack: ExitStack
-    staging: Staging
-    executor: Executor
-    progress: Progress
-
-    def copies(
-        self, model: Model, paths: list[Path], rows: int | None, seed: int
-    ) -> tuple[Surveyed, list[Parts], list[Input]]:
-        """The first copy, the rows of each, and their files. Copies too many to hold are drawn again when needed."""
-        first, drawn, inputs = None, list[Parts](), []
-        copies = draw_copies(model, len(paths), rows, seed, None, self.executor, self.progress)
-        for copy, (path, (whole, progress)) in enumerate(zip(paths, copies, strict=True), 1):
-            # The first is read several times more. A cluster's workers may not see this disk, and draw it again.
-            if copy == 1 and whole.is_sample and nearby(self.executor) is self.executor:
-                whole = self.stack.enter_context(spooled(whole, path.parent))
-            first, file = first or whole, stage_table(self.staging, whole, path, self.executor, progress)
-            inputs.append(described("synthetic", file, whole)._replace(name=path.name))
-            held = copy == 1 or copy * whole.parts.rows * len(whole.table.columns) <= _CELLS_HELD
-            drawn.append(whole.parts if held else sample_parts(model._generator, whole.parts.rows, seed, copy))
-        assert first is not None
-        return first, drawn, inputs
-
-
-def _generator(model: Model) -> str:
-    core, spec = model._generator.core, model._generator.spec
+def _description(generator: Generator) -> str:
+    core, spec = generator.core, generator.spec
     return f"{core.description(spec)}, withholding levels and extremes of fewer than {spec.model.min_count} patients"
+
+
+def _replace_earlier_run(staging: Staging, folder: Folder, real: Cohort, spec: Spec) -> None:
+    """An earlier run is kept whole. Its spec may be this run's too, and then stays in place as well."""
+    path = folder.restricted("spec.toml")
+    stays = already_says(path, spec, staging.inputs)
+    if already_says(path, spec._replace(key=None), staging.inputs):  # of format 1, and now to get its key
+        staging.inputs = [given for given in staging.inputs if not is_one_of(given, [path])]
+    for earlier in [*folder.files_of_a_run(), *folder.released_files()]:
+        if earlier == path or not is_one_of(earlier, staging.inputs):
+            staging.keep(earlier, leave=not (earlier == path and stays))
+    if not stays:
+        staging.path_for(path).write_bytes(spec_file(real, spec))
+
+
+def _read_back(files: Sequence[Path], real: Table) -> list[Surveyed]:
+    """What is judged is what was written. Copies too many to hold are read again whenever they are needed."""
+    copies: list[Surveyed] = []
+    for file in files:
+        copy = survey_beside(file, real, "synthetic")
+        if not copy.is_sample and len(copies) * len(copy.table) * len(copy.table.columns) > _CELLS_HELD:
+            copy = Surveyed(
+                copy.table.slice(slice(0, 0)), Parts([partial(read_beside, file, real, "synthetic")], len(copy.table))
+            )
+        copies.append(copy)
+    return copies
 
 
 def run(
@@ -94,66 +98,70 @@ def run(
 ) -> Release:
     """Fit, sample and assess. The synthetic data go to OUT/release if the assessment passes, with the report."""
     folder, rules, progress = Folder(Path(out)), load_settings(Policy, policy), progress or silent
-    with workers(jobs, cluster) as executor, ExitStack() as stack:
+    with workers(jobs, cluster) as executor:
         progress("Reading", 0, 1)
         real = read(data, progress=progress, **options)
+        refuse_real_data_in_release(folder, paths_among(real, holdout))
         whole = real._whole.changed(table := settled(real, method, model, shrink, secret, max_loss))
-        seed, known = settle_seed(table.spec.seed if seed is None else seed), whole.with_witnesses()
+        known, rows = whole.with_witnesses(), rows_asked(rows, copies, len(real))
+        seed = settle_seed(table.spec.seed if seed is None else seed)
         controls = None if holdout is None else survey_beside(holdout, known, "holdout")
-        held, released = (folder.synthetic(table.layout.extension, copies, place) for place in (False, True))
-        model_path, spec_path = folder.restricted("model.zip"), folder.restricted("spec.toml")
-        generator = fitted(table, whole.parts, rows, copies, executor, progress)
-        announce((made_by := Model(generator, real._inputs)).notes)
+        held = folder.synthetic(table.layout.extension, copies)
+
+        done = fitted(whole, real._sha256, rows, copies, rules, executor, progress)
+        generator, exposure = done.generator, estimated_exposure(done)
+        announce(generator.notes)
+        secret_seed = keyed(seed, generator.key)
+        rehearsals = rehearse(whole, exposure, rows, copies, bool(controls), secret_seed, nearby(executor), progress)
+
         protected = paths_among(real, holdout, policy)
-
-        staging = stack.enter_context(staged(protected))
-        stage_spec(staging, real, table.spec._replace(seed=seed), spec_path)
-        stage_model(staging, made_by, model_path)
-        first, drawn, files = _Writing(stack, staging, executor, progress).copies(made_by, held, rows, seed)
-        made, inputs = aligned_survey(first, known, "synthetic"), [described("real", real, whole), *files]
-        notes = ["Every copy was checked for copied patients; all other figures are of the first."] * (copies > 1)
-        trials = []
-        if controls is not None:
-            announce(controls.table.notes)
-            notes += controls.table.notes
-            inputs.append(described("holdout", holdout, controls))
-        else:
-            progress("Rehearsing", 0, 1)
-            with suppress(InputError):
-                tightened = generator.budget is not None and generator.budget.tightening is not None
-                trials = rehearsals(whole, made.parts.rows, seed, nearby(executor), tightened)
-        with loss_lines(staging, folder) as write:
-            loss = Auditor(rules, seed, executor, progress, just_fitted=True).loss(generator, whole, drawn, write)
-        case = Case(
-            whole,
-            made,
-            inputs,
-            rules,
-            seed,
-            None if controls is None else controls.table,
-            trials,
-            "half of these patients are too few to rehearse on; give --holdout",
-            simulated=real._simulated,
-            generator=_generator(made_by),
-            further={
-                p.name: aligned_parts(one, known, "synthetic") for p, one in zip(held[1:], drawn[1:], strict=True)
-            },
-            notes=notes,
-            loss=loss,
-            latent=generator.core.latent(seed) if isinstance(generator.core, Vae) else None,
-        )
-        assessment = Assessment(judge(case, progress, executor), protected)
-        stage_assessment(staging, assessment._result, folder)
-        paths = released if assessment.passed else held
-        for path, instead in zip(held, paths, strict=True):
-            staging.redirect(path, instead)
-        written = [target for _, target in staging.moves]
-        moved = folder.withdraw_earlier(staging, keep=[*written, *protected])
-
-    if moved:
-        announce([f"Moved {counted(len(moved), 'file')} of an earlier run to {moved[0].parent}."])
-    losses = [path for path in written if path == folder.losses]
-    restricted = (model_path, spec_path, folder.assessment, *losses)
+        with folder.staged(protected) as staging:
+            _replace_earlier_run(staging, folder, real, table.spec._replace(seed=seed))
+            stage_copies(staging, generator, held, rows, seed, None, executor, progress)
+            files = [staging.moves[path] for path in held]
+            made = _read_back(files, known)
+            inputs = [described("real", real, whole)]
+            inputs += [
+                described("synthetic", f, one)._replace(name=p.name)
+                for f, one, p in zip(files, made, held, strict=True)
+            ]
+            notes = []
+            if copies > 1:
+                notes.append("The checks and the attacks are of all copies; all other figures are of the first.")
+            if controls:
+                announce(controls.table.notes)
+                notes += controls.table.notes
+                inputs.append(described("holdout", holdout, controls))
+            with loss_lines(staging, folder) as write:
+                auditor = Auditor(rules, secret_seed, executor, progress, just_fitted=True)
+                loss, gains = auditor.audit(generator, whole, [one.parts for one in made], write)
+            case = Case(
+                whole,
+                made[0],
+                inputs,
+                rules,
+                secret_seed,
+                holdout=controls.table if controls else None,
+                rehearsals=rehearsals,
+                simulated=real._simulated,
+                generator=_description(generator),
+                further={path.name: one for path, one in zip(held[1:], made[1:], strict=True)},
+                notes=notes,
+                loss=loss,
+                gains=gains,
+                latent=generator.core.latent(secret_seed) if isinstance(generator.core, Vae) else None,
+            )
+            result = judge(case, progress, executor)
+            exposure = clearance.measured_exposure(exposure, result, rows * copies)
+            if not result.verdict.passed:
+                advice = clearance.advice(done, exposure, result, rows * copies)
+                result = result._replace(verdict=result.verdict._replace(advice=tuple(advice)))
+            generator = generator._replace(clearance=clearance.of_a_run(result, exposure, rows * copies))
+            stage_model(staging, generator, folder.restricted("model.zip"))
+            paths = publish_assessment(staging, folder, result, held)
+    losses = [folder.losses] if folder.losses in staging.moves else []
+    restricted = (folder.restricted("model.zip"), folder.restricted("spec.toml"), folder.assessment, *losses)
+    made_by, assessment = Model(generator, real._inputs), Assessment(result, protected)
     return Release(real, made_by, assessment, tuple(paths), folder.report, restricted)
 
 
@@ -180,7 +188,7 @@ def demo(
     content = simulate_registry().write_csv().encode()
     if registry.is_file() and not label.is_file():
         raise InputError(f"{registry} exists, and the demo did not write it. Choose another --out.")
-    with staged() as staging:
+    with folder.staged() as staging:
         staging.path_for(registry).write_bytes(content)
         staging.path_for(label).write_bytes(f"{LABEL}\n".encode())
     announce([LABEL])

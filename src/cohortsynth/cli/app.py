@@ -10,10 +10,11 @@ import typer
 import cohortsynth as cs
 from cohortsynth.cli import options as o
 from cohortsynth.cli import privacy, terminal
-from cohortsynth.cli.command import app, with_shared_flags
+from cohortsynth.cli.command import NOT_PASSED, app, with_shared_flags
 from cohortsynth.cli.panel import commands as panel_commands
 from cohortsynth.cli.process import interrupted_when_terminated, prepare
 from cohortsynth.core.blocks import workers
+from cohortsynth.core.files import check_target
 from cohortsynth.store.folder import Folder
 
 if TYPE_CHECKING:
@@ -147,14 +148,17 @@ def fit(
     shrink: o.Shrink = None,
     secret: o.Secrets = None,
     max_loss: o.MaxLoss = None,
-    rows: Annotated[int | None, typer.Option(metavar="N", help="Rows a data set that --max-loss covers.")] = None,
-    copies: Annotated[int, typer.Option(metavar="M", help="Data sets that --max-loss covers.")] = 1,
+    rows: Annotated[int | None, typer.Option(metavar="N", help="Rows a data set that the limits cover.")] = None,
+    copies: Annotated[int, typer.Option(metavar="M", help="Data sets that the limits cover.")] = 1,
+    policy: o.Policy = None,
+    overwrite: o.Overwrite = False,
     jobs: o.Jobs = None,
     cluster: o.Cluster = None,
     **reading: Any,
 ) -> None:
     """Fit a model and save it."""
     with terminal.progress() as bar, workers(jobs, cluster):
+        check_target(out, [data], overwrite)
         cohort = cs.read(data, progress=bar, **reading)
         fitted = cs.fit(
             cohort,
@@ -165,9 +169,10 @@ def fit(
             max_loss=max_loss,
             rows=rows,
             copies=copies,
+            policy=policy,
             progress=bar,
         )
-        fitted.save(out)
+        fitted.save(out, overwrite=overwrite)
     terminal.section("Read", cohort.summary().split("\n"))
     terminal.section("Fitted", fitted.summary().split("\n"))
     terminal.section("Wrote", [f"confidential: {out}"])
@@ -182,13 +187,29 @@ def sample(
     copies: o.Copies = 1,
     seed: o.Seed = None,
     given: Annotated[str | None, typer.Option(metavar="RULE", help='Only patients who meet it: "age > 70".')] = None,
+    policy: o.Policy = None,
+    unchecked: Annotated[
+        bool, typer.Option("--unchecked/--no-unchecked", help="Rows that the checks do not cover, for use in-house.")
+    ] = False,
+    overwrite: o.Overwrite = False,
     jobs: o.Jobs = None,
     cluster: o.Cluster = None,
 ) -> None:
     """Draw synthetic patients from a saved model, without the real data."""
     with terminal.progress() as bar:
         written = cs.sample(
-            model, out, rows=rows, copies=copies, seed=seed, given=given, jobs=jobs, cluster=cluster, progress=bar
+            model,
+            out,
+            rows=rows,
+            copies=copies,
+            seed=seed,
+            given=given,
+            policy=policy,
+            unchecked=unchecked,
+            overwrite=overwrite,
+            jobs=jobs,
+            cluster=cluster,
+            progress=bar,
         )
     terminal.section("Wrote", [terminal.paths(written)])
 
@@ -228,6 +249,9 @@ def main() -> None:
     try:
         with interrupted_when_terminated():
             app(prog_name="cohortsynth")
+    except cs.HeldBack as refusal:
+        terminal.say(str(refusal), sys.stderr)
+        sys.exit(NOT_PASSED)
     except cs.InputError as error:
         terminal.say(f"Error: {error}", sys.stderr)
         sys.exit(BAD_INPUT)

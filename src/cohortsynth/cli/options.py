@@ -41,7 +41,11 @@ Holdout = Annotated[
 ]
 Policy = Annotated[Path | None, Option(metavar="FILE", help="The custodian's limits, in place of the default ones.")]
 
-Shrink = Annotated[bool | None, Option("--shrink", help="Set each term's penalty by the evidence for it.")]
+Shrink = Annotated[
+    bool | None,
+    Option("--shrink/--no-shrink", help="Shrink stated terms and main effects by evidence too.", show_default=False),
+]
+Overwrite = Annotated[bool, Option("--overwrite/--no-overwrite", help="Replace an existing file.")]
 Secrets = Annotated[
     list[str] | None, Option("--secret", metavar="COL", help="A column whose privacy loss is audited. Repeat for more.")
 ]
@@ -55,5 +59,5 @@ MinCount = Annotated[
 ]
 Rows = Annotated[int | None, Option(metavar="N", help="Rows a data set. Default: as many as were fitted.")]
 Copies = Annotated[int, Option(metavar="M", help="Data sets to write.")]
-Seed = Annotated[int | None, Option(metavar="S", help="Keep it secret. Default: fresh entropy.")]
+Seed = Annotated[int | None, Option(metavar="S", help="Repeats a sample, with your private key. Default: fresh.")]
 Jobs = Annotated[int | None, Option(metavar="N", help="Threads. Default: every core.")]

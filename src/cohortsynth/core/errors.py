@@ -9,6 +9,10 @@ class InputError(ValueError):
     """Input that cannot be used. The message names the cause and the remedy, and no patient's value."""
 
 
+class HeldBack(InputError):
+    """Rows were asked of a model whose checks do not cover them."""
+
+
 def whole_number(name: str, number: int, least: int, most: int, limit: str = "") -> int:
     if not isinstance(number, Integral) or not least <= number <= most:
         raise InputError(f"{name} must be a whole number from {least:,} to {most:,}{limit}.")

@@ -1,62 +1,163 @@
-"""Writing files so that a failure leaves nothing half written and no input changed."""
+"""Writing files so that a failure leaves nothing half written, no input changed and no earlier file lost."""
 
+import filecmp
 import hashlib
 import os
 import secrets
+import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 
 from cohortsynth.core.errors import InputError
 
+RELEASE, RESTRICTED = "release", "restricted"
+PAGE_MARK = b'<meta name="cohortsynth" content="'
+_OWNER_ONLY, _GROUP_MAY_WRITE = 0o600, 0o060
+
+
+def page_kind(path: Path) -> str | None:
+    """What kind of page of ours the file is, if it is one."""
+    with suppress(OSError), path.open("rb") as file:
+        _, mark, rest = file.read(4096).partition(PAGE_MARK)
+        return rest.partition(b'"')[0].decode(errors="replace") if mark else None
+    return None
+
+
+def is_released(path: Path) -> bool:
+    """Whether it lies in the release/ of an output folder, or is that folder."""
+    places = {folder for own in (path.absolute(), path.resolve()) for folder in (own, *own.parents)}
+    return any(
+        folder.name.casefold() == RELEASE
+        and (folder.with_name(RESTRICTED).is_dir() or page_kind(folder / "report.html"))
+        for folder in places
+    )
+
+
+def refuse_released(path: Path) -> None:
+    if is_released(path):
+        raise InputError(
+            f"{path} lies in a release/ folder, which may hold only what its report has judged and passed. Choose an "
+            "--out outside it."
+        )
+
+
+def check_target(target: Path, inputs: Iterable[Path] = (), overwrite: bool = False) -> None:
+    """Refuse a path that may not be written. This is quick, so it can come before the work."""
+    refuse_released(target)
+    _refuse_to_replace(target, inputs)
+    if not overwrite and os.path.lexists(target):
+        raise InputError(f"{target} exists. Choose another name, or replace it with --overwrite (overwrite=True).")
+
+
+def _refuse_to_replace(target: Path, inputs: Iterable[Path]) -> None:
+    if target.is_dir():
+        raise InputError(f"{target} is a folder. Give --out the name of a file.")
+    if is_one_of(target, inputs):
+        raise InputError(f"{target} is an input, and inputs are never overwritten. Choose another --out.")
+
 
 class Staging:
-    """Hands out temporary paths beside their targets."""
+    """Hands out temporary paths beside their targets, and puts them all in place or none.
 
-    def __init__(self, inputs: Iterable[Path]) -> None:
-        self._inputs = list(inputs)
-        self.moves: list[tuple[Path, Path]] = []
-        self.withdrawals: list[tuple[Path, Path]] = []
+    Unless told to `overwrite`, it refuses to replace a file or, with a `restricted` folder, keeps that file in a
+    numbered folder there.
+    """
+
+    def __init__(self, inputs: Iterable[Path], overwrite: bool, restricted: Path | None) -> None:
+        self.inputs = list(inputs)
+        self._overwrite = overwrite
+        self._restricted = restricted
+        self.moves: dict[Path, Path] = {}  # from each target to its temporary file
+        self.kept: dict[Path, Path] = {}  # from each earlier file to where it is kept
+        self._leaving: list[Path] = []
         self.folders: list[Path] = []  # that did not exist before
         self.at_hand: Path | None = None
 
-    def _make_room(self, target: Path) -> None:
-        refuse_to_replace(target, self._inputs)
-        self.at_hand = target
-        self.folders += reversed([folder for folder in target.parents if not folder.exists()])
-        target.parent.mkdir(parents=True, exist_ok=True)
+    def _make_folders(self, target: Path) -> None:
+        for folder in reversed(target.parents):
+            if not folder.exists():
+                folder.mkdir(0o700 if folder == self._restricted else 0o777, exist_ok=True)
+                self.folders.append(folder)
 
-    def path_for(self, target: Path) -> Path:
-        self._make_room(target)
-        temporary = target.parent / f".{secrets.token_hex(6)}.partial"
-        self.moves.append((temporary, target))
-        temporary.touch()
+    def _mode(self, target: Path, private: bool) -> int:
+        """A restricted folder is closed to others. Where its owner has opened it to a group, so are its files."""
+        if not self._restricted or self._restricted not in target.parents:
+            return _OWNER_ONLY if private else 0o666
+        mode = self._restricted.stat().st_mode
+        closed = mode & (0o7770 if mode & stat.S_ISGID else 0o7700)
+        if os.name == "posix" and closed != stat.S_IMODE(mode):
+            self._restricted.chmod(closed)
+        return _OWNER_ONLY | closed & _GROUP_MAY_WRITE
+
+    def _temporary(self, target: Path, private: bool = False) -> Path:
+        """It has the target's extension, so that it can be read back."""
+        self.at_hand = target
+        self._make_folders(target)
+        temporary = target.with_name(f".{secrets.token_hex(6)}.partial{''.join(target.suffixes[-2:])}")
+        self.moves[target] = temporary
+        temporary.touch(self._mode(target, private))
         return temporary
 
-    def redirect(self, target: Path, instead: Path) -> None:
-        """Send a file that is already written somewhere else."""
-        self._make_room(instead)
-        self.moves = [(temporary, instead if old == target else old) for temporary, old in self.moves]
+    def path_for(self, target: Path, private: bool = False) -> Path:
+        """Never under release/. A `private` file is for its owner alone."""
+        check_target(target, self.inputs, self._overwrite or bool(self._restricted))
+        return self._temporary(target, private)
 
-    def withdraw(self, path: Path, instead: Path) -> None:
-        """Move an earlier file out of the way, if and when the new ones take their places."""
-        self._make_room(instead)
-        self.withdrawals.append((path, instead))
+    def path_for_release(self, target: Path) -> Path:
+        """For `publish` alone."""
+        _refuse_to_replace(target, self.inputs)
+        return self._temporary(target)
+
+    def discard(self, target: Path) -> None:
+        self.moves.pop(target).unlink()
+
+    def keep(self, path: Path, leave: bool = True) -> None:
+        """Keep an earlier file in the numbered folder, if and when the new ones take their places. It is copied
+        there, since on Windows a moved file would keep its old access rights."""
+        assert self._restricted
+        if path in self.kept:
+            return
+        numbered = (self._restricted / f"earlier-{number}" for number in count(1))
+        folder = next(iter(self.kept.values())).parent if self.kept else next(f for f in numbered if not f.exists())
+        names = (folder / f"{f'{number}-' if number > 1 else ''}{path.name}" for number in count(1))
+        self.kept[path] = next(name for name in names if name not in self.moves)
+        temporary = self._temporary(self.kept[path])
+        self.at_hand = path
+        if path.is_symlink():
+            temporary.unlink()
+            temporary.symlink_to(path.resolve())
+        else:
+            shutil.copyfile(path, temporary)
+            os.utime(temporary, ns=(path.stat().st_atime_ns, path.stat().st_mtime_ns))
+        if leave:
+            self._leaving.append(path)
 
     def commit(self) -> None:
-        """Every earlier file leaves before any new one comes, so that not even a power cut can mix the two. Any
-        lesser failure puts the earlier ones back."""
-        for temporary, target in self.moves:
+        """What is kept arrives first. Then every earlier file leaves before any new one comes, so that not even a
+        power cut can mix the two. Any lesser failure puts the earlier ones back."""
+        replaced = [target for target in self.moves if os.path.lexists(target)]
+        for target in () if self._overwrite else replaced:
+            if not self._restricted:  # it came while the new one was being written
+                check_target(target)
+            if not target.exists() or not filecmp.cmp(target, self.moves[target], shallow=False):
+                self.keep(target)
+        for target, temporary in self.moves.items():
             self.at_hand = target
-            with temporary.open("r+b") as file:
-                os.fsync(file.fileno())  # a network disk may report only now that it is full
-        several = len(self.moves) + len(self.withdrawals) > 1
-        earlier = [target for _, target in reversed(self.moves) if several and os.path.lexists(target)]
+            if not temporary.is_symlink():
+                with temporary.open("r+b") as file:
+                    os.fsync(file.fileno())  # a network disk may report only now that it is full
+        several = len(self.moves) > 1
+        earlier = dict.fromkeys([*reversed(replaced), *self._leaving]) if several else {}
         aside = [(path, path.with_name(f".{secrets.token_hex(6)}.earlier{path.suffix}")) for path in earlier]
-        steps, begun = [*aside, *self.withdrawals, *self.moves], 0
+        arrivals = [(temporary, target) for target, temporary in self.moves.items()]
+        kept = [step for step in arrivals if step[1] in self.kept.values()]
+        steps, begun = [*kept, *aside, *(step for step in arrivals if step not in kept)], 0
         try:
             for source, destination in steps:
-                begun, self.at_hand = begun + 1, source if begun < len(steps) - len(self.moves) else destination
+                begun, self.at_hand = begun + 1, source if source in earlier else destination
                 source.replace(destination)
         except BaseException:
             for source, destination in reversed(steps[:begun] if several else []):
@@ -78,17 +179,10 @@ def is_one_of(path: Path, others: Iterable[Path]) -> bool:
     return path.exists() and any(other.exists() and path.samefile(other) for other in others)
 
 
-def refuse_to_replace(target: Path, inputs: Iterable[Path]) -> None:
-    if target.is_dir():
-        raise InputError(f"{target} is a folder. Give --out the name of a file.")
-    if is_one_of(target, inputs):
-        raise InputError(f"{target} is an input, and inputs are never overwritten. Choose another --out.")
-
-
 @contextmanager
-def staged(inputs: Iterable[Path] = ()) -> Iterator[Staging]:
+def staged(inputs: Iterable[Path] = (), overwrite: bool = False, restricted: Path | None = None) -> Iterator[Staging]:
     """Move a set of files into place once all of them are written in full: all of them, or none."""
-    staging = Staging(inputs)
+    staging = Staging(inputs, overwrite, restricted)
     try:
         yield staging
         staging.commit()
@@ -98,7 +192,7 @@ def staged(inputs: Iterable[Path] = ()) -> Iterator[Staging]:
             "folder can be written to, that the disk has room and that no other program holds the file open."
         ) from None
     finally:
-        for temporary, _ in staging.moves:
+        for temporary in staging.moves.values():
             with suppress(OSError):
                 temporary.unlink()
         for folder in reversed(staging.folders):

@@ -88,6 +88,10 @@ class Loss(Record):
     warnings: tuple[str, ...] = ()
 
     @property
+    def why_unmeasured(self) -> str:
+        return self.secrets[0].note if self.secrets else self.note
+
+    @property
     def measured(self) -> list[SecretLoss]:
         """The worst first."""
         return sorted((one for one in self.secrets if one.maximum is not None), key=lambda one: -(one.maximum or 0))

@@ -4,33 +4,39 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cohortsynth.core.finding import Grade
+from cohortsynth.core.finding import Finding, Grade
 from cohortsynth.core.panel_result import Reliability
 from cohortsynth.core.record import Record
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Check = Literal[
     "copies",
+    "copies_beyond_chance",
     "near_copies",
     "identifiers",
     "membership",
+    "members_found",
     "membership_precision",
     "attribute_inference",
     "singling_out",
     "linkability",
+    "gain",
     "privacy_loss",
 ]
 
 
 class Limits(Record):
     copies: Share = 0.005
+    copies_beyond_chance: Share = 0.0
     near_copies: Share = 0.02
     identifiers: Share = 0.005
     membership: Share = 0.6
+    members_found: Share = 0.05
     membership_precision: Share = 0.7
     attribute_inference: Share = 0.1
     singling_out: Share = 0.1
     linkability: Share = 0.1
+    gain: Annotated[float, Field(gt=0, le=1)] = 0.5
     privacy_loss: Annotated[float, Field(gt=0)] | None = None
 
 
@@ -41,8 +47,29 @@ class LowestGrades(Record):
 
 
 class Policy(Record):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     confidence: Annotated[float, Field(ge=0.5, le=0.9999)] = 0.99
     require: tuple[Check, ...] = ()
+    accept_unmeasured: tuple[Check, ...] = ()
     limits: Limits = Field(default_factory=Limits)
     grades: LowestGrades = Field(default_factory=LowestGrades)
+
+    def required(self) -> list[str]:
+        """The checks that must have been measured: membership and every limit that the custodian stated, unless they
+        accept otherwise, and those under `require`."""
+        stated = [check for check, limit in self.limits if check in self.limits.model_fields_set and limit is not None]
+        implied = [check for check in ("membership", *stated) if check not in self.accept_unmeasured]
+        return list(dict.fromkeys([*implied, *self.require]))
+
+    def exceeded_by(self, finding: Finding) -> bool:
+        """Whether the whole interval lies past the limit; or the value, of a figure that has no sampling error."""
+        limit = getattr(self.limits, finding.measure, None)
+        lowest = finding.interval[0] if finding.interval else finding.value
+        return limit is not None and lowest is not None and lowest > limit
+
+    def doubts(self, finding: Finding) -> bool:
+        """Whether the estimate lies past the limit, and its interval excludes chance."""
+        limit = getattr(self.limits, finding.measure, None)
+        if limit is None or finding.value is None:
+            return False
+        return finding.value > limit and (not finding.interval or finding.interval[0] > (finding.reference or 0))

@@ -17,16 +17,26 @@ def _unchanged(content: Content) -> Content:
 
 
 def _model_2(model: Content) -> Content:
-    """Its key stays empty, so that a seed gives the patients that it always gave."""
-    return model | {"spec": upgraded("spec", model["spec"])}
+    """Its key stays empty and it has no clearance, so it samples as it always did. The name of its sheet goes."""
+    layout = {key: value for key, value in model["layout"].items() if key != "sheet"}
+    return model | {"spec": upgraded("spec", model["spec"]), "layout": layout}
+
+
+def _assessment_2(result: Content) -> Content:
+    """Its `min_count` was the threshold for showing. Its verdict stays the one that was given."""
+    return result | {"min_shown": result["min_count"], "policy": upgraded("policy", result["policy"])}
+
+
+def _audit_2(result: Content) -> Content:
+    return result | {"min_shown": 5}
 
 
 _MIGRATIONS: dict[str, tuple[Callable[[Content], Content], ...]] = {
     "spec": (_unchanged,),
-    "policy": (),
+    "policy": (_unchanged,),
     "model": (_model_2,),
-    "assessment": (),
-    "audit": (),
+    "assessment": (_assessment_2,),
+    "audit": (_audit_2,),
     "cohortsynth panel key": (),
     "cohortsynth panel answers": (),
     "cohortsynth panel score": (),

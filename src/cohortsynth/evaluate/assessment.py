@@ -70,15 +70,25 @@ class Grades(Record):
     confidentiality: Grade | None
 
 
+RELEASE, NOT_SHOWN, REFUSE = "May be released", "Not shown to be safe", "Do not release"
+
+
 class Verdict(Record):
+    """`title` is the decision. `advice` says which columns carry the exposure, and what would pass."""
+
     outcome: Literal["passed", "leakage", "policy not met"]
-    clear: bool = False  # passed, with the attacks made and none in doubt
+    clear: bool = False  # passed, with membership measured
     title: str
     reasons: tuple[str, ...]
+    advice: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "passed"
 
 
 class Result(Record):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     cohortsynth: str
     inputs: tuple[Input, ...]
     simulated: bool
@@ -100,11 +110,15 @@ class Result(Record):
 
 
 class AuditResult(Record):
-    """The format of audit.json. `objections` say where the loss is above a budget or the policy's `limit`."""
+    """The format of audit.json. `objections` say what is past a budget or the policy. `limit` is the policy's on
+    the loss, and `gain_limit` that on the `gains`."""
 
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     cohortsynth: str
     inputs: tuple[Input, ...]
     limit: float | None
     objections: tuple[str, ...]
     loss: Loss
+    min_shown: int
+    gain_limit: float | None = None
+    gains: tuple[Finding, ...] = ()

@@ -13,13 +13,14 @@ from cohortsynth.core.policy import Policy
 from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.core.streams import stream
 from cohortsynth.evaluate.crowd import Answer, Crowd, Group, Question
+from cohortsynth.evaluate.membership import MEMBERSHIP, density, ranked_points, scored
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.evaluate.reference import excess_finding
 from cohortsynth.stats.cuts import count_at
 from cohortsynth.stats.hashing import Hashes, mixed, number_bits
-from cohortsynth.stats.intervals import auc, excess_risk, wilson
+from cohortsynth.stats.intervals import excess_risk, wilson
 
-ATTACKS = ("membership", "membership_precision", "attribute_inference", "singling_out", "linkability")
+ATTACKS = (*MEMBERSHIP, "membership_precision", "attribute_inference", "singling_out", "linkability")
 MOST_TARGETS = 2000
 _MOST_SECRETS = 20
 _CONFIDENT_SHARE = 0.02
@@ -55,13 +56,14 @@ class _Outcome(NamedTuple):
 
     nearest: Floats
     sureness: Floats
+    density: Floats
     successes: dict[tuple[str, str], Bools]
 
     @classmethod
     def joined(cls, rounds: Sequence["_Outcome"]) -> "_Outcome":
-        nearest, sureness, successes = zip(*rounds, strict=True)
+        nearest, sureness, densities, successes = zip(*rounds, strict=True)
         pooled = {key: np.concatenate([own[key] for own in successes]) for key in successes[0]}
-        return cls(np.concatenate(nearest), np.concatenate(sureness), pooled)
+        return cls(np.concatenate(nearest), np.concatenate(sureness), np.concatenate(densities), pooled)
 
 
 def _secrets(schema: Schema) -> list[int]:
@@ -117,6 +119,13 @@ def _singled_out(round_: _Round) -> Bools:
     return np.asarray(alone[turn, np.arange(len(turn))])
 
 
+def _density(round_: _Round) -> Floats:
+    released = round_.release.sample.ranked(*round_.ranks).patients
+    released = released if len(released) else round_.release.sample.patients
+    targets, release = (ranked_points(round_.schema, round_.targets, one) for one in (round_.targets, released))
+    return density(targets, release)
+
+
 def _attack(round_: _Round) -> _Outcome:
     every = tuple(range(len(round_.schema.names)))
     secrets = _secrets(round_.schema)[:_MOST_SECRETS] if len(every) > 1 else []
@@ -135,12 +144,13 @@ def _attack(round_: _Round) -> _Outcome:
         shared = answers["even"].rows[:, :, None] == answers["odd"].rows[:, None, :]
         successes["linkability", ""] = np.asarray(shared.any(axis=(1, 2)))
     # Surest are those with one synthetic patient far nearer than the next few, which favours outliers.
-    return _Outcome(found[:, 0], (found[:, 0] + 1e-9) / (found[:, -1] + 1e-9), successes)
+    sureness = (found[:, 0] + 1e-9) / (found[:, -1] + 1e-9)
+    return _Outcome(found[:, 0], sureness, _density(round_), successes)
 
 
-def _membership(outcome: _Outcome, member: Bools, confidence: float, seed: int) -> Iterator[Finding]:
-    area = auc(-outcome.nearest[member], -outcome.nearest[~member], confidence)
-    yield Finding(measure="membership", value=area.value, interval=area[1:], reference=0.5)
+def _membership(outcome: _Outcome, member: Bools, confidence: float, seed: int, factor: float) -> Iterator[Finding]:
+    yield from scored("by nearness", -outcome.nearest, member, confidence, factor)
+    yield from scored("by density", outcome.density, member, confidence, factor)
     odds = member.mean() / (~member).mean()  # the fewer the controls, the more guesses it takes to mean anything
     guesses = min(round(max(20, 20 * odds, _CONFIDENT_SHARE * len(member))), len(member) // 2)
     surest = np.lexsort((stream(seed).random(len(member)), outcome.sureness))[:guesses]
@@ -150,9 +160,11 @@ def _membership(outcome: _Outcome, member: Bools, confidence: float, seed: int) 
     yield Finding(measure="membership_precision", value=value, interval=(low, high), reference=0.5, note=note)
 
 
-def _findings(outcome: _Outcome, member: Bools, columns: int, confidence: float, seed: int) -> Iterator[Finding]:
+def _findings(
+    outcome: _Outcome, member: Bools, columns: int, confidence: float, seed: int, factor: float
+) -> Iterator[Finding]:
     """`member` says which targets the model saw."""
-    yield from _membership(outcome, member, confidence, seed)
+    yield from _membership(outcome, member, confidence, seed, factor)
     tests = Counter(measure for measure, _ in outcome.successes)
     for (measure, subject), success in outcome.successes.items():
         members, controls = success[member], success[~member]
@@ -168,15 +180,18 @@ def _findings(outcome: _Outcome, member: Bools, columns: int, confidence: float,
         yield Finding(measure="attribute_inference", subject=f"{spared} more columns", note=note)
 
 
-def exceeds(finding: Finding, policy: Policy) -> bool:
-    """Whether the whole interval lies past the policy's limit."""
-    limit = getattr(policy.limits, finding.measure, None)
-    return limit is not None and finding.interval is not None and finding.interval[0] > limit
+def _means_something(finding: Finding, on_a_copy: Finding, policy: Policy) -> bool:
+    """Whether the attack would have caught a plain copy. Where so many patients are alike that even a copy says little
+    of membership, no release can say more, and the attack's low result stands."""
+    if finding.value is None or policy.doubts(finding) or policy.exceeded_by(on_a_copy):
+        return True
+    return finding.measure in MEMBERSHIP and (on_a_copy.value or 0) <= getattr(policy.limits, finding.measure)
 
 
-def attacks(trials: Sequence[Coded], policy: Policy, seed: int) -> list[Finding]:
+def attacks(trials: Sequence[Coded], policy: Policy, seed: int, factor: float = 1.0) -> list[Finding]:
     """The targets of all trials are scored together. Each attack is also run against a plain copy of the members.
-    If even that would pass, it is not measured. Without controls, there are no findings."""
+    If even that would pass, it is not measured. Without controls, there are no findings.
+    `factor` scales membership from the models that were attacked to the one that is released."""
     rng, seen, on_releases, on_copies = stream(seed, 1), [], [], []
     for members, release, controls in trials:
         if controls is None:
@@ -187,14 +202,14 @@ def attacks(trials: Sequence[Coded], policy: Policy, seed: int) -> list[Finding]
         on_releases.append(_attack(_Round(members.schema, targets, release, (0, 1), seed)))
         on_copies.append(_attack(_Round(members.schema, targets, members, (0, share), seed)))
     member, columns = np.concatenate(seen), len(trials[0].members.schema.names)
-    found, on_a_copy = (
-        _findings(_Outcome.joined(outcomes), member, columns, policy.confidence, seed)
-        for outcomes in (on_releases, on_copies)
-    )
+    found = _findings(_Outcome.joined(on_releases), member, columns, policy.confidence, seed, factor)
+    planted = list(_findings(_Outcome.joined(on_copies), member, columns, policy.confidence, seed, 1.0))
+    # A copy shows by nearness, so that attack speaks for the power of the others on membership.
+    by_nearness = {finding.measure: finding for finding in planted if finding.subject == "by nearness"}
     weak = "too weak to mean anything: with these patients and controls it would not catch even a plain copy"
     return [
         finding
-        if finding.value is None or exceeds(finding, policy) or exceeds(planted, policy)
+        if _means_something(finding, by_nearness.get(finding.measure, on_a_copy), policy)
         else Finding(measure=finding.measure, subject=finding.subject, note=weak)
-        for finding, planted in zip(found, on_a_copy, strict=True)
+        for finding, on_a_copy in zip(found, planted, strict=True)
     ]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial, reduce
+from math import lgamma, log
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ _HASHES_AT_ONCE = 16_000_000  # with more, the hashes are taken in shares, one t
 _MOST_ROWS_EACH = 10  # of one patient; a key that has more is a level, such as a hospital
 _MOST_REPEATS = 1000  # a key that occurs more often counts as occurring this often
 _FEWEST_UNIQUE = 10
+_HARDLY = 0.01  # the chance that a sample has the very counts of the real table
 _SATURATED = 0.9  # where chance may match this share of the rows, they are too coarse to show a copy
 _FALSE_ALARMS = 0.001  # of each of the two tests for copies beyond chance, over all the tables together
 _CROWDING = 1.5  # a generator may repeat real rows this much more often than new patients would
@@ -249,6 +251,16 @@ def _of_identifier(check: _Check, executor: Executor, progress: Progress) -> lis
     return [share, check.finding(max(check.excesses(executor, progress).values()), share)]
 
 
+def _same_rows(real: Table, synthetic: Table) -> bool:
+    """Whether both have the same rows in the same proportions, which a sample would hardly have. This sees the copy
+    of a table so coarse that no single row of it says anything."""
+    (ours, counts), (theirs, made) = (np.unique(keys_of(t, ROWS), return_counts=True) for t in (real, synthetic))
+    if not np.array_equal(ours, theirs) or (counts * len(synthetic) != made * len(real)).any():
+        return False
+    log_chance = lgamma(len(synthetic) + 1) - sum(map(lgamma, made + 1)) + made @ np.log(counts / len(real))
+    return bool(log_chance < log(_HARDLY))
+
+
 def copies_among(
     real: Surveyed,
     synthetic: Surveyed,
@@ -271,5 +283,9 @@ def copies_among(
     excesses = rows.excesses(executor, progress)
     copied = [rows.share("copies", title, title) for title in copies]
     copied += [rows.finding(excesses[share.subject], share) for share in copied]
+    if _same_rows(table, synthetic.table):
+        copied.append(
+            Finding(measure="copies_beyond_chance", subject="the whole table", value=1, interval=(1, 1), reference=0)
+        )
     checks = (_Check(real, name, counts[name], 1, confidence) for name in names)
     return copied, [finding for check in checks for finding in _of_identifier(check, executor, progress)]

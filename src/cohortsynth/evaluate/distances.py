@@ -9,11 +9,13 @@ from cohortsynth.core.record import Floats
 from cohortsynth.evaluate.crowd import Answer, Crowd, Metric, Question
 from cohortsynth.evaluate.patients import Patients
 from cohortsynth.evaluate.reference import beyond_chance
-from cohortsynth.stats.intervals import median, share_of
+from cohortsynth.stats.intervals import median, share_of, wilson
 
 MOST_TARGETS = 5000
 _MOST_IN_A_LONG_TABLE = 2000
 TOO_CLOSE = 0.2
+_INDEPENDENT = 0.6  # of the patients
+_FEWEST_EXPECTED = 10  # patients whose nearest row is real: with fewer, not even a copy would stand out
 _METRICS: tuple[Metric, ...] = ("euclidean", "manhattan", "cosine")
 
 
@@ -21,6 +23,7 @@ class Closeness(NamedTuple):
     findings: list[Finding]  # the distances, and lastly the NNDR
     ratios: tuple[Floats, Floats]  # behind the NNDR: to synthetic patients, and between real halves
     near_copies: Finding
+    membership: Finding  # as far as it shows without controls
 
 
 def _ratios(to_own: Answer, to_others: Answer) -> Floats:
@@ -41,6 +44,20 @@ def _near_copies(of_real: dict[str, Answer], of_made: dict[str, Answer], confide
         note = "the tables are too short" if few else "fewer than 40 real patients are without an exact twin"
         return Finding(measure="near_copies", note=note)
     return beyond_chance("near_copies", "", share_of(seen, confidence), share_of(chance, confidence))
+
+
+def _membership(to_release: Floats, to_others: Floats, chance: float, confidence: float) -> Finding:
+    """If the synthetic rows were fresh patients, each real patient's nearest row of either table would be synthetic
+    with this `chance`. A share e of the patients beyond that is found, which makes an AUC of (1 + e) / 2."""
+    nearer = np.where(to_release == to_others, chance, to_release < to_others)
+    # Two patients are often each other's nearest, so they count as fewer.
+    share = wilson(_INDEPENDENT * nearer.sum(), _INDEPENDENT * len(nearer), confidence)
+    value, low, high = np.clip(0.5 + (np.array(share) - chance) / (1 - chance) / 2, 0, 1).tolist()
+    subject = "by nearness, against each patient's nearest real neighbour"
+    if (1 - chance) * len(nearer) < _FEWEST_EXPECTED:
+        note = "there are too few real patients for so many synthetic rows: give --holdout"
+        return Finding(measure="membership", subject=subject, note=note)
+    return Finding(measure="membership", subject=subject, value=value, interval=(low, high), reference=0.5)
 
 
 def closeness(real: Crowd, made: Crowd, confidence: float, rng: np.random.Generator) -> Closeness:
@@ -88,4 +105,6 @@ def closeness(real: Crowd, made: Crowd, confidence: float, rng: np.random.Genera
         findings.append(
             Finding(measure="nndr", value=value.value, interval=value[1:], reference=reference.value, note=sampled)
         )
-    return Closeness(findings, ratios, _near_copies(of_real, of_made, confidence))
+    to_release, to_others = (answers["euclidean"].distances[:, -1] for answers in (of_made, of_real))
+    membership = _membership(to_release, to_others, len(made) / (len(made) + len(real) - 1), confidence)
+    return Closeness(findings, ratios, _near_copies(of_real, of_made, confidence), membership)

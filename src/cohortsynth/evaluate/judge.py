@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from typing import Literal
+
+import numpy as np
 
 from cohortsynth.core.blocks import Executor, Progress
 from cohortsynth.core.finding import Finding
@@ -10,23 +13,27 @@ from cohortsynth.core.latent_result import Latent
 from cohortsynth.core.loss_result import Loss
 from cohortsynth.core.panel_result import Panel
 from cohortsynth.core.policy import Policy
+from cohortsynth.core.record import Bools
 from cohortsynth.core.streams import stream
 from cohortsynth.evaluate import charts
 from cohortsynth.evaluate.assessment import Input, Result
-from cohortsynth.evaluate.attacks import ATTACKS, Coded, attacks
+from cohortsynth.evaluate.attacks import ATTACKS, MOST_TARGETS, Coded, attacks
 from cohortsynth.evaluate.copies import copies_among
 from cohortsynth.evaluate.crowd import Crowd
 from cohortsynth.evaluate.distances import Closeness, closeness
 from cohortsynth.evaluate.fidelity import fidelity
 from cohortsynth.evaluate.headlines import headlines
+from cohortsynth.evaluate.membership import HALF_SIZE, MEMBERSHIP, Rehearsed, calibrated_attack, strongest
 from cohortsynth.evaluate.patients import code_tables
 from cohortsynth.evaluate.rounding import Rounding
 from cohortsynth.evaluate.rule_screen import screen_rules
 from cohortsynth.evaluate.verdict import graded, grades_of, verdict_of
-from cohortsynth.tables.parts import Parts, Surveyed
+from cohortsynth.tables.parts import Surveyed
 from cohortsynth.tables.table import Table
 
 _NO_CONTROL = "there is no control group: give --holdout, real patients whom the generator never saw"
+_NO_GAIN = Finding(measure="gain", note="it needs the model that made the table")
+_TARGET_STREAM = 5
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,16 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Rehearsals:
+    """Models of random halves of the real patients. `trials` are attacked in place of a release that has no controls.
+    `halves` are for the calibrated attack, and `lacking` says why there are none though that was due."""
+
+    trials: Sequence[Trial] = ()
+    halves: Sequence[tuple[Bools, Table]] = ()  # who was in each, and what it released
+    lacking: str = ""
+
+
+@dataclass(frozen=True)
 class Case:
     real: Surveyed
     synthetic: Surveyed
@@ -53,28 +70,62 @@ class Case:
     policy: Policy
     seed: int
     holdout: Table | None = None
-    rehearsals: Sequence[Trial] = ()  # attacked in place of the release, which has no controls
-    no_controls: str = _NO_CONTROL
+    rehearsals: Rehearsals | None = None  # None where the generator is not ours to fit again
     simulated: bool = False
     generator: str | None = None
-    further: Mapping[str, Parts] = field(default_factory=dict)  # the other copies that were released, by name
+    further: Mapping[str, Surveyed] = field(default_factory=dict)  # the other copies that were released, by name
     notes: Sequence[str] = ()
     panel: Panel | None = None
     latent: Latent | None = None
     loss: Loss | None = None
+    gains: Sequence[Finding] = (_NO_GAIN,)
+    attacked: Sequence[Finding] = ()  # what the attacks found when these same files were judged before
+    control: Literal["holdout", "rehearsal"] | None = None  # and against which controls
 
     def coded(self, executor: Executor, progress: Progress) -> Coded:
         return Trial(self.real, self.synthetic, self.holdout).coded(self.seed, executor, progress)
 
 
+def _with_controls(case: Case, coded: Coded, executor: Executor, progress: Progress) -> list[Finding]:
+    """On all the copies together."""
+    if case.rehearsals and case.rehearsals.trials:
+        trials = [trial.coded(case.seed, executor, progress) for trial in case.rehearsals.trials]
+        return attacks(trials, case.policy, case.seed, HALF_SIZE)
+    if case.further and case.holdout is not None:
+        together = Surveyed.joined([case.synthetic, *case.further.values()])
+        coded = Trial(case.real, together, case.holdout).coded(case.seed, executor, progress)
+    return attacks([coded], case.policy, case.seed)
+
+
+def _calibrated(case: Case, coded: Coded, executor: Executor) -> list[Finding]:
+    if not case.rehearsals or not case.rehearsals.halves:
+        return []
+    schema, real = coded.members.schema, coded.members.sample.patients
+    inside, releases = zip(*case.rehearsals.halves, strict=True)
+    rehearsed = Rehearsed(np.array(inside), [schema.code(release) for release in releases])
+    targets = stream(case.seed, _TARGET_STREAM).permutation(len(real)) < 2 * MOST_TARGETS
+    return calibrated_attack(schema, real, rehearsed, targets, case.policy.confidence, executor)
+
+
+def _attacked(case: Case, coded: Coded, near: Closeness, executor: Executor, progress: Progress) -> list[Finding]:
+    lacking = case.rehearsals.lacking if case.rehearsals else ""
+    found = _with_controls(case, coded, executor, progress)
+    if not found:
+        found = [near.membership, *(Finding(measure=m, note=lacking or _NO_CONTROL) for m in ATTACKS[1:])]
+    found += _calibrated(case, coded, executor)
+    overall = [strongest(found, measure, case.policy, lacking) for measure in MEMBERSHIP]
+    # Each attack's AUC is shown; of the members found, only the most.
+    others = [f for f in found if f.measure not in MEMBERSHIP or (f.measure == "membership" and f.value is not None)]
+    return [*overall, *others]
+
+
 def leakage(case: Case, coded: Coded, executor: Executor, progress: Progress) -> tuple[list[Finding], Closeness]:
     """The checks and the attacks; and the distances, which share their searches."""
-    confidence = case.policy.confidence
-    rows, identifiers = copies_among(case.real, case.synthetic, case.further, confidence, executor, progress)
+    confidence, further = case.policy.confidence, {name: copy.parts for name, copy in case.further.items()}
+    rows, identifiers = copies_among(case.real, case.synthetic, further, confidence, executor, progress)
     near = closeness(coded.members, coded.release, confidence, stream(case.seed, 2))
-    trials = [trial.coded(case.seed, executor, progress) for trial in case.rehearsals] or [coded]
-    attacked = attacks(trials, case.policy, case.seed) or [Finding(measure=m, note=case.no_controls) for m in ATTACKS]
-    return [*rows, near.near_copies, *identifiers, *attacked], near
+    attacked = case.attacked or _attacked(case, coded, near, executor, progress)
+    return [*rows, near.near_copies, *identifiers, *attacked, *case.gains], near
 
 
 def _sample_notes(case: Case) -> list[str]:
@@ -88,8 +139,8 @@ def _sample_notes(case: Case) -> list[str]:
         "without one, such as a test, describes the sample. The checks for copies, the distances and the attacks "
         "search every row."
     ]
-    if case.rehearsals and case.real.is_sample:
-        half = len(case.rehearsals[0].members.table)
+    if case.rehearsals and case.rehearsals.trials and case.real.is_sample:
+        half = len(case.rehearsals.trials[0].members.table)
         notes.append(f"The attacks were rehearsed on a model of half that sample, {half:,} patients.")
     return notes
 
@@ -98,24 +149,25 @@ def judge(case: Case, progress: Progress, executor: Executor) -> Result:
     coded = case.coded(executor, progress)
     schema = coded.members.schema
     alike = fidelity(coded.members, coded.release, case.seed, executor, progress)
-    of_leakage, (of_distance, ratios, _) = leakage(case, coded, executor, progress)
+    of_leakage, (of_distance, ratios, _, _) = leakage(case, coded, executor, progress)
     findings = [graded(f) for f in (*alike.findings, *of_distance, *of_leakage)]
     grades = grades_of(findings, case.panel)
     rounding = Rounding.of(case.inputs, schema.min_shown, case.policy)
     verdict = verdict_of(findings, grades, case.policy, case.loss, case.panel)
-    rehearsed = bool(case.rehearsals)
+    control = "rehearsal" if case.rehearsals and case.rehearsals.trials else case.control
+    control = control if case.holdout is None else "holdout"
     return Result(
         cohortsynth=version("cohortsynth"),
         inputs=tuple(case.inputs),
         simulated=case.simulated,
         generator=case.generator,
-        control="rehearsal" if rehearsed else None if case.holdout is None else "holdout",
+        control=control,
         min_count=schema.spec.model.min_count,
         min_shown=schema.min_shown,
         policy=case.policy,
         verdict=verdict,
         grades=grades,
-        headlines=headlines(findings, alike.charts.pairs, verdict, alike.error, rehearsed, rounding),
+        headlines=headlines(findings, alike.charts.pairs, verdict, alike.error, control == "rehearsal", rounding),
         findings=tuple(findings),
         charts=alike.charts._replace(
             nndr=None if of_distance[-1].value is None else charts.ratio_distribution(ratios, schema.min_shown),

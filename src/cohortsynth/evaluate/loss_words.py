@@ -1,6 +1,9 @@
 """The privacy loss in plain sentences."""
 
+from collections.abc import Sequence
+
 from cohortsynth.core.errors import counted
+from cohortsynth.core.finding import Finding
 from cohortsynth.core.loss_result import Loss, SecretLoss
 
 
@@ -16,9 +19,21 @@ def belief(one: SecretLoss) -> str:
     )
 
 
+def gain_headline(findings: Sequence[Finding]) -> list[str]:
+    """One sentence, or none where the gain was not measured."""
+    gains = [f for f in findings if f.measure == "gain" and f.value is not None]
+    worst = max(gains, key=lambda finding: finding.value or 0, default=None)
+    if not worst or not worst.real or not worst.synthetic:
+        return []
+    return [
+        f"An intruder who knew all other values would at most go from {percent(worst.real.value)} to "
+        f"{percent(worst.synthetic.value)} sure of one patient's {worst.subject!r}."
+    ]
+
+
 def loss_headline(loss: Loss) -> str:
     if not loss.measured:
-        return f"The privacy loss was not measured: {loss.secrets[0].note if loss.secrets else loss.note}."
+        return f"The privacy loss was not measured: {loss.why_unmeasured}."
     worst = loss.measured[0]
     return f"The most exposed patient's privacy loss is {worst.stated}, for {worst.secret!r}. {belief(worst)}"
 

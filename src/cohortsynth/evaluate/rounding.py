@@ -7,7 +7,7 @@ from math import ceil, floor, log
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.evaluate.assessment import Input, Result
-from cohortsynth.evaluate.attacks import MOST_TARGETS, exceeds
+from cohortsynth.evaluate.attacks import MOST_TARGETS
 from cohortsynth.evaluate.steps import Direction, round_step, to_step
 from cohortsynth.evaluate.verdict import CHECKS, graded
 
@@ -65,10 +65,8 @@ class Rounding:
         return round_step(max(of_error, of_patients, abs(value) / _STEPS_IN_THE_VALUE, _FINEST_STEP))
 
     def _standing(self, finding: Finding) -> tuple[object, ...]:
-        limit = getattr(self.policy.limits, finding.measure, None)
-        beyond_chance = finding.interval is not None and finding.interval[0] > (finding.reference or 0)
-        past_limit = limit is not None and beyond_chance and (finding.value or 0) > limit
-        return graded(finding._replace(grade=None)).grade, past_limit, exceeds(finding, self.policy)
+        grade = graded(finding._replace(grade=None)).grade
+        return grade, self.policy.doubts(finding), self.policy.exceeded_by(finding)
 
     def _kept(self, changed: Callable[[float], Finding], exact: float, step: float, direction: Direction) -> Finding:
         """Rounded in that direction, unless the figure would then contradict its grade or its limit."""

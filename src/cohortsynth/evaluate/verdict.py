@@ -1,13 +1,12 @@
 """Grades by the published thresholds, and the verdict by the policy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from cohortsynth.core.finding import GRADES, Finding, Grade
 from cohortsynth.core.loss_result import Loss, loss_text
 from cohortsynth.core.panel_result import Panel
 from cohortsynth.core.policy import Policy
-from cohortsynth.evaluate.assessment import Grades, Verdict
-from cohortsynth.evaluate.attacks import ATTACKS, exceeds
+from cohortsynth.evaluate.assessment import NOT_SHOWN, REFUSE, RELEASE, Grades, Verdict
 
 _CONDITIONAL = ("conditional_mean", "conditional_covariance")
 _WITHIN_5_PERCENT = ("mean", "sd", "missing", "ks", "total_variation", "wasserstein", "jensen_shannon", *_CONDITIONAL)
@@ -18,24 +17,32 @@ _RANKS = {"very good": 0, "good": 1, "average": 1, "poor": 2}
 
 CHECKS = {
     "copies": "Copied patients",
+    "copies_beyond_chance": "Copies that chance cannot explain",
     "near_copies": "Nearly copied patients",
     "identifiers": "Copied identifiers",
     "membership": "Membership",
+    "members_found": "Members found at 1% false alarms",
     "membership_precision": "Membership, most confident guesses",
     "attribute_inference": "Attribute inference",
     "singling_out": "Singling out",
     "linkability": "Linkability",
+    "gain": "The intruder's gain",
 }
 _LEAKS = {
-    "copies": "The synthetic table holds exact copies of real patients: {value:.1%} of the unique ones, beyond chance.",
+    "copies": "The synthetic table holds exact copies of real patients.",
+    "copies_beyond_chance": "Real patients, or their identifiers, recur in the synthetic table far beyond chance.",
     "near_copies": "Synthetic patients lie so close to real ones that they amount to copies.",
     "identifiers": "Real values of the identifier {subject!r} appear in the synthetic table.",
     "membership": "An intruder can tell who was in the real data (right {value:.0%} of the time; 50% is guessing).",
+    "members_found": "An intruder can pick out members of the real data, while hardly ever accusing anyone else.",
     "membership_precision": "An intruder can be nearly sure that certain patients were in the real data.",
     "attribute_inference": "An intruder who knows a patient's other values can work out {subject!r}.",
     "singling_out": "Descriptions taken from the synthetic table single out real patients.",
     "linkability": "The synthetic table links two separate records of the same real patient.",
+    "gain": "An intruder who knows everything else gains more than the limit on one patient's {subject!r}.",
 }
+_TITLES = CHECKS | {"privacy_loss": "The privacy loss"}
+_STANDS_IN = {"gain": "attribute_inference"}
 
 
 def graded(finding: Finding) -> Finding:
@@ -69,25 +76,22 @@ def grades_of(findings: Sequence[Finding], panel: Panel | None = None) -> Grades
     )
 
 
-def unmeasured(findings: Sequence[Finding], checks: Sequence[str]) -> list[str]:
-    """The checks that apply but have no value at all."""
-    return [c for c in checks if (own := [f for f in findings if f.measure == c]) and all(f.value is None for f in own)]
+def unmeasured(findings: Sequence[Finding]) -> dict[str, str]:
+    """The checks that apply to the table and have no result, each with the reason."""
+    absent = {}
+    for check in CHECKS:
+        own = [finding for finding in findings if finding.measure == check]
+        own = [finding for finding in own if not finding.subject] or own
+        if own and all(finding.value is None for finding in own):
+            absent[check] = own[0].note
+    return absent
 
 
-def _doubtful(finding: Finding, check: str, policy: Policy) -> bool:
-    if finding.measure != check or finding.value is None or not finding.interval:
-        return False
-    return bool(finding.value > getattr(policy.limits, check) and finding.interval[0] > (finding.reference or 0))
-
-
-def _leak(finding: Finding) -> str:
-    return _LEAKS[finding.measure].format(value=finding.value, subject=finding.subject)
-
-
-def copy_objections(copies: Sequence[Finding], policy: Policy) -> list[str]:
-    """The loss presumes that the model drew every row, and would look harmless for a table of real patients."""
-    leaked = [_leak(finding) for finding in copies if exceeds(finding, policy)][:1]
-    return [f"{leak} The model did not draw those, so the loss does not hold for them." for leak in leaked]
+def leaks(findings: Sequence[Finding], fails: Callable[[Finding], bool]) -> dict[str, str]:
+    """For each check, a sentence on the worst of its findings that fail."""
+    failing = sorted(filter(fails, findings), key=lambda finding: finding.value or 0)
+    worst = {check: finding for check in CHECKS for finding in failing if finding.measure == check}
+    return {check: _LEAKS[check].format(value=f.value, subject=f.subject) for check, f in worst.items()}
 
 
 def loss_objections(loss: Loss | None, policy: Policy) -> list[str]:
@@ -104,44 +108,75 @@ def loss_objections(loss: Loss | None, policy: Policy) -> list[str]:
             for name, bound in bounds.items()
             if bound and (one.maximum or 0) > bound
         ]
-    if "privacy_loss" in policy.require and not measured:
-        objections.append("The policy requires the privacy loss, which was not measured.")
-    if loss and budget and not measured:
-        objections.append("The model has a budget for the privacy loss, which was not measured.")
     return objections
+
+
+def lacking(findings: Sequence[Finding], loss: Loss | None, required: Collection[str]) -> list[str]:
+    """A sentence for each required check that was not measured, and for which no other stands in."""
+    absent = unmeasured(findings)
+    for check, other in _STANDS_IN.items():
+        if other not in absent and any(finding.measure == other for finding in findings):
+            absent.pop(check, None)
+    if not loss or not loss.measured:
+        absent["privacy_loss"] = loss.why_unmeasured if loss else "that needs the model which made the table"
+    elif loss.note:  # of a run under another policy
+        absent["privacy_loss"] = "some categories were past the cap on work"
+    required = [*required, "privacy_loss"] if loss and loss.budget else required
+    return [f"{_TITLES[check]} was not measured: {why}." for check, why in absent.items() if check in required]
+
+
+def audit_objections(copies: Sequence[Finding], gains: Sequence[Finding], loss: Loss, policy: Policy) -> list[str]:
+    """The loss presumes that the model drew every row, and would look harmless for a table of real patients."""
+    copied = list(leaks(copies, policy.exceeded_by).values())[:1]
+    objections = [f"{leak} The model did not draw those, so the loss does not hold for them." for leak in copied]
+    objections += [*leaks(gains, policy.exceeded_by).values(), *loss_objections(loss, policy)]
+    return objections + lacking(gains, loss, policy.required())
+
+
+def _grade_objections(grades: Grades, policy: Policy, panel: Panel | None) -> tuple[list[str], list[str]]:
+    """The grades that are too low, and those that are not there."""
+    low, absent = [], []
+    if policy.grades.reliability and panel and panel.scripted:
+        absent.append("The policy asks for a reliability grade, and scripted reviewers had a part in this one.")
+    for score, lowest in policy.grades:
+        grade = getattr(grades, score)
+        sentence = f"The policy asks for {score} of at least {lowest!r}, and it is {grade or 'not measured'}."
+        if lowest and grade is None:
+            absent.append(sentence)
+        elif lowest and _RANKS[grade] > _RANKS[lowest]:
+            low.append(sentence)
+    return low, absent
+
+
+def _reservations(findings: Sequence[Finding], policy: Policy) -> list[str]:
+    """What a reader should know of a release that passed."""
+    absent, lines = unmeasured(findings), []
+    if accepted := [CHECKS[check].lower() for check in absent if check in policy.accept_unmeasured]:
+        lines.append(f"Not measured, which the policy accepts: {'; '.join(accepted)}.")
+    if "gain" in absent and "attribute_inference" not in absent:
+        lines.append(f"The attack on attributes stands in for the intruder's gain, since {absent.pop('gain')}.")
+    if others := [CHECKS[check].lower() for check in absent if check not in policy.accept_unmeasured]:
+        lines.append(f"Not measured: {'; '.join(others)}.")
+    return lines
 
 
 def verdict_of(
     findings: Sequence[Finding], grades: Grades, policy: Policy, loss: Loss | None = None, panel: Panel | None = None
 ) -> Verdict:
-    leaks = {check: f for check in CHECKS for f in reversed(findings) if f.measure == check and exceeds(f, policy)}
-    unmet = [
-        f"The policy requires the check {CHECKS[check].lower()!r}, which was not measured."
-        for check in unmeasured(findings, policy.require)
+    """Rows may be released only when the checks that the policy needs were made, and passed."""
+    shown = leaks(findings, policy.exceeded_by)
+    doubts = [
+        f"{sentence} That is beyond chance and estimated past the limit, though within error of it."
+        for check, sentence in leaks(findings, policy.doubts).items()
+        if check not in shown
     ]
-    unmet += loss_objections(loss, policy)
-    if policy.grades.reliability and panel and panel.scripted:
-        unmet.append("The policy asks for a reliability grade, and scripted reviewers had a part in this one.")
-    for score, lowest in policy.grades:
-        grade = getattr(grades, score)
-        if lowest and (grade is None or _RANKS[grade] > _RANKS[lowest]):
-            unmet.append(f"The policy asks for {score} of at least {lowest!r}, and it is {grade or 'not measured'}.")
-    if leaks:
-        reasons = [_leak(finding) for finding in leaks.values()]
-        return Verdict(outcome="leakage", title="Do not release: evidence of leakage", reasons=(*reasons, *unmet))
-    if unmet:
-        return Verdict(outcome="policy not met", title="Do not release: the policy is not met", reasons=tuple(unmet))
-    absent = unmeasured(findings, list(CHECKS))
-    if not (attacked := not set(ATTACKS) <= set(absent)):
-        title = "Not measured: no check could run" if "copies" in absent else "No copies found; attacks not measured"
-    else:
-        title = "No evidence of leakage"
-    reasons = [f"Not measured: {'; '.join(CHECKS[check].lower() for check in absent)}."] if absent else []
-    if doubtful := [
-        title.lower() for check, title in CHECKS.items() if any(_doubtful(f, check, policy) for f in findings)
-    ]:
-        title = "Some leakage, not shown to pass the limit"
-        reasons.insert(
-            0, f"Better than chance, and estimated above the limit, though within error of it: {'; '.join(doubtful)}."
-        )
-    return Verdict(outcome="passed", clear=attacked and not doubtful, title=title, reasons=tuple(reasons))
+    low_grades, no_grades = _grade_objections(grades, policy, panel)
+    unmet = [*loss_objections(loss, policy), *low_grades]
+    unknown = [*lacking(findings, loss, policy.required()), *no_grades]
+    reasons = (*shown.values(), *unmet, *doubts, *unknown)
+    if shown:
+        return Verdict(outcome="leakage", title=REFUSE, reasons=reasons)
+    if reasons:
+        return Verdict(outcome="policy not met", title=REFUSE if unmet else NOT_SHOWN, reasons=reasons)
+    clear = "membership" not in unmeasured(findings)
+    return Verdict(outcome="passed", clear=clear, title=RELEASE, reasons=tuple(_reservations(findings, policy)))

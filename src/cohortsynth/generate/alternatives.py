@@ -13,7 +13,6 @@ from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.obeying.bounded import Bounded
 from cohortsynth.generate.obeying.derived import Derived, Solved
-from cohortsynth.generate.obeying.masks import masks_of
 from cohortsynth.generate.obeying.reduction import Reduction
 from cohortsynth.generate.obeying.repairs import Repairs
 from cohortsynth.generate.other_outcomes import bin_label, other_outcomes, with_codes
@@ -33,14 +32,15 @@ class Alternative(NamedTuple):
     log_odds: Floats | None = None  # against the true value, where the likelihood of the row does not give them
 
 
-def _other_codes(generator: Generator, name: str, table: Table, observed: Observed, alone: bool) -> Iterator[Alternative]:
+def _other_codes(
+    generator: Generator, name: str, table: Table, observed: Observed, alone: bool
+) -> Iterator[Alternative]:
     core, reduction = generator.core, generator.reduction
     assert isinstance(core, Sequential)
     names, scales = [step.name for step in core.steps], [step.scale for step in core.steps]
-    masks = masks_of(reduction.forbidden(), names, scales, reduction.styles(generator.layout.styles))
     derived = {names.index(s.name) for s in reduction.steps if isinstance(s, Derived) and s.name in names}
     at = names.index(name)
-    repairs = Repairs(masks, at, derived, observed.codes, alone)
+    repairs = Repairs(generator.masks, at, derived, observed.codes, alone)
 
     def seen(codes: Ints) -> Observed:
         columns = core.seen_in_columns(codes)
@@ -68,7 +68,9 @@ def _with_sources(reduction: Reduction, secret: str) -> list[str]:
     return found
 
 
-def alternatives(generator: Generator, secret: str, table: Table, observed: Observed, alone: bool = False) -> Iterator[Alternative]:
+def alternatives(
+    generator: Generator, secret: str, table: Table, observed: Observed, alone: bool = False
+) -> Iterator[Alternative]:
     """`table` is a block of real patients, and `observed` is what the core sees of them once reduced.
 
     Every block gives the same labels in the same order. The secret is any modelled column. If it is to change

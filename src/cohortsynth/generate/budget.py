@@ -96,7 +96,13 @@ def _meeting(
 
 
 def meet_budget(
-    generator: Generator, fits: list[Fit], real: Surveyed, rows: int, copies: int, executor: Executor, progress: Progress
+    generator: Generator,
+    fits: list[Fit],
+    real: Surveyed,
+    rows: int,
+    copies: int,
+    executor: Executor,
+    progress: Progress,
 ) -> tuple[list[Fit], Budget]:
     """The budget is the one in the table's spec, for `copies` data sets of `rows`."""
     table, limit = real.table, real.table.spec.audit.max_loss

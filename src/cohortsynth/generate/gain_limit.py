@@ -1,35 +1,33 @@
 """Making a model meet the limit on the intruder's gain, before anything is sampled.
 
-Round by round, the regressions that carry most of the risk get a lower cap on any patient's influence. Only where
-that is not enough are the penalties raised on the slopes that involve an exposed secret.
+First the regressions that carry the risk get a cap on any patient's influence. Weights cannot hide the few patients
+on whom a coefficient rests, so where the risk stays too high, the penalty is raised on the slopes that carry it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from cohortsynth.core.blocks import Executor, Progress
-from cohortsynth.core.record import Bools, Floats
+from cohortsynth.core.record import Floats
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.loss.beliefs import Targets
 from cohortsynth.generate.loss.fits import weighted_fits
 from cohortsynth.generate.loss.forecast import Forecast
-from cohortsynth.generate.penalties import involved_slopes, with_priors
+from cohortsynth.generate.penalties import with_priors
 from cohortsynth.stats.influence import Fit
 from cohortsynth.tables.parts import Surveyed
 
 RISK = 0.03  # the forecast chance that a release passes the limit, which the fit aims for
-HOPELESS = 0.5  # at such a risk it is better to leave the model as it was, and to say what would pass
-_CAPS = (0.4, 0.25, 0.16, 0.1, 0.07, 0.05)
+_HOPELESS = 0.5  # if so much risk is left, it is better to leave the model as it was and to say what would pass
+_CAP = 0.2
 _LEAST_KEPT = 0.9  # of the information. Weights for many patients would only make the others count for more.
-_WORTH_A_ROUND = 0.1  # of the risk, that lies in regressions which can still be changed
-_LEADING = 0.35  # of the largest part in the risk: a regression with at least this much is dealt with
-_TIGHTENING, _LEAST_TIGHTENING = 2.5, 0.05  # times the penalty, and times the information
-_SPENT = 30.0  # a penalty so many times the information has left nothing of the slope
-_WATCHED = 150  # patients
-_MOST_ROUNDS = 30
+_MOST_BIAS = 0.2  # the squared shift that weights may cause, in standard errors, for each coefficient
+_LEAST_STEP, _STEP_PER_LOG, _LARGEST_STEP = 0.05, 0.08, 1.0  # of a slope's own precision, added to its penalty
+_WATCHED = 200  # patients
+_MOST_PASSES, _MOST_STEPS = 5, 12
 
 
 class Protected(NamedTuple):
@@ -37,9 +35,21 @@ class Protected(NamedTuple):
 
     unweighted: list[Fit]
     fits: list[Fit]
-    caps: list[tuple[float, ...]]  # those that each regression has yet to try
     forecast: Forecast
     tightened: bool = False
+
+
+def _bears_on_few(weighted: Fit, unweighted: Fit) -> bool:
+    kept, whole = (np.vdot(unweighted.covariance, fit.here.information) for fit in (weighted, unweighted))
+    bias = unweighted.distance_to(weighted.estimate.coefficients) ** 2
+    return bool(kept >= _LEAST_KEPT * whole and bias <= _MOST_BIAS * whole)
+
+
+def _tighter(fit: Fit, blame: Floats) -> Fit:
+    if not np.isfinite(blame).any():
+        return fit
+    steps = np.where(np.isfinite(blame), (_LEAST_STEP + _STEP_PER_LOG * blame).clip(0, _LARGEST_STEP), 0)
+    return fit.nudged(fit.prior + steps / np.diag(fit.covariance))
 
 
 @dataclass(frozen=True)
@@ -54,79 +64,60 @@ class GainLimit:
     rows: int
     copies: int
     executor: Executor
+    narrow: bool = False  # few enough targets to trace the risk to each coefficient
 
     def forecast(self, fits: Sequence[Fit]) -> Forecast:
-        return Forecast.of(self.generator, self.targets, fits, self.secrets, self.rows, self.copies, self.executor)
-
-    def _exposed(self, forecast: Forecast, share: float) -> list[str]:
-        """The secrets with more than this share of the risk."""
-        least = share * forecast.risk(self.limit)
-        return [secret for secret, chances in forecast.chances(self.limit).items() if chances.sum() > least]
+        release = self.rows, self.copies
+        return Forecast.of(self.generator, self.targets, fits, self.secrets, *release, self.executor, self.narrow)
 
     def _narrowed(self, forecast: Forecast) -> "GainLimit":
         """To the patients and the secrets that carry nearly all of the risk."""
-        chances = np.sum(list(forecast.chances(self.limit).values()), axis=0)
-        watched = np.isin(np.arange(len(chances)), np.argsort(-chances, kind="stable")[:_WATCHED])
-        targets = Targets.of(self.generator, self.targets.table.filter(watched))
-        return replace(self, targets=targets, secrets=self._exposed(forecast, 1e-4))
+        chances = forecast.chances(self.limit)
+        of_patients = np.sum(list(chances.values()), axis=0)
+        watched = np.isin(np.arange(len(of_patients)), np.argsort(-of_patients, kind="stable")[:_WATCHED])
+        targets = Targets.of(self.generator, self.targets.table.filter(watched))._replace(kept={})
+        secrets = [secret for secret, own in chances.items() if own.sum() > RISK / 10 / len(chances)]
+        return replace(self, targets=targets, secrets=secrets, narrow=True)
 
-    def _weighted(self, now: Protected, leading: Sequence[int]) -> Protected:
-        """With the next lower cap in these regressions, unless that would bear on more than a few patients."""
-        caps = {at: now.caps[at][0] for at in leading}
+    def _blame(self, fits: Sequence[Fit], forecast: Forecast) -> list[Floats]:
+        """For each regression."""
+        slopes = [np.arange(len(fit.prior)) >= fit.real.design.predictor.intercepts for fit in fits]
+        blame = forecast.blame(self.limit, RISK / 2, np.concatenate(slopes))
+        return np.split(blame, np.cumsum([len(own) for own in slopes])[:-1])
+
+    def _weighted(self, now: Protected) -> Protected:
+        """With a cap in the regressions that are to blame, unless it would bear on more than a few patients."""
+        blame = self._blame(now.fits, self._narrowed(now.forecast).forecast(now.fits))
+        caps = {at: _CAP for at, own in enumerate(blame) if np.isfinite(own).any()}
         tried = weighted_fits(self.generator, now.unweighted, caps, self.real.parts, self.executor)
-        fits, left = list(now.fits), list(now.caps)
-        for at in leading:
-            if _information_kept(tried[at], now.unweighted[at]) < _LEAST_KEPT:
-                left[at] = ()
-            else:
-                fits[at], left[at] = tried[at], left[at][1:]
-        return now._replace(fits=fits, caps=left)
+        fits = [own if _bears_on_few(own, plain) else plain for own, plain in zip(tried, now.unweighted, strict=True)]
+        return now._replace(fits=fits, forecast=self.forecast(fits))
 
-    def _tightened(self, now: Protected, priors: Mapping[int, Floats]) -> Protected:
-        every = [priors.get(at, fit.prior) for at, fit in enumerate(now.unweighted)]
-        unweighted = with_priors(now.unweighted, every, self.executor)
-        caps = {at: weighing.cap for at in priors if (weighing := now.fits[at].weighing)}
-        changed = weighted_fits(self.generator, unweighted, caps, self.real.parts, self.executor)
-        fits = [changed[at] if at in priors else fit for at, fit in enumerate(now.fits)]
-        return now._replace(unweighted=unweighted, fits=fits, tightened=now.tightened or bool(priors))
-
-    def _round(self, now: Protected, involved: Sequence[Bools]) -> Protected | None:
-        """None if nothing is left to do."""
-        tighter = [_tighter(fit, slopes) for fit, slopes in zip(now.unweighted, involved, strict=True)]
-        open_ = [bool(caps) or prior is not None for caps, prior in zip(now.caps, tighter, strict=True)]
-        parts = now.forecast.risk_by_regression(self.limit) * open_
-        if parts.sum() < _WORTH_A_ROUND * now.forecast.risk(self.limit):
+    def _tightened(self, now: Protected) -> Protected | None:
+        """The penalties are sought on the most exposed patients, without refitting. None if no slope is to blame."""
+        watch, fits = self._narrowed(now.forecast), now.fits
+        for _ in range(_MOST_STEPS):
+            forecast = watch.forecast(fits)
+            if forecast.risk(self.limit) <= 0.75 * RISK and fits is not now.fits:
+                break
+            fits = list(map(_tighter, fits, self._blame(fits, forecast)))
+        changed = [at for at, fit in enumerate(fits) if fit is not now.fits[at]]
+        if not changed:
             return None
-        leading = np.flatnonzero(parts > _LEADING * parts.max()).tolist()
-        now = self._weighted(now, [at for at in leading if now.caps[at]])
-        spent = [at for at in leading if not now.caps[at]]
-        now = self._tightened(now, {at: prior for at in spent if (prior := tighter[at]) is not None})
-        return now._replace(forecast=self.forecast(now.fits))
+        unweighted = with_priors(now.unweighted, [fit.prior for fit in fits], self.executor)
+        caps = {at: _CAP for at in changed if fits[at].weighing}
+        refitted = weighted_fits(self.generator, unweighted, caps, self.real.parts, self.executor)
+        fits = [refitted[at] if at in changed else fit for at, fit in enumerate(now.fits)]
+        return Protected(unweighted, fits, self.forecast(fits), tightened=True)
 
     def met(self, fits: list[Fit], may_weigh: bool, progress: Progress) -> Protected:
-        first = now = Protected(fits, fits, [_CAPS if may_weigh else ()] * len(fits), self.forecast(fits))
-        rounds = 0
-        while (risk := now.forecast.risk(self.limit)) > RISK and rounds < _MOST_ROUNDS:
-            involved = involved_slopes(self.generator, self.real.table, self._exposed(now.forecast, 0.02))
-            watch = self._narrowed(now.forecast)
-            now = now._replace(forecast=watch.forecast(now.fits))
-            goal = 0.9 * RISK * now.forecast.risk(self.limit) / risk
-            while now.forecast.risk(self.limit) > goal and rounds < _MOST_ROUNDS:
-                progress("Limiting the gain", rounds, _MOST_ROUNDS)
-                further = watch._round(now, involved)
-                rounds = rounds + 1 if further else _MOST_ROUNDS
-                now = further or now
-            now = now._replace(forecast=self.forecast(now.fits))
-        return first if risk > HOPELESS else now
-
-
-def _information_kept(weighted: Fit, unweighted: Fit) -> float:
-    kept, whole = (np.vdot(unweighted.covariance, fit.here.information) for fit in (weighted, unweighted))
-    return float(kept / whole)
-
-
-def _tighter(fit: Fit, slopes: Bools) -> Floats | None:
-    information = np.diag(fit.here.information)
-    slopes = slopes & (fit.prior < _SPENT * information)
-    raised = np.maximum(_TIGHTENING * fit.prior, _LEAST_TIGHTENING * information)
-    return np.where(slopes, raised, fit.prior) if slopes.any() else None
+        first = now = Protected(fits, fits, self.forecast(fits))
+        if may_weigh and now.forecast.risk(self.limit) > RISK:
+            progress("Limiting the gain", 0, _MOST_PASSES + 1)
+            now = self._weighted(now)
+        for done in range(_MOST_PASSES):
+            if now.forecast.risk(self.limit) <= RISK or not (further := self._tightened(now)):
+                break
+            progress("Limiting the gain", done + 1, _MOST_PASSES + 1)
+            now = further
+        return first if now.forecast.risk(self.limit) > _HOPELESS else now

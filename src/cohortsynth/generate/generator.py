@@ -2,14 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from cohortsynth.core.blocks import Executor, Progress
+from cohortsynth.core.clearance import Clearance
 from cohortsynth.core.errors import InputError, listed
+from cohortsynth.core.keys import keyed
 from cohortsynth.core.loss_result import Budget
 from cohortsynth.core.record import Bools, Record, expect
 from cohortsynth.core.spec import AssessSpec, Spec
@@ -17,6 +19,7 @@ from cohortsynth.core.streams import Streams, stream
 from cohortsynth.generate.obeying.balance import Balance, fit_balance
 from cohortsynth.generate.obeying.derived import Derived, Solved
 from cohortsynth.generate.obeying.given import condition_of
+from cohortsynth.generate.obeying.masks import Mask, masks_of
 from cohortsynth.generate.obeying.planning import plan_reduction
 from cohortsynth.generate.obeying.redraw import Drawn as Drawn
 from cohortsynth.generate.obeying.redraw import breaches, cannot_be_met, draw_obeying, obeying, redraw_notes
@@ -38,7 +41,8 @@ _NEGLIGIBLE, _BALANCED_FROM = 0.005, 0.02  # of the patients; below the second, 
 
 class Generator(Record):
     """This is what the model file holds. A large share of patients `redrawn` calls for a `balance`.
-    `replaced` are columns that the core draws, and that their formula then often overrules."""
+    `replaced` are columns that the core draws, and that their formula then often overrules. `key` is mixed
+    into every seed, and `source` is the SHA-256 of the file that it was fitted to."""
 
     spec: Spec
     layout: Layout
@@ -51,6 +55,9 @@ class Generator(Record):
     balance: Balance | None = None
     redrawn: float = 0.0
     replaced: tuple[str, ...] = ()
+    key: str = Field(default="", repr=False)
+    source: str | None = Field(default=None, repr=False)
+    clearance: Clearance | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -61,6 +68,13 @@ class Generator(Record):
     def reduced(self, table: Table) -> Table:
         """The patients as the core models them, row for row."""
         return self.reduction.reduced(table)
+
+    @cached_property
+    def masks(self) -> list[Mask]:
+        """What the rules bar among the codes of the regressions."""
+        assert isinstance(self.core, Sequential)
+        names, scales = [step.name for step in self.core.steps], [step.scale for step in self.core.steps]
+        return masks_of(self.reduction.forbidden(), names, scales, self.reduction.styles(self.layout.styles))
 
     def timed_by(self, survey: Table) -> "Generator":
         """Ready to observe blocks of the patients whom `survey` stands for."""
@@ -104,6 +118,7 @@ class Generator(Record):
             computed = {rule.target for rule in self.reduction.rules if rule.lattice}
             known = {name: own for name, own in levels.items() if name not in computed}
             condition = condition_of(given, self.spec, self.layout, known)
+        seed = keyed(seed, self.key)
         return Sampler(self._replace(core=self.core.drawn(stream(seed, _PARAMETERS, copy))), seed, copy, condition)
 
 
@@ -144,7 +159,7 @@ def _publishable(table: Table, generated: dict[str, set[str]], ids: dict[str, Fr
             styles[name] = ids[name].styled(styles[name])
     roles = table.spec.follow_up
     events = tuple(value for value in roles.event_values if value in generated[roles.event or ""])
-    spec = table.spec._replace(seed=None, assess=AssessSpec(), follow_up=roles._replace(event_values=events))
+    spec = table.spec._replace(seed=None, key=None, assess=AssessSpec(), follow_up=roles._replace(event_values=events))
     return spec, table.layout._replace(styles=styles)
 
 

@@ -44,7 +44,9 @@ def _placed(starts: Floats, stops: Floats, time: Floats, leaves: Bools) -> Seen:
     after = np.minimum(before + 1, len(starts) - 1)
     nearest = np.where(ticks - (stops[before] - 1) > starts[after] - ticks, after, before)
     time = time.copy()
-    time[leaves] = ticks.clip(starts[nearest], stops[nearest] - 1) + np.where(time[leaves] % 1 > 0, time[leaves] % 1, 0.01)
+    time[leaves] = ticks.clip(starts[nearest], stops[nearest] - 1) + np.where(
+        time[leaves] % 1 > 0, time[leaves] % 1, 0.01
+    )
     interval = (np.searchsorted(starts, time, side="right") - 1).clip(0)
     return Seen(interval, leaves.astype(float), (np.minimum(time, stops[interval]) - starts[interval]).clip(0))
 

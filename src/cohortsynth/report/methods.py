@@ -1,7 +1,7 @@
 """A methods paragraph for a paper. It states only what was measured."""
 
 from cohortsynth.evaluate.assessment import Result
-from cohortsynth.evaluate.loss_words import loss_method
+from cohortsynth.evaluate.loss_words import gain_headline, loss_method
 from cohortsynth.evaluate.verdict import CHECKS
 
 
@@ -26,7 +26,9 @@ def methods_paragraph(result: Result) -> str:
             f"The 95% intervals of Cox hazard ratios overlapped by {overall['cox_mean_overlap']:.0%} on average."
         )
     if done := [
-        title.lower().replace(", most", " by the most") for check, title in CHECKS.items() if check in measured
+        title.lower().replace(", most", " by the most")
+        for check, title in CHECKS.items()
+        if check in measured - {"gain"}
     ]:
         text.append(f"Disclosure was tested with {100 * result.policy.confidence:g}% intervals for: {', '.join(done)}.")
     text.append(
@@ -34,12 +36,12 @@ def methods_paragraph(result: Result) -> str:
             "holdout": f"The attacks were scored against {rows.get('holdout', 0):,} held-out control patients.",
             "rehearsal": "The attacks were made on the same model fitted to a random half of the patients, with the "
             "other half as controls, and the reverse too if there were under 4,000.",
-            None: "There was no control group, so the attacks that need one were not made.",
+            None: "There was no control group, so membership was tested against each patient's nearest real neighbour, "
+            "and the other attacks were not made.",
         }[result.control]
     )
-    if result.verdict.outcome == "leakage":
-        text.append("There was evidence of leakage beyond the custodian's limits.")
-    elif done:
-        text.append("No interval lay wholly past the custodian's limit. This is not a guarantee against disclosure.")
+    text += gain_headline(result.findings)
+    text.append(f"The decision under the custodian's policy was: {result.verdict.title.lower()}.")
+    text.append("These tests are not a guarantee against disclosure.")
     text += [loss_method(result.loss)] if result.loss else []
     return " ".join([*text, result.panel.sentence() if result.panel else "Clinical reliability was not assessed."])

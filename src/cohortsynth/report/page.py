@@ -9,7 +9,6 @@ from cohortsynth.core.finding import GRADES, Finding
 from cohortsynth.core.loss_result import loss_text
 from cohortsynth.evaluate import loss_words
 from cohortsynth.evaluate.assessment import Result
-from cohortsynth.evaluate.attacks import exceeds
 from cohortsynth.evaluate.rounding import as_shown
 from cohortsynth.evaluate.utility import UTILITY
 from cohortsynth.evaluate.verdict import CHECKS, CONFIDENTIALITY, REPRESENTATIVENESS
@@ -118,7 +117,9 @@ def render(result: Result) -> str:
         view=_View(result),
         figures=figures,
         latent_figure=latent_figure,
-        checks=list(CHECKS),
-        exceeds=lambda finding: exceeds(finding, result.policy),
+        checks=[check for check in CHECKS if check != "gain"],
+        gains=[finding for finding in result.findings if finding.measure == "gain"],
+        gain_limit=result.policy.limits.gain,
+        exceeds=result.policy.doubts,
         methods=methods_paragraph(result),
     )

@@ -3,7 +3,6 @@
 from base64 import b64encode
 from collections.abc import Mapping
 from importlib.metadata import version
-from pathlib import Path
 
 from cohortsynth.evaluate.assessment import AuditResult
 from cohortsynth.evaluate.comparison import Study, title_of
@@ -20,17 +19,8 @@ _CAPTIONS = {
 }
 
 
-def page_path(report: Path, kind: str) -> Path:
-    """The report's own path, unless a page of another kind lies there."""
-    if not report.is_file():
-        return report
-    with report.open("rb") as file:
-        ours = f'<meta name="cohortsynth" content="{kind}">'.encode() in file.read(4096)
-    return report if ours else report.with_name(f"{kind}.html")
-
-
 def audit_page(result: AuditResult) -> str:
-    return filled("audit.html", result=result)
+    return filled("audit.html", result=result, gains=result.gains, gain_limit=result.gain_limit)
 
 
 def comparison_page(study: Study, files: Mapping[str, bytes]) -> str:

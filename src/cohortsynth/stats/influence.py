@@ -59,7 +59,9 @@ class Fit:
     weighing: Weighing | None = None  # by which the patients in `real` were weighted
 
     @classmethod
-    def of(cls, real: Sums, prior: Floats, start: Floats, root: Floats | None, weighing: Weighing | None = None) -> "Fit":
+    def of(
+        cls, real: Sums, prior: Floats, start: Floats, root: Floats | None, weighing: Weighing | None = None
+    ) -> "Fit":
         real, narrowing = _kept_ready(real), None
         estimate = _estimate(real, start, prior)
         here = real(estimate.coefficients)
@@ -80,6 +82,13 @@ class Fit:
         """Coefficients x patients: what each adds to the gradient, at the weight that their row has."""
         scores = self.real.scores(self.estimate.coefficients, rows)
         return scores * self.weighing.weights(rows) if self.weighing else scores
+
+    def nudged(self, prior: Floats) -> "Fit":
+        """Roughly as it would be under these penalties, taking the likelihood to be quadratic."""
+        precision = penalised(self.here.information, prior)
+        covariance = np.asarray(np.linalg.inv(precision), dtype=float)
+        at = covariance @ self.estimate.precision @ self.estimate.coefficients
+        return replace(self, prior=prior, estimate=Estimate(at, precision, 0 * at), covariance=covariance)
 
     def drawing(self) -> "Fit":
         """Sampled at draws from its own covariance."""

@@ -41,7 +41,9 @@ class Rows(NamedTuple):
     def block(self, weights: Floats | float = 1.0) -> Block:
         size = len(self.seen.outcome)
         cells = self.seen.outcome * size + np.arange(size)
-        return Block(self.codes, cells, weights * self.seen.counts, weights * self.seen.exposure, weights * np.ones(size))
+        return Block(
+            self.codes, cells, weights * self.seen.counts, weights * self.seen.exposure, weights * np.ones(size)
+        )
 
 
 def on_own_columns(predictor: Predictor) -> Predictor:

@@ -28,7 +28,9 @@ class Weighing:
     cap: float
 
     @classmethod
-    def of(cls, likelihood: Sums, coefficients: Floats, information: Floats, covariance: Floats, cap: float) -> "Weighing":
+    def of(
+        cls, likelihood: Sums, coefficients: Floats, information: Floats, covariance: Floats, cap: float
+    ) -> "Weighing":
         intercepts = slice(likelihood.design.predictor.intercepts)
         metric = covariance @ information @ covariance
         # Weights cannot hide a patient's part in the margin, since the margin is put right afterwards.

@@ -1,15 +1,16 @@
 """The names of what a run writes."""
 
+import logging
 import re
-from collections.abc import Collection
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
-from cohortsynth.core.errors import InputError
-from cohortsynth.core.files import Staging, is_one_of
+from cohortsynth.core.errors import InputError, counted
+from cohortsynth.core.files import RELEASE, RESTRICTED, Staging, page_kind, refuse_released, staged
 
-_SYNTHETIC = re.compile(r"synthetic(\.[0-9]+)?\.(csv|tsv|tab|txt|dat|xlsx|parquet|pq|dta|z?sav|xpt)(\.gz)?")
+_OF_A_RUN = re.compile(r"model\.zip|spec\.toml|assessment\.json|audit\.json|patient-loss\.csv|synthetic\..+")
 
 
 def numbered(path: Path, extension: str, copies: int) -> list[Path]:
@@ -29,13 +30,18 @@ class Folder:
     def __post_init__(self) -> None:
         if self.root.exists() and not self.root.is_dir():
             raise InputError(f"{self.root} is a file. Give --out the name of a folder.")
+        refuse_released(self.root)
 
     def restricted(self, name: str) -> Path:
-        return self.root / "restricted" / name
+        return self.root / RESTRICTED / name
+
+    @property
+    def release(self) -> Path:
+        return self.root / RELEASE
 
     @property
     def report(self) -> Path:
-        return self.root / "release" / "report.html"
+        return self.release / "report.html"
 
     @property
     def assessment(self) -> Path:
@@ -45,17 +51,29 @@ class Folder:
     def losses(self) -> Path:
         return self.restricted("patient-loss.csv")
 
-    def synthetic(self, extension: str, copies: int, released: bool) -> list[Path]:
-        return numbered(
-            self.root / ("release" if released else "restricted") / f"synthetic{extension}", extension, copies
-        )
+    def page(self, kind: str) -> Path:
+        """The report's own path, unless something else than a page of this kind lies there."""
+        free = not self.report.exists() or page_kind(self.report) == kind
+        return self.report if free else self.release / f"{kind}.html"
 
-    def withdraw_earlier(self, staging: Staging, keep: Collection[Path]) -> list[Path]:
-        """Stage the move of an earlier run's synthetic files out of release/, where the new report would seem to
-        vouch for them, and of its patients' losses. Returns where they go."""
-        found = [path for path in sorted((self.root / "release").iterdir()) if _SYNTHETIC.fullmatch(path.name)]
-        earlier = [path for path in (*found, self.losses) if path.is_file() and not is_one_of(path, keep)]
-        free = next(folder for number in count(1) if not (folder := self.restricted(f"earlier-{number}")).exists())
-        for path in earlier:
-            staging.withdraw(path, free / path.name)
-        return [free / path.name for path in earlier]
+    def synthetic(self, extension: str, copies: int) -> list[Path]:
+        """Where the copies lie until they are released."""
+        return numbered(self.restricted(f"synthetic{extension}"), extension, copies)
+
+    def released_files(self) -> list[Path]:
+        return [path for path in sorted(self.release.rglob("*")) if path.is_symlink() or path.is_file()]
+
+    def files_of_a_run(self) -> list[Path]:
+        """Those in restricted/."""
+        paths = sorted((self.root / RESTRICTED).glob("*"))
+        return [path for path in paths if _OF_A_RUN.fullmatch(path.name) and path.is_file()]
+
+    @contextmanager
+    def staged(self, inputs: Iterable[Path] = (), keep: bool = True) -> Iterator[Staging]:
+        """For writing here. What is replaced is kept, unless it is only a record of progress."""
+        with staged(inputs, not keep, self.root / RESTRICTED) as staging:
+            yield staging
+        if kept := list(staging.kept.values()):
+            logging.getLogger("cohortsynth").warning(
+                "Kept %s in %s.", counted(len(kept), "earlier file"), kept[0].parent
+            )

@@ -91,6 +91,5 @@ class Layout(Record):
     row_names: bool = False  # R's write.table: the first column has no field in the header
     title_rows: Annotated[int, Field(ge=0, le=100_000)] = 0
     left_margin: Annotated[int, Field(ge=0, le=16_000)] = 0
-    sheet: str | None = Field(default=None, exclude=True, repr=False)  # only older model files have it; never used
     old_version: bool = False  # Stata before 14, or SAS transport version 5
     styles: dict[str, Style] = Field(default_factory=dict)

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import ceil
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -50,6 +51,13 @@ class Parts:
         blocks = slices(len(table), limits.block_rows(len(table.columns)))
         return cls([_Held(table.slice(rows)) for rows in blocks], len(table))
 
+    @classmethod
+    def joined(cls, tables: Sequence["Parts"]) -> "Parts":
+        """One table after another, with the rows numbered through."""
+        starts = np.cumsum([0, *(table.rows for table in tables)]).tolist()
+        moved = [table.through(partial(_moved_down, start)) for table, start in zip(tables, starts, strict=False)]
+        return cls([load for table in moved for load in table.loaders], starts[-1])
+
     def map(
         self, function: Callable[[Table], _Result], executor: Executor, progress: Progress = silent, task: str = ""
     ) -> Iterator[_Result]:
@@ -81,6 +89,10 @@ def _unchanged(table: Table) -> Table:
     return table
 
 
+def _moved_down(rows: int, table: Table) -> Table:
+    return replace(table, rows=table.rows + rows)
+
+
 def _with_spec(spec: Spec, table: Table) -> Table:
     return replace(table, spec=spec)
 
@@ -97,6 +109,16 @@ class Surveyed(NamedTuple):
             return cls(table, Parts.of(table))
         share = limits.survey_rows(len(table.columns)) / len(table)
         return cls(table.filter(chosen_rows(len(table), share, 0)), Parts.of(table))
+
+    @classmethod
+    def joined(cls, copies: Sequence["Surveyed"]) -> "Surveyed":
+        """Of data sets from one model. If they are long together, the first ones stand for all."""
+        parts, columns = Parts.joined([copy.parts for copy in copies]), len(copies[0].table.columns)
+        if copies[0].is_sample:
+            return cls(copies[0].table, parts)
+        enough = ceil(limits.survey_rows(columns) / len(copies[0].table))
+        tables = [_moved_down(at * len(copy.table), copy.table) for at, copy in enumerate(copies[:enough])]
+        return cls(Table.joined(tables), parts)
 
     @property
     def is_sample(self) -> bool:

@@ -57,6 +57,7 @@ class Targets(NamedTuple):
 
     table: Table
     observed: Observed
+    kept: dict[str, Pairs | None] | None = None  # by secret, where there are few targets and many forecasts
 
     @classmethod
     def of(cls, generator: Generator, table: Table) -> "Targets":
@@ -64,17 +65,23 @@ class Targets(NamedTuple):
 
     def pairs(self, generator: Generator, secret: str) -> Pairs | None:
         """None if nobody has an alternative."""
+        if self.kept and secret in self.kept:
+            return self.kept[secret]
         parts, everyone = [], np.arange(len(self.table))
-        for other in islice(alternatives(generator, secret, *self, alone=True), MOST_ALTERNATIVES):
+        for other in islice(alternatives(generator, secret, self.table, self.observed, alone=True), MOST_ALTERNATIVES):
             log_odds = np.full(len(everyone), np.nan) if other.log_odds is None else other.log_odds
             if len(possible := np.flatnonzero(other.possible & ~np.isneginf(log_odds))):
                 parts.append(Pairs(everyone, other.observed, log_odds).take(possible))
-        return Pairs.joined(parts) if parts else None
+        pairs = Pairs.joined(parts) if parts else None
+        # The odds of a status follow the coefficients, so its pairs do not keep.
+        if self.kept is not None and (pairs is None or np.isnan(pairs.log_odds).all()):
+            self.kept[secret] = pairs
+        return pairs
 
 
 class Beliefs(NamedTuple):
     """Of one secret. All but the last run over the pairs that count, and `variance` is that of the log ratio over
-    releases. `shared` is the variance of each patient's mean log ratio, as regressions x patients."""
+    releases. `shared` is the variance of each patient's mean log ratio, in one row or a row for each coefficient."""
 
     pair: Ints  # its place among all pairs
     patient: Ints
@@ -102,13 +109,19 @@ class Beliefs(NamedTuple):
 
 
 def odds_of(log_odds: Floats) -> Floats:
-    return np.exp(log_odds.clip(-_LARGEST_LOG, _LARGEST_LOG))
+    return np.asarray(np.exp(log_odds.clip(-_LARGEST_LOG, _LARGEST_LOG)))
 
 
 def _shares(patient: Ints, log_odds: Floats) -> Floats:
     """Each pair's part in its patient's odds on a wrong value."""
     odds = odds_of(log_odds)
     return np.asarray(odds / np.bincount(patient, odds)[patient])
+
+
+def _parts_of_the_shift(fit: Fit, changes: Floats) -> Floats:
+    """Coefficients x changes of score: the shares of the shift in the estimate, in squared standard errors."""
+    squares = (fit.covariance @ changes) ** 2 / np.diag(fit.covariance)[:, None]
+    return np.asarray(squares / (squares.sum(axis=0) + 1e-300))
 
 
 class _Own(NamedTuple):
@@ -129,6 +142,7 @@ class Intruder:
     fits: Sequence[Fit]
     slopes: Sequence[Floats]
     curvatures: Sequence[Floats]
+    by_coefficient: bool = False
     _known: dict[int, _Own] = field(default_factory=dict)
 
     @cached_property
@@ -165,7 +179,8 @@ class Intruder:
         pairs = every.take(some.start + kept)
         patients, firsts = np.unique(pairs.patient, return_index=True)
         left_out, slope, variance = np.zeros((3, len(kept)))
-        shared = np.zeros((len(self.fits), len(self.targets.table)))
+        starts = np.cumsum([0, *(len(fit.prior) for fit in self.fits)])
+        shared = np.zeros((starts[-1] if self.by_coefficient else 1, len(self.targets.table)))
         for at, rows in self._changed(pairs):
             fit, own = self.fits[at], self._own(at)
             scores, own_scores = fit.real.scores(fit.estimate.coefficients, rows), own.scores[:, pairs.patient]
@@ -174,8 +189,12 @@ class Intruder:
             slope += self.slopes[at] @ change
             variance += (each := np.abs(spread(self.curvatures[at], change)))
             if len(patients) < len(kept):
-                each = np.abs(spread(self.curvatures[at], np.add.reduceat(change * shares[kept], firsts, axis=1)))
-            shared[at, patients] = each
+                change = np.add.reduceat(change * shares[kept], firsts, axis=1)
+                each = np.abs(spread(self.curvatures[at], change))
+            if self.by_coefficient:
+                shared[starts[at] : starts[at + 1], patients] = each * _parts_of_the_shift(fit, change)
+            else:
+                shared[0, patients] += each
         log_odds = fitted[kept] + left_out
         return Beliefs(some.start + kept, pairs.patient, log_odds, left_out, slope - variance / 2, variance, shared)
 
@@ -185,7 +204,7 @@ class Intruder:
         starts = np.unique(np.searchsorted(pairs.patient, pairs.patient[::_PAIRS_AT_ONCE]))
         parts = [self._screened(pairs, slice(*ends)) for ends in pairwise([*starts, len(pairs.patient)])]
         *of_pairs, shared = zip(*parts, strict=True)
-        return Beliefs(*map(np.concatenate, of_pairs), sum(shared))
+        return Beliefs._make([*map(np.concatenate, of_pairs), sum(shared)])
 
     def about(self, secrets: Sequence[str], executor: Executor, progress: Progress = silent) -> dict[str, Beliefs]:
         """For each secret that has an alternative."""

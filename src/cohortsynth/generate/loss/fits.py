@@ -125,16 +125,13 @@ def fits_of(generator: Generator, real: Parts, executor: Executor) -> list[Fit]:
     require_likelihood(generator)
     if real.rows != generator.rows:
         raise FittedToOthers(f"the model was fitted to {counted(generator.rows, 'patient')}, not {real.rows:,}")
-    regressions = core_of(generator).regressions()
+    if not (regressions := core_of(generator).regressions()):
+        raise Unmeasurable("the model has no regression, since no column varies")
     caps = {at: regression.cap for at, regression in enumerate(regressions) if regression.cap}
     fits = weighted_fits(generator, unweighted_fits(generator, real, executor), caps, real, executor)
     if any(fit.distance_to(own.coefficients) > _FARTHEST for fit, own in zip(fits, regressions, strict=True)):
         raise FittedToOthers("the model was not fitted to this real table, or its fit did not converge")
     return fits
-
-
-def joined_parts(copies: Sequence[Parts]) -> Parts:
-    return Parts([load for copy in copies for load in copy.loaders], sum(copy.rows for copy in copies))
 
 
 def _exposure(step: tuple[Fit, Sequence[Sums]]) -> Exposure:
@@ -145,6 +142,6 @@ def exposures_of(
     generator: Generator, fits: Sequence[Fit], copies: Sequence[Parts], executor: Executor
 ) -> list[Exposure]:
     if all(fit.narrowing is None for fit in fits):  # with no draws, the copies are one large release
-        copies = [joined_parts(copies)]
+        copies = [Parts.joined(copies)]
     releases = zip(*(sums_of(generator, copy, executor, as_sampled=True) for copy in copies), strict=True)
     return list(nearby(executor).map(_exposure, list(zip(fits, releases, strict=True))))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortsynth.core.blocks import Executor
-from cohortsynth.core.record import Floats
+from cohortsynth.core.record import Bools, Floats
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.loss.beliefs import Beliefs, Intruder, Targets, odds_of
 from cohortsynth.generate.loss.fits import core_of
@@ -17,6 +17,8 @@ from cohortsynth.stats.influence import Fit
 _MARGIN = 1.3  # on the variance, for what a refit finds beyond the screen
 _OUT_OF_REACH = 6.0  # standard deviations
 _HALVINGS = 12
+_LEADING = 0.3  # of the largest part in a patient's variance
+_WORTH_SHRINKING = 0.15  # of a patient's variance, that comes from slopes rather than intercepts
 
 
 def _upper_tail(z: Floats) -> Floats:
@@ -50,13 +52,18 @@ class Forecast(NamedTuple):
         rows: int,
         copies: int,
         executor: Executor,
+        by_coefficient: bool,
     ) -> "Forecast":
         """For `copies` data sets of `rows`."""
         regressions = zip(core_of(generator).regressions(), fits, strict=True)
         fitted = [regression._replace(coefficients=fit.estimate.coefficients) for regression, fit in regressions]
         generator = generator._replace(core=core_of(generator).with_regressions(fitted))
         curvatures = [expected_curvature(fit, rows / generator.rows, copies) for fit in fits]
-        return cls(Intruder(generator, targets, fits, [0 * fit.prior for fit in fits], curvatures).about(secrets, executor))
+        return cls(
+            Intruder(generator, targets, fits, [0 * fit.prior for fit in fits], curvatures, by_coefficient).about(
+                secrets, executor
+            )
+        )
 
     def chances(self, limit: float, times: float = 1.0) -> dict[str, Floats]:
         """By secret and patient, of a gain above the limit; in a release so many `times` as large."""
@@ -66,10 +73,21 @@ class Forecast(NamedTuple):
         """The expected number of gains above the limit, which bounds the chance that there is any."""
         return float(sum(chances.sum() for chances in self.chances(limit, times).values()))
 
-    def risk_by_regression(self, limit: float) -> Floats:
-        """The risk, shared out by where each patient's variance comes from."""
-        pairs = zip(self.beliefs.values(), self.chances(limit).values(), strict=True)
-        return np.asarray(np.sum([own.shared @ (chances / (own.shared.sum(axis=0) + 1e-300)) for own, chances in pairs], axis=0))
+    def blame(self, limit: float, tolerated: float, slopes: Bools) -> Floats:
+        """Of a forecast by coefficient. The patients with the smallest chances are left alone, while those add up to no
+        more than is `tolerated`. A slope that leads in the variance of any other gets the log of how many times higher
+        that patient's chance is. Other coefficients get minus infinity."""
+        chances, blame = self.chances(limit), np.full(len(slopes), -np.inf)
+        ordered = np.sort(np.concatenate([[0.0], *chances.values()]))
+        bar = max(ordered[np.cumsum(ordered) <= tolerated][-1], 1e-9)
+        for beliefs, own in zip(self.beliefs.values(), chances.values(), strict=True):
+            parts = beliefs.shared[:, own > bar]
+            of_slopes = parts * slopes[:, None]
+            leading = of_slopes >= _LEADING * of_slopes.max(axis=0, initial=0)
+            leading &= of_slopes.sum(axis=0) > _WORTH_SHRINKING * parts.sum(axis=0)
+            logs = np.where(leading, np.log(own[own > bar] / bar), -np.inf)
+            blame = np.maximum(blame, logs.max(axis=1, initial=-np.inf))
+        return blame
 
     def gain(self, risk: float) -> float:
         """The gain that is passed with no more than this chance."""

@@ -48,7 +48,7 @@ def _weighty(beliefs: Beliefs, patient: int) -> Ints:
     """The patient's pairs that count for something, before the release or after it."""
     own = np.flatnonzero(beliefs.patient == patient)
     odds = odds_of(np.array([beliefs.log_odds[own], (beliefs.log_odds + beliefs.log_ratio)[own]]))
-    return own[(odds > _NEGLIGIBLE * odds.sum(axis=1, keepdims=True)).any(axis=0)]
+    return np.compress((odds > _NEGLIGIBLE * odds.sum(axis=1, keepdims=True)).any(axis=0), own)
 
 
 @dataclass(frozen=True)

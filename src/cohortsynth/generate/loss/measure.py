@@ -13,7 +13,7 @@ from cohortsynth.core.streams import stream
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.loss.changes import Changes
 from cohortsynth.generate.loss.estimators import DRAWS, Importance, Screen
-from cohortsynth.generate.loss.fits import Unmeasurable, columns_of, core_of, exposures_of
+from cohortsynth.generate.loss.fits import columns_of, core_of, exposures_of
 from cohortsynth.generate.loss.patients import Totals, exposed, lines
 from cohortsynth.generate.loss.refits import Refitted, Refitter
 from cohortsynth.generate.loss.sweep import Sweep, Swept, merged
@@ -99,12 +99,11 @@ def measure_loss(
     executor: Executor,
     progress: Progress,
     write: Lines | None = None,
+    exposures: Sequence[Exposure] = (),
 ) -> Loss:
-    """`write` gets the patients' lines, a block at a time."""
+    """`write` gets the patients' lines, a block at a time. `exposures` are those of the copies, if they are known."""
     generator, fits, real, secrets, (worst, cap, asked), name = audited
-    if not fits:
-        raise Unmeasurable("the model has no regression, since no column varies")
-    columns, exposures = columns_of(generator), exposures_of(generator, fits, copies, executor)
+    columns, exposures = columns_of(generator), exposures or exposures_of(generator, fits, copies, executor)
     log_likelihood = _log_likelihood(exposures)
     sampler = Importance.of(exposures, columns, stream(seed, _IMPORTANCE_STREAM)) if name == "importance" else None
     sweep = Sweep(generator, secrets, sampler or Screen.of(exposures, columns), max(2 * cap, _FEWEST_KEPT))

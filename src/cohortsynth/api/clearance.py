@@ -1,0 +1,161 @@
+"""Which rows a model may give without the real data at hand, and what would pass where it may not."""
+
+from collections.abc import Sequence
+
+from cohortsynth.core.clearance import Clearance, Exposure
+from cohortsynth.core.errors import HeldBack, counted, listed
+from cohortsynth.core.finding import Finding
+from cohortsynth.core.policy import Policy
+from cohortsynth.evaluate.assessment import NOT_SHOWN, Result
+from cohortsynth.evaluate.membership import CALIBRATED, MEMBERSHIP
+from cohortsynth.evaluate.verdict import CHECKS
+from cohortsynth.generate.gain_limit import RISK
+from cohortsynth.generate.generator import Generator
+from cohortsynth.generate.protection import Fitted
+
+_TOLERATED = 0.1  # the forecast chance of passing the limit on the gain, up to which rows are given without an audit
+_UNCHECKED = "For rows that stay with the real data, add --unchecked (unchecked=True)."
+
+
+def _roughly(rows: float) -> str:
+    """Rounded down to two digits."""
+    unit = 10 ** max(len(str(int(rows))) - 2, 0)
+    return counted(int(rows) // unit * unit, "row")
+
+
+def _membership_advice(exposure: Exposure, policy: Policy) -> list[str]:
+    most, needed = exposure.most_rows(policy.limits.membership), exposure.patients_needed(policy.limits.membership)
+    spent = f", most of all on {listed(exposure.columns)}" if exposure.columns else ""
+    remedies = ['set the type of columns that the analysis can spare to "omit"']
+    if most:
+        remedies.insert(0, f"release at most {_roughly(most)} over all copies")
+    if needed and needed > exposure.patients:
+        remedies.append(f"pool at least {counted(needed, 'patient')}")
+    return [f"The model learns much for so few patients{spent}.", f"To pass, {', or '.join(remedies)}."]
+
+
+def _gain_advice(fitted: Fitted, exposed: Sequence[str], rows: int, limit: float) -> list[str]:
+    remedies = ['merge their rare levels or set their type to "omit"']
+    share = fitted.forecast.share_within(limit, RISK) if fitted.forecast else 0
+    if fitted.forecast and fitted.forecast.risk(limit) <= RISK:
+        remedies.insert(0, "release fewer rows, since this sample was among the few that were forecast to fail")
+    elif share * rows >= 1:
+        remedies.insert(0, f"release at most {_roughly(share * rows)} over all copies")
+    if fitted.generator.spec.model.name != "auto":
+        remedies.insert(0, "use --model auto, which meets the limit by itself")
+    return [f"The exposure lies in {listed(exposed)}.", f"To pass, {', or '.join(remedies)}."]
+
+
+def advice(fitted: Fitted, exposure: Exposure, result: Result, rows: int) -> list[str]:
+    """For a run that was held back: which columns carry the exposure, and what would pass."""
+    failing = [finding for finding in result.findings if result.policy.doubts(finding)]
+    lines = []
+    if exposed := [finding.subject for finding in failing if finding.measure == "gain"]:
+        lines += _gain_advice(fitted, exposed, rows, result.policy.limits.gain)
+    if inferred := [finding.subject for finding in failing if finding.measure == "attribute_inference"]:
+        lines.append(f"The values that can be worked out are those of {listed(inferred)}.")
+    if any(finding.measure != "gain" for finding in failing):
+        lines += _membership_advice(exposure, result.policy)
+    if any(f.measure == "membership" and not f.subject and f.value is None for f in result.findings):
+        lines.append('To pass, pool more patients, or have the policy say accept_unmeasured = ["membership"].')
+    if failing and fitted.generator.spec.model.method == "vae":
+        lines.append("The default method gives less away than the VAE.")
+    return lines
+
+
+def measured_exposure(estimate: Exposure, result: Result, rows: int) -> Exposure:
+    """The calibrated attack, where it was made, takes the place of the estimate."""
+    attacks = (f.value for f in result.findings if (f.measure, f.subject) == ("membership", CALIBRATED))
+    return next((estimate.anchored(auc, rows) for auc in attacks if auc is not None), estimate)
+
+
+def _clearance(
+    policy: Policy, held: Sequence[str], findings: Sequence[Finding], rows: int, exposure: Exposure
+) -> Clearance:
+    most_rows = exposure.most_rows(policy.limits.membership)
+    return Clearance(
+        policy=policy, held=tuple(held), findings=tuple(findings), rows=rows, exposure=exposure, most_rows=most_rows
+    )
+
+
+def of_a_run(result: Result, exposure: Exposure, rows: int) -> Clearance:
+    findings = [f for f in result.findings if f.measure in CHECKS and f.value is not None]
+    if result.loss and result.loss.measured and not result.loss.measured[0].infinite:
+        findings.append(Finding(measure="privacy_loss", value=result.loss.measured[0].maximum))
+    held = (
+        () if result.verdict.passed else (f"{result.verdict.title}.", *result.verdict.reasons, *result.verdict.advice)
+    )
+    return _clearance(result.policy, held, findings, rows, exposure)
+
+
+def of_a_fit(fitted: Fitted, exposure: Exposure, policy: Policy, rows: int) -> Clearance:
+    """Nothing has been sampled, so the gain is a forecast."""
+    findings, held, limit = [], [], policy.limits.gain
+    if budget := fitted.generator.budget:
+        findings.append(Finding(measure="privacy_loss", value=budget.predicted))
+    if forecast := fitted.forecast:
+        findings.append(Finding(measure="gain", subject="secret", value=forecast.gain(_TOLERATED)))
+        if forecast.risk(limit) > _TOLERATED:
+            chances = forecast.chances(limit)
+            exposed = [secret for secret, own in chances.items() if own.sum() > _TOLERATED / len(chances)]
+            held = [
+                f"{NOT_SHOWN}. In {counted(rows, 'row')}, an intruder may well gain more than {limit:g} on a patient.",
+                *_gain_advice(fitted, exposed, rows, limit),
+            ]
+    held += _unchecked_limits(findings, policy)
+    return _clearance(policy, held, findings, rows, exposure)
+
+
+def _unchecked_limits(findings: Sequence[Finding], policy: Policy) -> list[str]:
+    known = {*MEMBERSHIP, *(finding.measure for finding in findings)}
+    absent = [check for check in policy.required() if check not in known]
+    return [f"The policy needs {listed(absent)} measured, which only 'cohortsynth run' does."] if absent else []
+
+
+def _under_another(clearance: Clearance, policy: Policy) -> list[str]:
+    """What a policy other than the one that the model was checked under holds against it."""
+    stored = [finding for finding in clearance.findings if finding.measure not in MEMBERSHIP]
+    past = dict.fromkeys(finding.measure for finding in stored if policy.doubts(finding))
+    reasons = [f"The model's {check!r} is past this policy's limit. Fit it again under this policy." for check in past]
+    if policy.grades != clearance.policy.grades and any(lowest for _, lowest in policy.grades):
+        reasons.append("The policy asks for grades, which only 'cohortsynth run' gives.")
+    return reasons + _unchecked_limits(stored, policy)
+
+
+def objections(generator: Generator, rows: int, policy: Policy | None) -> list[str]:
+    """Against giving so many rows, over all copies. `policy` takes the place of the one in the model."""
+    clearance = generator.clearance
+    if clearance is None:
+        return ["An earlier release made this model, so it holds no checks. Fit it again."] if policy else []
+    reasons = list(clearance.held)
+    if policy and not reasons:
+        reasons += _under_another(clearance, policy)
+    limits, exposure = (policy or clearance.policy).limits, clearance.exposure
+    cleared = not policy and rows <= clearance.rows and any(f.measure == "membership" for f in clearance.findings)
+    if (
+        not reasons
+        and not cleared
+        and (exposure.auc(rows) > limits.membership or exposure.members_found(rows) > limits.members_found)
+    ):
+        reasons.append(
+            f"From {counted(rows, 'row')}, an intruder could tell who was in the real data: an estimated "
+            f"{exposure.auc(rows):.0%} of the time, where the limit is {limits.membership:.0%}."
+        )
+        reasons += _membership_advice(exposure, policy or clearance.policy)
+    return reasons
+
+
+def require_clearance(generator: Generator, rows: int, policy: Policy | None) -> None:
+    if reasons := objections(generator, rows, policy):
+        raise HeldBack(" ".join(["The model's checks do not cover these rows.", *reasons, _UNCHECKED]))
+
+
+def summary(clearance: Clearance | None) -> list[str]:
+    if clearance is None:
+        return []
+    if clearance.held:
+        return ["held back, so that sample needs --unchecked:", *clearance.held]
+    most = (
+        "any number of rows" if clearance.most_rows is None else f"up to {counted(clearance.most_rows, 'row')} in all"
+    )
+    return [f"membership is estimated within its limit for {most}"]

@@ -1,0 +1,58 @@
+"""The one way into release/. What lies there has been judged, byte for byte, and has passed."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.files import Staging, is_one_of, sha256_of
+from cohortsynth.evaluate.assessment import AuditResult, Result
+from cohortsynth.store.folder import Folder
+
+
+def refuse_real_data_in_release(folder: Folder, real: Sequence[Path]) -> None:
+    for path in real:
+        if is_one_of(path, folder.released_files()):
+            raise InputError(f"{path} is confidential, and lies in {folder.release}. Move it, or choose another --out.")
+
+
+def _must_leave(path: Path, evidence: Result | AuditResult | None) -> bool:
+    """An assessment is the folder's report, and leaves only what it passed. An audit takes out what it failed."""
+    if evidence is None or (isinstance(evidence, AuditResult) and not evidence.objections):
+        return False
+    judged = {given.sha256 for given in evidence.inputs if given.role == "synthetic"}
+    is_judged = path.is_file() and sha256_of(path) in judged
+    if isinstance(evidence, AuditResult):
+        return is_judged
+    return not (is_judged and evidence.verdict.passed)
+
+
+def _release(staging: Staging, folder: Folder, held: Path, sha256: str) -> Path:
+    """It is copied, so that it gets the access rights of release/ on Windows too."""
+    target = folder.release / held.name
+    copy = staging.path_for_release(target)
+    shutil.copyfile(staging.moves[held], copy)
+    if sha256_of(copy) != sha256:
+        raise InputError(f"{held.name} changed after it was judged. Close what else uses {folder.root}, and run again.")
+    staging.discard(held)
+    return target
+
+
+def publish(
+    staging: Staging,
+    folder: Folder,
+    pages: Mapping[Path, bytes],
+    evidence: Result | AuditResult | None = None,
+    copies: Sequence[Path] = (),
+) -> list[Path]:
+    """Stage all that reaches release/: `pages`, which hold aggregates, and the `copies` if the `evidence` passes them.
+    Those are staged in restricted/ until then, and the evidence names their hashes. Returns where they will lie."""
+    for path in folder.released_files():
+        if _must_leave(path, evidence):
+            staging.keep(path)
+    if isinstance(evidence, Result) and evidence.verdict.passed:
+        hashes = {given.name: given.sha256 for given in evidence.inputs if given.role == "synthetic"}
+        copies = [_release(staging, folder, held, hashes[held.name]) for held in copies]
+    for path, page in pages.items():
+        staging.path_for_release(path).write_bytes(page)
+    return list(copies)

@@ -1,0 +1,34 @@
+"""How many parameters a model spends on its patients, which is what an attack on membership feeds on."""
+
+import numpy as np
+
+from cohortsynth.core.clearance import Exposure
+from cohortsynth.generate.protection import Fitted
+from cohortsynth.generate.sequential import Sequential
+from cohortsynth.stats.influence import Fit
+
+_FOUND = 0.5  # of the parameters: the share that the calibrated attack was measured to make use of
+_NAMED = 5  # columns
+
+
+def _effective_slopes(fit: Fit) -> float:
+    """A shrunk slope counts for the square of what is left of it."""
+    hat = fit.covariance @ fit.here.information
+    return float(np.einsum("ij,ji->i", hat, hat)[fit.real.design.predictor.intercepts :].sum())
+
+
+def estimated_exposure(fitted: Fitted) -> Exposure:
+    """Each column counts one parameter for its margin. The VAE counts a loading on each latent dimension besides."""
+    generator, core = fitted.generator, fitted.generator.core
+    if isinstance(core, Sequential):
+        names = [step.name for step in core.steps for _ in step.regressions()]
+        names += [generator.spec.follow_up.event or ""] * (len(fitted.fits) - len(names))
+        parameters = dict.fromkeys(names, 1.0)
+        for name, fit in zip(names, fitted.fits, strict=True):
+            parameters[name] += _effective_slopes(fit)
+    else:
+        columns = len(core.covariates.scales) + 2 * bool(core.outcomes)
+        each = (1 + min(core.covariates.metric.dimensions, (columns - 1) / 2)) / _FOUND
+        return Exposure(patients=generator.rows, parameters=_FOUND * each * columns)
+    leading = sorted(parameters, key=lambda name: -parameters[name])[:_NAMED]
+    return Exposure(patients=generator.rows, parameters=_FOUND * sum(parameters.values()), columns=tuple(leading))
