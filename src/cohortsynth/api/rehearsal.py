@@ -19,7 +19,7 @@ from cohortsynth.tables.table import Table
 from cohortsynth.tables.validate import require_patients
 
 _STREAM = 9  # one that neither sampling nor the assessment uses
-_CALIBRATED_FROM = 0.55  # the estimated AUC
+_CALIBRATED_FROM = 0.535  # the estimated AUC. If an attack could use every parameter, it would reach 0.55.
 _PAIRS = ((600, 6), (2000, 3))  # up to so many patients, so many pairs of halves; beyond that 2
 _MOST_ROWS_EACH = 50  # released for each patient. Beyond that an attack gains next to nothing.
 _TOO_FEW = "half of these patients are too few to rehearse on"
@@ -52,14 +52,13 @@ def rehearse(
 ) -> Rehearsals:
     """The same spec is fitted to random halves of the patients, or of a long table's sample, and makes as many rows
     for each patient as all the copies have. The halves come in pairs that swap places, so that each patient is their
-    own control. The first pair stands in for a holdout; more are for the calibrated attack, where that is due.
+    own control. They stand in for a holdout, and more are fitted where the calibrated attack is due.
 
     A budget and the limit on the gain would bear harder on a half than on the release, and so are left out. That errs
     towards more leakage.
     """
     table = replace(real.table, spec=real.table.spec._replace(audit=AuditSpec()))
     due = exposure.auc(rows * copies) >= _CALIBRATED_FROM
-    trials = 0 if has_holdout else 2 if len(table) < 2 * MOST_TARGETS else 1
     pairs = next((pairs for patients, pairs in _PAIRS if len(table) <= patients), 2)
     rows = min(max(rows * len(table) // real.parts.rows // 2, 10), _MOST_ROWS_EACH * len(table) // 2)
     copies = max(min(copies, _MOST_ROWS_EACH * len(table) // 2 // rows), 1)
@@ -67,6 +66,7 @@ def rehearse(
     for _ in range(pairs):
         first = rng.permutation(len(table)) < len(table) // 2
         halves += [_Half(table, seen, rows, copies, int(rng.integers(2**62))) for seen in (first, ~first)]
+    trials = 0 if has_holdout else 1 if len(table) >= 2 * MOST_TARGETS else len(halves) if due else 2
     halves, done = halves if due else halves[:trials], list[Trial]()
     try:
         for trial in executor.map(lambda half: half.rehearsed(executor), halves):

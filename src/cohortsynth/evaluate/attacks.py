@@ -13,12 +13,12 @@ from cohortsynth.core.policy import Policy
 from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.core.streams import stream
 from cohortsynth.evaluate.crowd import Answer, Crowd, Group, Question
-from cohortsynth.evaluate.membership import MEMBERSHIP, density, ranked_points, scored
+from cohortsynth.evaluate.membership import MEMBERSHIP, density, ranked_points, scaled, scored
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.evaluate.reference import excess_finding
 from cohortsynth.stats.cuts import count_at
 from cohortsynth.stats.hashing import Hashes, mixed, number_bits
-from cohortsynth.stats.intervals import excess_risk, wilson
+from cohortsynth.stats.intervals import Interval, excess_risk, wilson
 
 ATTACKS = (*MEMBERSHIP, "membership_precision", "attribute_inference", "singling_out", "linkability")
 MOST_TARGETS = 2000
@@ -156,8 +156,8 @@ def _membership(outcome: _Outcome, member: Bools, confidence: float, seed: int, 
     surest = np.lexsort((stream(seed).random(len(member)), outcome.sureness))[:guesses]
     right = np.array(wilson(member[surest].sum(), guesses, confidence))
     value, low, high = right / (right + (1 - right) * odds)  # as if members and controls were equally many
-    note = f"on the {guesses} most confident guesses"
-    yield Finding(measure="membership_precision", value=value, interval=(low, high), reference=0.5, note=note)
+    precision = scaled("membership_precision", "", Interval(value, low, high), 0.5, factor)
+    yield precision._replace(note=f"on the {guesses} most confident guesses")
 
 
 def _findings(

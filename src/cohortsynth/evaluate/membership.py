@@ -53,7 +53,7 @@ def _rescaled(share: float, chance: float, factor: float) -> float:
     return _NORMAL.cdf(start + factor * (_NORMAL.inv_cdf(min(max(share, 1e-6), 1 - 1e-6)) - start))
 
 
-def _finding(measure: str, attack: str, seen: Interval, chance: float, factor: float) -> Finding:
+def scaled(measure: str, attack: str, seen: Interval, chance: float, factor: float) -> Finding:
     value, low, high = seen if factor == 1 else (_rescaled(share, chance, factor) for share in seen)
     as_seen = None if factor == 1 else Estimate(value=seen.value)
     return Finding(
@@ -63,7 +63,7 @@ def _finding(measure: str, attack: str, seen: Interval, chance: float, factor: f
 
 def scored(attack: str, scores: Floats, member: Bools, confidence: float, factor: float = 1.0) -> list[Finding]:
     """The AUC, and the share of members found at 1% false alarms. A higher score says member."""
-    findings = [_finding("membership", attack, auc(scores[member], scores[~member], confidence), 0.5, factor)]
+    findings = [scaled("membership", attack, auc(scores[member], scores[~member], confidence), 0.5, factor)]
     if (controls := int((~member).sum())) < _FEWEST_CONTROLS:
         note = f"it needs {_FEWEST_CONTROLS} control patients"
         return [*findings, Finding(measure="members_found", subject=attack, note=note)]
@@ -73,7 +73,7 @@ def scored(attack: str, scores: Floats, member: Bools, confidence: float, factor
         wilson(_FALSE_ALARMS * controls, controls, confidence),
     )
     low = max(found.low - (alarms.high - _FALSE_ALARMS), 0.0)  # the threshold is itself an estimate
-    return [*findings, _finding("members_found", attack, found._replace(low=low), _FALSE_ALARMS, factor)]
+    return [*findings, scaled("members_found", attack, found._replace(low=low), _FALSE_ALARMS, factor)]
 
 
 class Rehearsed(NamedTuple):

@@ -21,11 +21,12 @@ from cohortsynth.stats.influence import Fit
 from cohortsynth.tables.parts import Surveyed
 
 RISK = 0.03  # the forecast chance that a release passes the limit, which the fit aims for
+_AIM = 0.7  # of that risk, among the patients and secrets that are watched
 _HOPELESS = 0.5  # if so much risk is left, it is better to leave the model as it was and to say what would pass
 _CAP = 0.2
 _LEAST_KEPT = 0.9  # of the information. Weights for many patients would only make the others count for more.
 _MOST_BIAS = 0.2  # the squared shift that weights may cause, in standard errors, for each coefficient
-_LEAST_STEP, _STEP_PER_LOG, _LARGEST_STEP = 0.05, 0.08, 1.0  # of a slope's own precision, added to its penalty
+_LEAST_STEP, _STEP_PER_LOG, _LARGEST_STEP = 0.06, 0.1, 1.0  # of a slope's own precision, added to its penalty
 _WATCHED = 200  # patients
 _MOST_PASSES, _MOST_STEPS = 5, 12
 
@@ -70,14 +71,17 @@ class GainLimit:
         release = self.rows, self.copies
         return Forecast.of(self.generator, self.targets, fits, self.secrets, *release, self.executor, self.narrow)
 
+    def _exposed(self, forecast: Forecast) -> list[str]:
+        """The secrets but for those whose risks together fit in what the search leaves spare."""
+        least = (1 - _AIM) * RISK / len(self.secrets)
+        return [secret for secret, own in forecast.chances(self.limit).items() if own.sum() > least]
+
     def _narrowed(self, forecast: Forecast) -> "GainLimit":
         """To the patients and the secrets that carry nearly all of the risk."""
-        chances = forecast.chances(self.limit)
-        of_patients = np.sum(list(chances.values()), axis=0)
+        of_patients = np.sum(list(forecast.chances(self.limit).values()), axis=0)
         watched = np.isin(np.arange(len(of_patients)), np.argsort(-of_patients, kind="stable")[:_WATCHED])
         targets = Targets.of(self.generator, self.targets.table.filter(watched))._replace(kept={})
-        secrets = [secret for secret, own in chances.items() if own.sum() > RISK / 10 / len(chances)]
-        return replace(self, targets=targets, secrets=secrets, narrow=True)
+        return replace(self, targets=targets, secrets=self._exposed(forecast), narrow=True)
 
     def _blame(self, fits: Sequence[Fit], forecast: Forecast) -> list[Floats]:
         """For each regression."""
@@ -98,8 +102,9 @@ class GainLimit:
         watch, fits = self._narrowed(now.forecast), now.fits
         for _ in range(_MOST_STEPS):
             forecast = watch.forecast(fits)
-            if forecast.risk(self.limit) <= 0.75 * RISK and fits is not now.fits:
+            if forecast.risk(self.limit) <= _AIM * RISK and fits is not now.fits:
                 break
+            watch = replace(watch, secrets=self._exposed(forecast))
             fits = list(map(_tighter, fits, self._blame(fits, forecast)))
         changed = [at for at, fit in enumerate(fits) if fit is not now.fits[at]]
         if not changed:

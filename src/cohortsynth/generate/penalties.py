@@ -16,20 +16,20 @@ from cohortsynth.tables.table import Table
 
 _TIGHTEST = 1e9
 _TRIAL_ROWS = 2000
-_EVIDENCE_ROUNDS = 2  # the second is about the shrunk estimate, where a sparse term's curvature is another
 
 
-def _with_prior(step: tuple[Fit, Floats]) -> Fit:
+def _refitted(fit: Fit, prior: Floats, start: Floats) -> Fit:
     """A model that draws keeps doing so; the narrowing of its draws is worked out when it is stored."""
-    fit, prior = step
-    if np.array_equal(prior, fit.prior):
-        return fit
-    refitted = Fit.of(fit.real, np.minimum(prior, _TIGHTEST), fit.estimate.coefficients, None)
+    refitted = Fit.of(fit.real, np.minimum(prior, _TIGHTEST), start, None)
     return refitted if fit.narrowing is None else refitted.drawing()
 
 
 def with_priors(fits: Sequence[Fit], priors: Sequence[Floats], executor: Executor) -> list[Fit]:
-    return list(nearby(executor).map(_with_prior, list(zip(fits, priors, strict=True))))
+    def refitted(step: tuple[Fit, Floats]) -> Fit:
+        fit, prior = step
+        return fit if np.array_equal(prior, fit.prior) else _refitted(fit, prior, fit.estimate.coefficients)
+
+    return list(nearby(executor).map(refitted, list(zip(fits, priors, strict=True))))
 
 
 def shrunk_by_evidence(generator: Generator, fits: Sequence[Fit], executor: Executor, every_term: bool) -> list[Fit]:
@@ -39,10 +39,11 @@ def shrunk_by_evidence(generator: Generator, fits: Sequence[Fit], executor: Exec
         regression, fit = step
         sizes = [term.size for term in regression.predictor.terms]
         sizes = sizes if every_term else sizes[len(sizes) - regression.searched :]
-        loosest = fit.prior
-        for _ in range(_EVIDENCE_ROUNDS):
-            fit = _with_prior((fit, by_evidence(fit.here, fit.estimate.coefficients, loosest, sizes)))
-        return fit
+        if not sizes:
+            return fit
+        # The second round is about the shrunk estimate, where a sparse term has another curvature.
+        near = fit.nudged(by_evidence(fit.here, fit.estimate.coefficients, fit.prior, sizes)).estimate.coefficients
+        return _refitted(fit, by_evidence(fit.real(near), near, fit.prior, sizes), near)
 
     return list(nearby(executor).map(shrunk, list(zip(core_of(generator).regressions(), fits, strict=True))))
 

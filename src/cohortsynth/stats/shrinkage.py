@@ -8,7 +8,7 @@ from cohortsynth.core.record import Floats
 from cohortsynth.stats.design import Derivatives
 from cohortsynth.stats.newton import penalised
 
-_UPDATES = 24
+_UPDATES = 16
 _LOOSEST, _TIGHTEST = 1e-3, 1e6
 
 
