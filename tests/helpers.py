@@ -9,6 +9,7 @@ import polars as pl
 import cohortsynth as cs
 from cohortsynth.cli.app import main
 
+ANY_GAIN = {"limits": {"gain": 1, "membership": 1, "members_found": 1}}
 END = date(2021, 12, 31)
 DURATION = {"time": "days", "event": "status", "event_values": ["Dead"]}
 DATES = {"entry": "dx", "exit": "last", "event": "status", "event_values": ["Dead"]}
@@ -42,14 +43,20 @@ def durations(rows=400, seed=0):
 
 
 def synthesise(data, rows=None, model=None, seed=1, **options):
-    return cs.fit(cs.read(data, **options), model=model).sample(rows, seed=seed).to_polars()
+    """For tests of what the model draws, at any number of rows."""
+    return (
+        cs.fit(cs.read(data, **options), model=model, policy=ANY_GAIN)
+        .sample(rows, seed=seed, unchecked=True)
+        .to_polars()
+    )
 
 
 def round_trip(path, suffix=None, **options):
     """Run on a file, and return the path of the synthetic one."""
-    model = cs.fit(cs.read(path, **options))
-    model.save(path.parent / "model.zip")
-    return cs.sample(path.parent / "model.zip", path.parent / f"out{suffix or ''.join(path.suffixes)}", seed=1)[0]
+    model = cs.fit(cs.read(path, **options), policy=ANY_GAIN)
+    model.save(path.parent / "model.zip", overwrite=True)
+    out = path.parent / f"out{suffix or ''.join(path.suffixes)}"
+    return cs.sample(path.parent / "model.zip", out, seed=1, unchecked=True, overwrite=True)[0]
 
 
 def planted(frame, **first_values):

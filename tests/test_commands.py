@@ -45,12 +45,12 @@ def test_run_lays_out_the_folder_and_sums_up(folder, capsys):
 
 def test_the_spec_or_the_model_with_its_seed_repeats_a_run(folder):
     for out in ("first", "fresh"):
-        command("run", "real.csv", *ROLES.split(), "--model", 1, "--out", out)
+        command("run", "real.csv", *ROLES.split(), "--out", out)
     first = files(folder / "first")
     assert first["release/synthetic.csv"] != files(folder / "fresh")["release/synthetic.csv"]
     for out in ("again", "first"):
         assert command("run", "real.csv", "--spec", "first/restricted/spec.toml", "--out", out) == 0
-        assert files(folder / out) == first
+        assert {name: content for name, content in files(folder / out).items() if "earlier" not in name} == first
     (folder / "real.csv").unlink()
     seed = tomllib.loads(first["restricted/spec.toml"].decode())["seed"]
     assert command("sample", "first/restricted/model.zip", "--seed", seed, "--out", "later.csv") == 0
@@ -187,8 +187,8 @@ def test_progress_is_reported():
     seen = []
     cs.run("real.csv", "out", **DURATION, progress=lambda *state: seen.append(state))
     tasks = " ".join(dict.fromkeys(task for task, _, _ in seen))
-    assert tasks.startswith("Reading Binning Fitting Sampling Writing Rehearsing ")
-    assert tasks.endswith("Rehearsing Auditing Screening Refitting Totalling Assessing Checking for copies")
+    assert tasks.startswith("Reading Binning Fitting Shrinking ")
+    assert "Rehearsing Sampling Writing Auditing Screening the gain Screening Refitting Totalling Assessing" in tasks
 
 
 def test_control_characters_in_a_name_do_not_reach_the_terminal(capsys):

@@ -11,7 +11,6 @@ import pytest
 from helpers import DURATION, durations
 
 import cohortsynth as cs
-from cohortsynth.core.files import staged
 from cohortsynth.generate import sampling
 from cohortsynth.store.folder import Folder
 from cohortsynth.tables import limits
@@ -24,15 +23,17 @@ def everything(folder):
 
 
 def release(folder, content, name):
-    with staged() as staging:
-        for path in (folder.restricted("model.zip"), folder.root / "release" / name, folder.report):
-            staging.path_for(path).write_bytes(content)
-        folder.withdraw_earlier(staging, keep=[target for _, target in staging.moves])
+    with folder.staged() as staging:
+        for earlier in folder.released_files():
+            staging.keep(earlier)
+        staging.path_for(folder.restricted("model.zip")).write_bytes(content)
+        for path in (folder.release / name, folder.report):
+            staging.path_for_release(path).write_bytes(content)
 
 
 @pytest.mark.parametrize("fault", [PermissionError(errno.EACCES, "Access is denied"), KeyboardInterrupt()])
 @pytest.mark.parametrize("moved", [False, True])
-@pytest.mark.parametrize("step", range(6))
+@pytest.mark.parametrize("step", range(9))
 def test_a_fault_at_any_move_puts_the_earlier_release_back(tmp_path, monkeypatch, fault, moved, step):
     release(folder := Folder(tmp_path), b"old", "synthetic.csv")
     before, replace, steps = everything(tmp_path), Path.replace, iter(range(100))
@@ -71,7 +72,7 @@ def test_a_disk_that_fills_while_writing(tmp_path, model, extension, monkeypatch
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, allowed[1]))
         try:
             with pytest.raises(cs.InputError, match=r"disk (has room|is full)"):
-                cs.sample(model, tmp_path / f"out{extension}", rows=1000, seed=1)
+                cs.sample(model, tmp_path / f"out{extension}", rows=1000, seed=1, overwrite=True)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, allowed)
         assert everything(tmp_path) == before
@@ -84,8 +85,8 @@ def test_a_command_that_is_terminated_while_writing(tmp_path, model):
     model.sample(20).write(tmp_path / name)
     before = everything(tmp_path)
     command = [sys.executable, "-m", "cohortsynth", "sample", "model.zip", "--rows", "100000000", "--jobs", "1"]
-    with subprocess.Popen([*command, "--out", name], cwd=tmp_path, stderr=subprocess.PIPE) as process:
-        while process.poll() is None and not any(path.stat().st_size for path in tmp_path.glob(".*.partial")):
+    with subprocess.Popen([*command, "--out", name, "--overwrite"], cwd=tmp_path, stderr=subprocess.PIPE) as process:
+        while process.poll() is None and not any(path.stat().st_size for path in tmp_path.glob(".*.partial*")):
             time.sleep(0.02)
         process.terminate()
         assert b"Traceback" not in process.communicate()[1]

@@ -28,7 +28,7 @@ def model_contents(path):
 
 def leaks(folder, messages):
     text, numbers = model_contents(folder / "restricted/model.zip")
-    made = pl.read_csv(folder / "release/synthetic.csv", try_parse_dates=True, infer_schema_length=None)
+    made = pl.read_csv(next(folder.glob("*/synthetic.csv")), try_parse_dates=True, infer_schema_length=None)
     spec = (folder / "restricted/spec.toml").read_text(encoding="utf-8")
     found = {
         "level in model": "CANARY" in text,
@@ -52,14 +52,14 @@ def test_canaries_stay_out_and_the_check_sees_them_when_let_in(tmp_path, capsys,
     flags = "--entry", "dx", "--time", "days", "--event", "status", "--event-value", "Dead", "--model", model
     flags = "run", tmp_path / "real.csv", *flags, "--rows", 20_000, "--seed", 1
 
-    assert command(*flags, "--out", tmp_path / "safe") == 0
+    assert command(*flags, "--out", tmp_path / "safe") == 1  # fifty rows for each patient
     said = "".join(capsys.readouterr())
     assert leaks(tmp_path / "safe", said) == set()
     assert "'stage': rare or missing values of 4 patients" in said
     assert "a rare status of 4 patients" in said
     assert re.search(r"extreme value was pulled in: .*'cea' \d+", said)
 
-    assert command(*flags, "--out", tmp_path / "open", "--min-count", 1) == 0
+    assert command(*flags, "--out", tmp_path / "open", "--min-count", 1) == 1
     assert len(leaks(tmp_path / "open", "")) >= 8
 
 
@@ -95,7 +95,9 @@ def test_rare_levels_leave_no_trace_in_labels_types_or_event_values(tmp_path):
     labels = {"stage": dict(enumerate(real.schema["stage"].categories))}
     pyreadstat.write_dta(coded, tmp_path / "real.dta", variable_value_labels=labels)
     for data in (real, tmp_path / "real.dta"):
-        cs.fit(cs.read(data, **DURATION | {"event_values": ["Dead", "CANARY"]})).save(tmp_path / "model.zip")
+        cs.fit(cs.read(data, **DURATION | {"event_values": ["Dead", "CANARY"]})).save(
+            tmp_path / "model.zip", overwrite=True
+        )
         text, _ = model_contents(tmp_path / "model.zip")
         assert "Regional" in text
         assert "CANARY" not in text

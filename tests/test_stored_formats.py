@@ -1,11 +1,13 @@
 """What users stored, and the names they call, must keep working. The files in frozen/ are never remade."""
 
 import json
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
 from helpers import registry
+from rule_cohorts import sites
 
 import cohortsynth as cs
 
@@ -35,14 +37,48 @@ def test_a_spec_of_format_1_opens_whole():
     assert spec.columns["cea"].missing == ("999",)
 
 
-def test_an_assessment_and_a_policy_of_format_1_open_whole(tmp_path):
-    stored = json.loads((FROZEN / "assessment-1.json").read_bytes())
-    assessment = cs.load_assessment(FROZEN / "assessment-1.json")
-    assert assessment.to_dict() == stored
+def holds(opened, stored):
+    """Whether all that was stored is there, whatever has been added."""
+    if isinstance(stored, dict):
+        return all(key == "format" or holds(opened[key], value) for key, value in stored.items())
+    return opened == stored
+
+
+@pytest.mark.parametrize("name", ["assessment-1", "assessment-run-1", "assessment-2"])
+def test_an_assessment_opens_whole(tmp_path, name):
+    stored = json.loads((FROZEN / f"{name}.json").read_bytes())
+    assessment = cs.load_assessment(FROZEN / f"{name}.json")
+    assert holds(assessment.to_dict(), stored)
     assessment.save_report(tmp_path / "report.html")
     assert stored["verdict"]["title"] in (tmp_path / "report.html").read_text(encoding="utf-8")
-    again = cs.assess(registry(40), registry(40, 1), policy=FROZEN / "policy-1.toml")
-    assert again.to_dict()["policy"] == stored["policy"]
+
+
+@pytest.mark.parametrize("name", ["audit-1", "audit-2"])
+def test_an_audit_opens_whole(name):
+    stored, audit = json.loads((FROZEN / f"{name}.json").read_bytes()), cs.load_audit(FROZEN / f"{name}.json")
+    assert holds(audit.to_dict(), stored)
+    assert audit.maximum == stored["loss"]["secrets"][0]["highest_finite"]
+
+
+@pytest.mark.parametrize("name", ["policy-1", "policy-2"])
+def test_a_policy_opens_whole(name):
+    stored = tomllib.loads((FROZEN / f"{name}.toml").read_text(encoding="utf-8"))
+    assert holds(cs.assess(registry(40), registry(40, 1), policy=FROZEN / f"{name}.toml").to_dict()["policy"], stored)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_spec_of_a_run_opens_whole(version):
+    stored = tomllib.loads((FROZEN / f"spec-run-{version}.toml").read_text(encoding="utf-8"))
+    spec = cs.read(sites(300), spec=FROZEN / f"spec-run-{version}.toml")._table.spec
+    assert holds(spec.model_dump(mode="json"), stored)
+
+
+def test_a_model_of_format_2_keeps_its_key_its_weights_and_its_clearance(tmp_path):
+    cs.sample(FROZEN / "model-run-2.zip", tmp_path / "made.csv", seed=1)
+    assert (tmp_path / "made.csv").read_bytes() == (FROZEN / "model-run-2.csv").read_bytes()
+    assert cs.audit(FROZEN / "model-run-2.zip", sites(300), tmp_path / "made.csv").passed
+    with pytest.raises(cs.HeldBack, match="'gain' is past"):
+        cs.load(FROZEN / "model-run-2.zip").sample(policy={"limits": {"gain": 0.01}})
 
 
 @pytest.mark.parametrize(
@@ -65,7 +101,7 @@ def test_the_public_names():
     public = {name: {a for a in vars(getattr(cs, name)) if a[0] != "_"} for name in cs.__all__}
     assert {name for name, members in public.items() if not members} == {
         *("InputError", "Release", "assess", "demo", "fit", "init", "load", "load_assessment", "read", "run", "sample"),
-        *("Pooled", "audit", "compare", "geometry", "make_panel", "pool", "score_panel"),
+        *("HeldBack", "load_audit", "Pooled", "audit", "compare", "geometry", "make_panel", "pool", "score_panel"),
     }
     assert public["Audit"] == {"passed", "maximum", "patients", "summary", "to_dict"}
     assert public["Comparison"] == {"recommended", "summary", "to_dict"}

@@ -67,7 +67,7 @@ def awkward():
         sex=["f ", "Other", "OTHER", "Other"],
         last=["2001-01-01", None, "2021-12-31", "2021-12-31", "2022-02-02"],
         status=["Emigrated", "Dead", "Alive", "Dead", "Dead", "Dead"],
-        id=["7", "7"],
+        id=["7", "7", *map(str, range(ROWS - 6, ROWS))],
     )
 
 
@@ -92,7 +92,7 @@ def test_a_file_read_in_blocks_gives_the_rows_and_the_notes_of_one_read_whole(tm
     path.write_bytes(WRITERS[name](awkward().write_csv())) if name in WRITERS else awkward().write_parquet(path)
     long, whole = cs.read(path, **roles), read_whole(path, **roles)
     assert len(long._parts.loaders) >= 3 and len(long._table) < 700
-    assert (len(long), long.types) == (ROWS - 2, whole.types)
+    assert (len(long), long.types) == (ROWS - 4, whole.types)
     assert_frame_equal(long.to_polars(), whole.to_polars())
     assert np.array_equal(long._parts.whole(Serial()).rows, whole._table.rows)
     assert set(whole.notes) <= set(long.notes) and "random sample" in "".join(set(long.notes) - set(whole.notes))
@@ -237,7 +237,7 @@ def test_the_check_for_copies_counts_every_row_and_identifier(monkeypatch):
     names = pl.Series("email", [f"p{n}@example.org" for n in range(2 * ROWS)])
     real, other = registry(ROWS).with_columns(names[:ROWS]), registry(ROWS, 1).with_columns(names[ROWS:])
     tables = [cs.read(frame)._whole for frame in (real, pl.concat([other, real[-7:]]))]
-    (rows,), (identifiers,) = copies.copies_among(*tables, {}, 0.99, Serial())
+    (rows, _), (identifiers, _) = copies.copies_among(*tables, {}, 0.99, Serial())
     unique = real.drop("email").filter(real.drop("email").is_unique())
     met = unique.join(pl.concat([other, real[-7:]]), on=unique.columns, how="semi", nulls_equal=True)
     assert rows.synthetic.value == len(met) / len(unique) and identifiers.synthetic.value == 7 / ROWS

@@ -10,8 +10,9 @@ import pytest
 from helpers import DATES, DURATION, command, durations, findings, planted, registry, synthesise
 
 import cohortsynth as cs
-from cohortsynth.api.rehearsal import rehearsals
+from cohortsynth.api.rehearsal import rehearse
 from cohortsynth.core.blocks import Serial
+from cohortsynth.core.clearance import Exposure
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.evaluate.verdict import grades_of, verdict_of
@@ -40,21 +41,21 @@ def assess(made, holdout=HOLDOUT, **options):
 def test_every_check_catches_a_copy():
     result = assess(REAL.sample(fraction=1, shuffle=True, seed=0))
     assert not result.passed
-    assert alarms(result) == ATTACKS | {"copies", "near_copies"}
+    assert alarms(result) == ATTACKS | {"copies", "copies_beyond_chance", "near_copies", "members_found"}
 
 
 def test_a_copy_with_noise_is_caught_with_or_without_a_control_group():
     rng = np.random.default_rng(0)
     noisy = REAL.with_columns(REAL[n] + rng.normal(0, 0.02 * REAL[n].std(), 800) for n in ("age", "cea", "days"))
     assert {"near_copies", "membership"} <= alarms(assess(noisy))
-    assert alarms(assess(noisy, None)) == {"near_copies"}
+    assert alarms(assess(noisy, None)) == {"near_copies", "membership"}
 
 
 def test_five_percent_of_real_rows_are_caught_without_a_control_group():
     result = assess(pl.concat([synthesise(REAL, 760, **DURATION), REAL[:40]]), None)
     assert "copies" in alarms(result)
     assert findings(result)["copies", ""]["value"] == pytest.approx(0.05, abs=0.005)
-    assert all("no control group" in findings(result)[attack, ""]["note"] for attack in ATTACKS)
+    assert all("no control group" in findings(result)[attack, ""]["note"] for attack in ATTACKS - {"membership"})
 
 
 def test_a_few_exposed_patients_show_in_the_confident_guesses_though_not_in_the_average():
@@ -69,7 +70,7 @@ def test_copied_identifiers_are_caught_and_running_numbers_are_not():
     names = pl.Series("name", [f"Name{chr(97 + n % 26)} Family{n}" for n in range(800)])
     real, made = (frame.with_columns(names, id=pl.int_range(800)) for frame in (REAL, STRANGERS))
     result = cs.assess(real, made, **DURATION)
-    assert alarms(result) == {"identifiers"}
+    assert alarms(result) == {"identifiers", "copies_beyond_chance"}
     assert "running numbers" in findings(result)["identifiers", "id"]["note"]
     assert cs.assess(real, made.drop("name"), **DURATION).passed
 
@@ -78,7 +79,7 @@ def test_copied_identifiers_are_caught_and_running_numbers_are_not():
 def test_no_false_alarm_on_our_output_or_on_strangers_whatever_the_distance_grade(seed):
     for made in (synthesise(REAL, seed=seed, **DURATION), durations(800, 10 + seed)):
         result = assess(made, seed=seed)
-        assert result.to_dict()["verdict"]["title"] == "No evidence of leakage"
+        assert result.to_dict()["verdict"]["title"] == "May be released"
         assert result.to_dict()["grades"]["confidentiality"] == "poor"
         assert sum("kept" in line or "chance" in line for line in result.to_dict()["headlines"]) == 3
 
@@ -92,9 +93,9 @@ def test_matches_that_chance_explains_are_no_leak():
 
 def test_an_attack_that_would_miss_a_plain_copy_is_not_measured():
     result = cs.assess(*(frame.select("sex", "stage") for frame in (REAL, STRANGERS)), holdout=HOLDOUT)
-    assert {f["value"] for (measure, _), f in findings(result).items() if measure in ATTACKS} == {None}
-    assert "too weak" in findings(result)["membership", ""]["note"]
-    assert result.to_dict()["verdict"]["title"].startswith("Not measured")
+    assert {f["value"] for (m, _), f in findings(result).items() if m in ATTACKS - {"membership"}} == {None}
+    assert "too weak" in findings(result)["singling_out", ""]["note"]
+    assert result.passed and findings(result)["membership", ""]["value"] == pytest.approx(0.5, abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +145,7 @@ def test_another_tools_spelling_of_a_copy_is_still_a_copy(tmp_path):
         STRANGERS.with_columns(cea=None, stage=None),
         STRANGERS.with_columns(status=pl.lit("Alive"), age=50),
         STRANGERS.with_columns(days=-1),
-        STRANGERS.with_columns(pl.col("cea") * 1e200, sex=pl.lit("?")),
+        STRANGERS.with_columns(pl.col("cea") * 1e200),
     ],
 )
 def test_a_degenerate_table_gives_figures_or_reasons(made, tmp_path):
@@ -174,9 +175,12 @@ def test_the_policy_can_require_a_measure_a_grade_or_a_looser_limit():
         return assess(made, None, policy=policy).to_dict()["verdict"]["outcome"]
 
     assert outcome(STRANGERS, {"require": ["copies"]}) == "passed"
-    assert outcome(STRANGERS, {"require": ["membership"]}) == "policy not met"
+    assert outcome(STRANGERS, {"require": ["linkability"]}) == "policy not met"
     assert outcome(STRANGERS, {"grades": {"confidentiality": "good"}}) == "policy not met"
-    assert outcome(REAL, {"limits": {"copies": 1, "near_copies": 1}}) == "passed"
+    assert (
+        outcome(REAL, {"limits": dict.fromkeys(("copies", "copies_beyond_chance", "near_copies", "membership"), 1)})
+        == "passed"
+    )
 
 
 def test_the_command_exits_1_on_a_leak_and_records_the_hashes(tmp_path, capsys):
@@ -188,7 +192,7 @@ def test_the_command_exits_1_on_a_leak_and_records_the_hashes(tmp_path, capsys):
     assert [given["sha256"] for given in inputs] == [hashlib.sha256(path.read_bytes()).hexdigest() for path in paths]
     assert command("assess", paths[0], paths[0], *FLAGS, "--out", tmp_path) == 1
     assert "Do not release" in capsys.readouterr().out
-    (tmp_path / "policy.toml").write_text('require = ["membership"]')
+    (tmp_path / "policy.toml").write_text('require = ["linkability"]')
     assert command("assess", *paths[:2], *FLAGS, "--policy", tmp_path / "policy.toml", "--out", tmp_path) == 1
 
 
@@ -220,7 +224,8 @@ def test_the_rehearsal_catches_a_generator_that_memorises(tmp_path, monkeypatch)
 
 
 def test_in_the_rehearsal_of_a_small_table_each_patient_is_a_member_once_and_a_control_once():
-    first, second = rehearsals(cs.read(REAL[:101], **DURATION)._whole, 101, 1, Serial())
+    real, harmless = cs.read(REAL[:101], **DURATION)._whole, Exposure(patients=101, parameters=0)
+    first, second = rehearse(real, harmless, 101, 1, False, 1, Serial()).trials
     assert sorted([*first.members.table.rows, *second.members.table.rows]) == list(range(101))
     assert set(first.members.table.rows) == set(second.controls.rows)
     assert set(second.members.table.rows) == set(first.controls.rows)
@@ -234,8 +239,8 @@ def test_run_with_a_holdout_or_with_too_few_to_rehearse(tmp_path):
 
 @pytest.mark.parametrize(
     ("value", "low", "title"),
-    [(0.66, 0.61, "Do not"), (0.66, 0.56, "Some leakage"), (0.66, 0.49, "No evid"), (0.55, 0.52, "No evid")],
+    [(0.66, 0.61, "Do not"), (0.66, 0.56, "Not shown"), (0.66, 0.49, "May be"), (0.55, 0.52, "May be")],
 )
-def test_leakage_that_is_clear_but_not_past_the_limit_is_not_called_none(value, low, title):
+def test_an_estimate_past_its_limit_is_held_back_once_chance_is_excluded(value, low, title):
     found = [Finding(measure="membership", value=value, interval=(low, 0.8), reference=0.5)]
     assert verdict_of(found, grades_of(found), Policy()).title.startswith(title)

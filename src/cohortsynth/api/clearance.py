@@ -7,6 +7,7 @@ from cohortsynth.core.errors import HeldBack, counted, listed
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.evaluate.assessment import NOT_SHOWN, Result
+from cohortsynth.evaluate.attacks import ATTACKS
 from cohortsynth.evaluate.membership import CALIBRATED, MEMBERSHIP
 from cohortsynth.evaluate.verdict import CHECKS
 from cohortsynth.generate.gain_limit import RISK
@@ -54,7 +55,9 @@ def advice(fitted: Fitted, exposure: Exposure, result: Result, rows: int) -> lis
         lines += _gain_advice(fitted, exposed, rows, result.policy.limits.gain)
     if inferred := [finding.subject for finding in failing if finding.measure == "attribute_inference"]:
         lines.append(f"The values that can be worked out are those of {listed(inferred)}.")
-    if any(finding.measure != "gain" for finding in failing):
+    if any(finding.measure in ("copies", "copies_beyond_chance", "near_copies", "identifiers") for finding in failing):
+        lines.append("To pass, make the most detailed columns coarser, or raise --min-count.")
+    if any(finding.measure in ATTACKS for finding in failing):
         lines += _membership_advice(exposure, result.policy)
     if any(f.measure == "membership" and not f.subject and f.value is None for f in result.findings):
         lines.append('To pass, pool more patients, or have the policy say accept_unmeasured = ["membership"].')
@@ -63,9 +66,9 @@ def advice(fitted: Fitted, exposure: Exposure, result: Result, rows: int) -> lis
     return lines
 
 
-def measured_exposure(estimate: Exposure, result: Result, rows: int) -> Exposure:
+def measured_exposure(estimate: Exposure, findings: Sequence[Finding], rows: int) -> Exposure:
     """The calibrated attack, where it was made, takes the place of the estimate."""
-    attacks = (f.value for f in result.findings if (f.measure, f.subject) == ("membership", CALIBRATED))
+    attacks = (f.value for f in findings if (f.measure, f.subject) == ("membership", CALIBRATED))
     return next((estimate.anchored(auc, rows) for auc in attacks if auc is not None), estimate)
 
 

@@ -12,13 +12,16 @@ import numpy as np
 from cohortsynth.api import clearance
 from cohortsynth.api.assessment import PolicyLike
 from cohortsynth.api.cohort import Cohort, PathLike, announce, check_output, key_of, paths_among, read, stage_table
-from cohortsynth.core.blocks import Executor, Progress, Serial, silent, workers
+from cohortsynth.api.rehearsal import rehearse
+from cohortsynth.core.blocks import Executor, Progress, Serial, nearby, silent, workers
 from cohortsynth.core.errors import InputError, counted, listed
 from cohortsynth.core.files import Staging, staged
+from cohortsynth.core.keys import keyed
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import overridden
 from cohortsynth.core.streams import settle_seed
+from cohortsynth.evaluate.judge import calibrated
 from cohortsynth.generate.exposure import estimated_exposure
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.protection import Fitted, fit_protected
@@ -194,7 +197,13 @@ def fit(
         rows = rows_asked(rows, copies, len(cohort))
         real = cohort._whole.changed(settled(cohort, method, model, shrink, secret, max_loss))
         done = fitted(real, cohort._sha256, rows, copies, rules, executor, progress or silent)
-        cleared = clearance.of_a_fit(done, estimated_exposure(done), rules, rows * copies)
+        exposure = estimated_exposure(done)
+        if exposure.auc(rows * copies) > rules.limits.membership:  # the estimate is rough, so this is measured
+            seed = keyed(0, done.generator.key)
+            halves = rehearse(real, exposure, rows, copies, True, seed, nearby(executor), progress or silent)
+            attacked = calibrated(real.table, halves, rules, seed, executor)
+            exposure = clearance.measured_exposure(exposure, attacked, rows * copies)
+        cleared = clearance.of_a_fit(done, exposure, rules, rows * copies)
     announce(done.generator.notes)
     return Model(done.generator._replace(clearance=cleared), paths_among(cohort, policy))
 

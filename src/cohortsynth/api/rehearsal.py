@@ -19,7 +19,7 @@ from cohortsynth.tables.table import Table
 from cohortsynth.tables.validate import require_patients
 
 _STREAM = 9  # one that neither sampling nor the assessment uses
-_CALIBRATED_FROM = 0.535  # the estimated AUC. If an attack could use every parameter, it would reach 0.55.
+_CALIBRATED_FROM = 0.538  # the estimated AUC. If an attack could use every parameter, it would reach 0.55.
 _PAIRS = ((600, 6), (2000, 3))  # up to so many patients, so many pairs of halves; beyond that 2
 _MOST_ROWS_EACH = 50  # released for each patient. Beyond that an attack gains next to nothing.
 _TOO_FEW = "half of these patients are too few to rehearse on"

@@ -152,7 +152,7 @@ def run(
                 latent=generator.core.latent(secret_seed) if isinstance(generator.core, Vae) else None,
             )
             result = judge(case, progress, executor)
-            exposure = clearance.measured_exposure(exposure, result, rows * copies)
+            exposure = clearance.measured_exposure(exposure, result.findings, rows * copies)
             if not result.verdict.passed:
                 advice = clearance.advice(done, exposure, result, rows * copies)
                 result = result._replace(verdict=result.verdict._replace(advice=tuple(advice)))

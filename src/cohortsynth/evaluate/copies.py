@@ -34,6 +34,7 @@ _FALSE_ALARMS = 0.001  # of each of the two tests for copies beyond chance, over
 _CROWDING = 1.5  # a generator may repeat real rows this much more often than new patients would
 _MOST_MATCHES = 5000  # of one table, whose rarity is estimated
 _MOST_SAMPLED = 20_000  # real rows that it is estimated from
+_MOST_UNSEEN = 5  # times more chance, for the dependence among the columns that a mere sample does not show
 _TASK = "Checking for copies"
 
 
@@ -211,7 +212,8 @@ class _Check:
             if len(keys):
                 theirs = self.count.tables[title]
                 kept = len(theirs.keys) / theirs.matched.sum()
-                scale = kept * self.real.parts.rows / len(sample)
+                unsampled = self.real.parts.rows / len(sample)
+                scale = kept * unsampled * min(unsampled, _MOST_UNSEEN)
                 found = rarity.excess(np.isin(keyed.keys, keys), theirs.made, scale, level)
                 yield title, Excess(found.at_least / kept, found.matched / kept)
 

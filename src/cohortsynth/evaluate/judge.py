@@ -97,14 +97,18 @@ def _with_controls(case: Case, coded: Coded, executor: Executor, progress: Progr
     return attacks([coded], case.policy, case.seed)
 
 
-def _calibrated(case: Case, coded: Coded, executor: Executor) -> list[Finding]:
-    if not case.rehearsals or not case.rehearsals.halves:
+def calibrated(
+    real: Table, rehearsals: Rehearsals | None, policy: Policy, seed: int, executor: Executor
+) -> list[Finding]:
+    """Nothing, where there are no halves for it."""
+    if not rehearsals or not rehearsals.halves:
         return []
-    schema, real = coded.members.schema, coded.members.sample.patients
-    inside, releases = zip(*case.rehearsals.halves, strict=True)
-    rehearsed = Rehearsed(np.array(inside), [schema.code(release) for release in releases])
-    targets = stream(case.seed, _TARGET_STREAM).permutation(len(real)) < 2 * MOST_TARGETS
-    return calibrated_attack(schema, real, rehearsed, targets, case.policy.confidence, executor)
+    inside, releases = zip(*rehearsals.halves, strict=True)
+    schema, (patients, *released) = code_tables([real, *releases])
+    targets = stream(seed, _TARGET_STREAM).permutation(len(real)) < 2 * MOST_TARGETS
+    return calibrated_attack(
+        schema, patients, Rehearsed(np.array(inside), released), targets, policy.confidence, executor
+    )
 
 
 def _attacked(case: Case, coded: Coded, near: Closeness, executor: Executor, progress: Progress) -> list[Finding]:
@@ -112,7 +116,7 @@ def _attacked(case: Case, coded: Coded, near: Closeness, executor: Executor, pro
     found = _with_controls(case, coded, executor, progress)
     if not found:
         found = [near.membership, *(Finding(measure=m, note=lacking or _NO_CONTROL) for m in ATTACKS[1:])]
-    found += _calibrated(case, coded, executor)
+    found += calibrated(case.real.table, case.rehearsals, case.policy, case.seed, executor)
     overall = [strongest(found, measure, case.policy, lacking) for measure in MEMBERSHIP]
     # Each attack's AUC is shown; of the members found, only the most.
     others = [f for f in found if f.measure not in MEMBERSHIP or (f.measure == "membership" and f.value is not None)]

@@ -7,7 +7,7 @@ from cohortsynth.generate.protection import Fitted
 from cohortsynth.generate.sequential import Sequential
 from cohortsynth.stats.influence import Fit
 
-_FOUND = 0.5  # of the parameters: the share that the calibrated attack was measured to make use of
+_FOUND = 0.6  # of the parameters: the largest share that the calibrated attack was measured to make use of
 _NAMED = 5  # columns
 
 
@@ -28,7 +28,7 @@ def estimated_exposure(fitted: Fitted) -> Exposure:
             parameters[name] += _effective_slopes(fit)
     else:
         columns = len(core.covariates.scales) + 2 * bool(core.outcomes)
-        each = (1 + min(core.covariates.metric.dimensions, (columns - 1) / 2)) / _FOUND
-        return Exposure(patients=generator.rows, parameters=_FOUND * each * columns)
+        loadings = min(core.covariates.metric.dimensions, (columns - 1) / 2)
+        return Exposure(patients=generator.rows, parameters=(1 + loadings) * columns)
     leading = sorted(parameters, key=lambda name: -parameters[name])[:_NAMED]
     return Exposure(patients=generator.rows, parameters=_FOUND * sum(parameters.values()), columns=tuple(leading))

@@ -87,7 +87,7 @@ def fit_protected(
     budget, forecast, notes = None, None, []
     if table.spec.audit.max_loss is not None:
         fits, budget = meet_budget(timed, fits, real, rows, copies, executor, progress)
-    if most_gain is not None:
+    if most_gain is not None and most_gain < 1:
         secrets = gain_secrets(table)
         targets = choose_targets(timed, fits, real, secrets, executor)
         limit = GainLimit(timed, real, targets, secrets, most_gain, rows, copies, executor)
