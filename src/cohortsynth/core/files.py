@@ -98,7 +98,9 @@ class Staging:
         self._make_folders(target)
         temporary = target.with_name(f".{secrets.token_hex(6)}.partial{''.join(target.suffixes[-2:])}")
         self.moves[target] = temporary
-        temporary.touch(self._mode(target, private))
+        temporary.touch(mode := self._mode(target, private))
+        if mode == _OWNER_ONLY | _GROUP_MAY_WRITE:  # whatever the umask
+            temporary.chmod(mode)
         return temporary
 
     def path_for(self, target: Path, private: bool = False) -> Path:

@@ -14,7 +14,8 @@ from cohortsynth.generate.loss.fits import core_of
 from cohortsynth.generate.loss.shortlist import expected_curvature
 from cohortsynth.stats.influence import Fit
 
-_MARGIN = 1.3  # on the variance, for what a refit finds beyond the screen
+_MARGIN = 1.45  # on the variance: a release has rare combinations more often than the real patients have
+_LEFT_OUT = 0.5  # added to the screen's effect of leaving a patient out, which a refit finds larger
 _OUT_OF_REACH = 6.0  # standard deviations
 _HALVINGS = 12
 _LEADING = 0.3  # of the largest part in a patient's variance
@@ -30,7 +31,8 @@ def _upper_tail(z: Floats) -> Floats:
 def _chances(beliefs: Beliefs, limit: float, times: float) -> Floats:
     """For each patient. Over releases, a log ratio is about normal with variance v and mean -v / 2. By Jensen's
     inequality, the log of the Bayes factor for the truth is at most minus their mean under the prior."""
-    prior, odds = beliefs.prior, odds_of(beliefs.log_odds)
+    log_odds = beliefs.log_odds + _LEFT_OUT * beliefs.left_out
+    prior, odds = beliefs.truth(log_odds), odds_of(log_odds)
     exposed = prior + limit < 1
     posterior = np.where(exposed, prior + limit, 0.5)
     needed = np.log(posterior / (1 - posterior) * np.where(exposed, 1 - prior, 1) / prior)
