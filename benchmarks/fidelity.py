@@ -24,7 +24,7 @@ def score(arguments, name, roles):
     seconds = time.perf_counter() - start
     with tempfile.TemporaryDirectory() as folder:
         seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
-        files = [cs.sample(model, Path(folder) / f"{seed}.csv", seed=seed)[0] for seed in seeds]
+        files = [cs.sample(model, Path(folder) / f"{seed}.csv", seed=seed, unchecked=True)[0] for seed in seeds]
         command = [sys.executable, arguments.judge, arguments.cohorts, name, *files]
         figures = json.loads(subprocess.run(command, capture_output=True, check=True, text=True).stdout)
     return figures | {"fit, s": seconds}

@@ -15,25 +15,21 @@ import numpy as np
 import polars as pl
 
 import cohortsynth as cs
-from cohortsynth.api.assessment import read_beside, survey_beside
-from cohortsynth.api.rehearsal import rehearsals
+from cohortsynth.api.beside import read_beside, survey_beside
 from cohortsynth.core.blocks import silent, workers
 from cohortsynth.core.policy import Policy
-from cohortsynth.evaluate.attacks import exceeds
 from cohortsynth.evaluate.judge import Case, leakage
 
 
 def alarms(real, synthetic, holdout, seed):
-    """The checks that find leakage. Without a holdout the attacks are rehearsed, as `run` does."""
+    """The checks that would hold the table back."""
     whole, policy = real._whole, Policy()
     made = survey_beside(synthetic, whole.table, "synthetic")
+    controls = None if holdout is None else read_beside(holdout, whole.table, "holdout")
+    case = Case(whole, made, [], policy, seed, controls)
     with workers(1) as executor:
-        if holdout is None:
-            case = Case(whole, made, [], policy, seed, rehearsals=rehearsals(whole, made.parts.rows, seed, executor))
-        else:
-            case = Case(whole, made, [], policy, seed, read_beside(holdout, whole.table, "holdout"))
         findings, _ = leakage(case, case.coded(executor, silent), executor, silent)
-        return {finding.measure for finding in findings if exceeds(finding, policy)}
+    return {finding.measure for finding in findings if policy.exceeded_by(finding) or policy.doubts(finding)}
 
 
 def noisy(frame, types, rng):
@@ -61,7 +57,7 @@ def trials(folder, name, roles, seeds, clean_seeds):
     real, holdout = cs.read(folder / f"{name}.train.csv", **roles), pl.read_csv(folder / f"{name}.holdout.csv")
     frame, model = real.to_polars(), cs.fit(real)
     for seed in range(seeds):
-        made, some = model.sample(seed=seed).to_polars(), round(0.05 * len(frame))
+        made, some = model.sample(seed=seed, unchecked=True).to_polars(), round(0.05 * len(frame))
         mixed = pl.concat([made[some:], frame.sample(some, seed=seed)], how="vertical_relaxed")
         for kind, leak in {
             "copy": frame,
@@ -72,11 +68,11 @@ def trials(folder, name, roles, seeds, clean_seeds):
         for kind, table, words in damaged(made, roles, seed):
             yield f"named: {kind}", words in " ".join(cs.assess(real, table, seed=seed).to_dict()["headlines"])
     for seed in range(clean_seeds):
-        made, shuffled = model.sample(seed=seed), frame.sample(fraction=1, shuffle=True, seed=seed)
-        yield "alarm: ours", bool(alarms(real, made, holdout, seed))
-        yield "alarm: real", bool(alarms(cs.read(shuffled[::2], **roles), shuffled[1::2], holdout, seed))
-        if seed % 4 == 0:
-            yield "alarm: rehearsed", bool(alarms(real, made, None, seed))
+        made, shuffled = model.sample(seed=seed, unchecked=True), frame.sample(fraction=1, shuffle=True, seed=seed)
+        half = cs.read(shuffled[::2], **roles)
+        for controls, suffix in ((holdout, ""), (None, ", no controls")):
+            yield f"alarm: real{suffix}", bool(alarms(half, shuffled[1::2], controls, seed))
+            yield f"alarm: ours{suffix}", bool(alarms(real, made, controls, seed))
 
 
 def main():

@@ -52,7 +52,7 @@ def speed(_, scratch):
     real = cs.read(scratch / "registry.csv", **DEMO)
     model = cs.fit(real, model=3)
     model.save(scratch / "model.zip")
-    (made := model.sample(seed=1)).write(scratch / "made.csv")
+    (made := model.sample(seed=1, unchecked=True)).write(scratch / "made.csv")
     files = (scratch / name for name in ("model.zip", "registry.csv", "made.csv"))
     _, whole = timed(command, "audit", *files, "--secret", "stage", "--out", scratch)
     (audit, seconds), (_, none), (_, many) = (
@@ -84,7 +84,7 @@ def settling(folder, _):
                 fitted._generator, fits_of(fitted._generator, real._parts, executor), real._parts, [secret]
             )
             for seed in (10, 11, 12):
-                made, worst, refits = [fitted.sample(seed=seed)._parts], [], []
+                made, worst, refits = [fitted.sample(seed=seed, unchecked=True)._parts], [], []
                 for effort in efforts:
                     lines = []
                     found = measure_loss(audited._replace(effort=effort), made, 0, executor, silent, lines.append)
@@ -111,7 +111,7 @@ def budget(folder, _):
     real = colon(folder)
     for limit in (None, 1):
         model = cs.fit(real, model=5, secret="stage", max_loss=limit)
-        copies = [model.sample(seed=seed) for seed in range(50)]
+        copies = [model.sample(seed=seed, unchecked=True) for seed in range(50)]
         with workers(None):
             gaps = [
                 utility(real._table, aligned(c._table, real._table, "synthetic"), 0)["survival_mean"] for c in copies
@@ -143,7 +143,8 @@ def coverage(*_, registries=200, patients=2000, copies=5):
         real = cs.read(frame, **DEMO)
         for name, drawn in (("auto", False), ("3", True)):
             model = cs.fit(real, model=name)
-            fits = [hazard_ratios(model.sample(seed=seed, copy=at + 1).to_polars()) for at in range(copies)]
+            made = (model.sample(seed=seed, copy=at + 1, unchecked=True) for at in range(copies))
+            fits = [hazard_ratios(copy.to_polars()) for copy in made]
             for title, some in (
                 (f"model {name}, {copies} copies pooled", fits),
                 (f"model {name}, 1 copy pooled", fits[:1]),

@@ -72,8 +72,8 @@ class Bench:
         if step != "fit":
             self.cost("fit" if step == "sample" else "sample", rows)
         arguments = {
-            "fit": lambda: [real, *COLON, "--out", model],
-            "sample": lambda: [model, "--seed", 1, "--out", made],
+            "fit": lambda: [real, *COLON, "--out", model, "--overwrite"],
+            "sample": lambda: [model, "--seed", 1, "--out", made, "--overwrite"],
             "assess": lambda: [real, made, *COLON, "--holdout", self.colon(ROWS // 4, 1), "--out", self.folder / "out"],
             "audit": lambda: [model, real, made, "--secret", "sex", "--out", self.folder / "out"],
         }[step]()

@@ -37,7 +37,7 @@ MEASUREMENTS = [f"m{at}" for at in range(100)]
 
 OURS = """
 import json, sys, cohortsynth as cs
-cs.fit(cs.read(sys.argv[1], **json.loads(sys.argv[2])), method="vae").sample(seed=0)
+cs.fit(cs.read(sys.argv[1], **json.loads(sys.argv[2])), method="vae").sample(seed=0, unchecked=True)
 """
 TVAE = """
 import sys, pandas as pd
@@ -71,7 +71,8 @@ def diagnostics(model):
 def judged(arguments, name, roles, spec):
     model = cs.fit(cs.read(arguments.cohorts / f"{name}.train.csv", spec=spec, **roles))
     with tempfile.TemporaryDirectory() as folder:
-        files = [cs.sample(model, Path(folder) / f"{seed}.csv", seed=seed)[0] for seed in range(arguments.seeds)]
+        seeds = range(arguments.seeds)
+        files = [cs.sample(model, Path(folder) / f"{seed}.csv", seed=seed, unchecked=True)[0] for seed in seeds]
         command = [sys.executable, arguments.judge, arguments.cohorts, name, *files]
         return json.loads(subprocess.run(command, capture_output=True, check=True).stdout) | diagnostics(model)
 
@@ -167,7 +168,7 @@ def wide(arguments):
         scores["new real patients"] += [wide_scores(disease, real, fresh, disease.patients(200)[0]) for _ in range(3)]
         for name in arguments.generators:
             model = cs.fit(cs.read(real, time="days", event="dead", event_values=[1], spec=GENERATORS[name]))
-            made = (model.sample(seed=seed).to_polars() for seed in range(3))
+            made = (model.sample(seed=seed, unchecked=True).to_polars() for seed in range(3))
             scores[name] += [wide_scores(disease, real, fresh, frame) | diagnostics(model) for frame in made]
             if name == "volume":
                 distances.append(geometry_scores(disease, model))

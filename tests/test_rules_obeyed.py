@@ -169,7 +169,7 @@ def changes(make, secret):
         steps = zip(generator.core.steps, codes, strict=True)
         return pl.DataFrame({s.name: pl.Series(s.scale.levels).gather(c) for s, c in steps if not s.scale.bins})
 
-    for label, possible, other in alternatives(generator, secret, table, observed):
+    for label, possible, other, _ in alternatives(generator, secret, table, observed):
         assert all(seen.counts[possible].all() for seen in other.seen[: len(generator.core.steps)])
         yield label, possible, levels(observed.codes).filter(possible), levels(other.codes).filter(possible)
 
