@@ -67,7 +67,7 @@ def test_the_median_loss_rises_along_the_ladder():
 
     def median_loss(name):
         model = cs.fit(real, model=name)
-        releases = (model.sample(seed=1, copy=copy) for copy in range(1, 10))
+        releases = (model.sample(seed=1, copy=copy, unchecked=True) for copy in range(1, 10))
         return np.median([cs.audit(model, real, one, secret="stage", refits=6).maximum for one in releases])
 
     assert median_loss("marginals") < median_loss(1) < median_loss(5)

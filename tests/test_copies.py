@@ -6,7 +6,7 @@ import pytest
 from helpers import durations
 
 import cohortsynth as cs
-from cohortsynth.api.assessment import survey_beside
+from cohortsynth.api.beside import survey_beside
 from cohortsynth.core.blocks import Serial
 from cohortsynth.evaluate import copies
 from cohortsynth.tables import limits
@@ -65,7 +65,7 @@ def test_copies_of_rows_that_repeat_are_seen_and_strangers_are_not(times):
     blocks = [whole.table.filter(repeats > already) for already in range(max(times))]
     real = Surveyed.of(Table.joined(blocks))  # after reading, which may take repeats out
     for made, copied in ((once, True), (durations(300, 1), False)):
-        (share, beyond), _ = copies.copies_among(real, survey_beside(made, whole.table, ""), {}, 0.99, Serial())
+        (share, beyond, *_), _ = copies.copies_among(real, survey_beside(made, whole.table, ""), {}, 0.99, Serial())
         assert bool(beyond.value) == copied
         assert share.interval is None or (share.interval[0] > 0.01) == copied
 
@@ -107,7 +107,7 @@ def test_a_few_copied_identifiers_fail(spelling, copied):
 
 
 def balanced(rows, seed):
-    cell = np.arange(rows) % 500
+    cell = np.random.default_rng(seed).permutation(np.arange(rows + 20) % 500)[:rows]
     return pl.DataFrame({"centre": cell // 20, "arm": cell % 4, "dose": cell // 4 % 5})
 
 

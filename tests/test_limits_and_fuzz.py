@@ -79,10 +79,10 @@ def goes_through_or_is_refused(data, out, **options):
     except cs.InputError as error:
         assert str(error).endswith((".", "?"))
         return
-    model.save(out.with_name("model.zip"))
-    made = cs.load(out.with_name("model.zip")).sample(seed=1, jobs=1)
+    model.save(out.with_name("model.zip"), overwrite=True)
+    made = cs.load(out.with_name("model.zip")).sample(seed=1, jobs=1, unchecked=True)
     assert made.to_polars().shape == real.to_polars().shape
-    made.write(out)
+    made.write(out, overwrite=True)
     with suppress(cs.InputError):
         assert cs.assess(real, made, holdout=made)._repr_html_()
 

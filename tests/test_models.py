@@ -89,7 +89,7 @@ def test_separation_and_empty_cells_fit_and_stay_rare_over_50_data_sets(name):
     )
     model = cs.fit(cs.read(real, **DURATION, spec={"model": {"draw_parameters": True}}), model=name)
     assert not any("converge" in note for note in model.notes)
-    copies = [model.sample(seed=1, copy=copy).to_polars() for copy in range(1, 51)]
+    copies = [model.sample(seed=1, copy=copy, unchecked=True).to_polars() for copy in range(1, 51)]
     cells = [{"sex": "F", "site": "Prostate"}, {"sex": "F", "stage": "Distant"}]
     for cell in [*cells, {"sex": "M", "stage": "Local", "status": "Dead"}]:
         shares = [len(copy.filter(**cell)) / 2000 for copy in copies]

@@ -48,7 +48,7 @@ def test_a_second_run_keeps_the_first_whole_and_the_users_own_files(here):
     with (here / "o/restricted/spec.toml").open("a") as spec:
         spec.write("# my note\n")
     first = {name.split("/")[1]: content for name, content in contents(here / "o").items()}
-    assert command("run", REAL, *FLAGS, "--seed", 2, "--out", "o") == 0
+    assert command("run", REAL, *FLAGS, "--seed", 3, "--out", "o") == 0
     assert contents(here / "o/restricted/earlier-1") == first
     assert released() == ["report.html", "synthetic.csv"]
 

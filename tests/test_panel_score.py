@@ -34,7 +34,7 @@ def test_scripted_reviewers_who_wrongly_fail_a_known_share_give_the_known_grade(
         assert result[kind]["grade"] == grade
         assert low <= 1 - errors <= high
         assert share(result, kind, "diagnosis") == share(result, kind) and share(result, kind, "outcome") == 1
-    assert share(result) == pytest.approx(1 - errors, abs=0.03)
+    assert share(result) == pytest.approx(1 - errors, abs=3 * (errors * (1 - errors) / 900) ** 0.5)
     assert result["agreement"]["observed"] == pytest.approx(1 - 2 * errors * (1 - errors), abs=0.04)
     assert abs(result["agreement"]["kappa"] or 0) < 0.08
     assert (result["reviewers"], result["scripted"], result["patterns"]) == (3, 3, [])

@@ -18,10 +18,11 @@ EXTREMES = [98765.4, 87654.3, 76543.2, 65432.1]
 
 
 def model_contents(path):
-    """All text and all numbers in a model file."""
+    """All text and all numbers in a model file, but for the penalties, which have any size."""
     with zipfile.ZipFile(path) as archive:
         text, arrays = archive.read("model.json").decode(), load(archive.read("arrays.safetensors"))
-    numbers = []
+    numbers, penalties = [], re.findall(r'"prior": "(\w+)"', text)
+    arrays = {key: array for key, array in arrays.items() if key not in penalties}
     json.loads(text, parse_int=lambda n: numbers.append(float(n)), parse_float=lambda n: numbers.append(float(n)))
     return text, np.concatenate([numbers, *(array.ravel() for array in arrays.values())])
 

@@ -152,7 +152,7 @@ def test_the_maximum_is_found_where_the_screen_shows_a_quarter_of_it():
 
 def test_a_policys_limit_has_the_maximum_settled_though_no_secret_is_named(real):
     model = cs.fit(real, model=2)
-    made, limit = model.sample(seed=1), {"limits": {"privacy_loss": 100}}
+    made, limit = model.sample(seed=1, unchecked=True), {"limits": {"privacy_loss": 100}}
     plain, limited = (cs.audit(model, real, made, policy=policy).to_dict()["loss"] for policy in (None, limit))
     assert not all(one["settled"] for one in plain["secrets"]) and all(one["settled"] for one in limited["secrets"])
 
@@ -307,7 +307,7 @@ def test_a_table_that_the_model_did_not_draw_is_doubted(real, name):
 
 
 def test_a_maximum_that_the_refits_leave_open_is_warned_of():
-    model = cs.fit(real := cs.read(durations(200), **DURATION), model=3)
+    model = cs.fit(real := cs.read(durations(200), **DURATION), model=3, policy=ANY_GAIN)
     few, enough = (cs.audit(model, real, model.sample(seed=1), secret="sex", refits=n).summary() for n in (1, 200))
     assert "at least" in few and "not settled within 1 refit" in few
     assert "at least" not in enough and "not settled" not in enough

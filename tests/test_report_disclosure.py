@@ -52,7 +52,7 @@ def is_whole(values):
 
 
 def of_fidelity(assessment):
-    apart = {"euclidean", "manhattan", "cosine", "nndr", "copies", "near_copies"}
+    apart = {"euclidean", "manhattan", "cosine", "nndr", "copies", "near_copies", "membership"}
     found = {key: finding for key, finding in findings(assessment).items() if key[0] not in apart}
     return found, assessment.to_dict()["charts"] | {"nndr": None}
 

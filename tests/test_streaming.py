@@ -257,7 +257,7 @@ def test_noisy_copies_are_caught_though_the_samples_hardly_overlap(tmp_path, mon
 
 
 def test_a_long_run_says_what_is_of_a_sample_and_its_intervals_cover_the_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("cohortsynth.api.release.Auditor.loss", lambda *_: None)  # test_cluster.py audits one
+    monkeypatch.setattr("cohortsynth.api.release.Auditor.audit", lambda *_: (None, []))  # test_cluster.py audits one
     real = durations(ROWS)
     real.write_csv(tmp_path / "real.csv")
     release = cs.run(tmp_path / "real.csv", tmp_path, **DURATION, seed=1, copies=2)

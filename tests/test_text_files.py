@@ -8,7 +8,7 @@ from datetime import date, datetime
 import numpy as np
 import polars as pl
 import pytest
-from helpers import DATES, planted, registry, round_trip
+from helpers import DATES, planted, registry, round_trip, synthesise
 from polars.testing import assert_frame_equal
 
 import cohortsynth as cs
@@ -47,7 +47,7 @@ def one_column(tmp_path, values, name="x", sep=",", **options):
 
 
 def synthetic_cells(tmp_path, rows=2000):
-    cs.sample(cs.fit(cs.read(tmp_path / "real.csv")), tmp_path / "out.csv", rows=rows, seed=1)
+    cs.sample(cs.fit(cs.read(tmp_path / "real.csv")), tmp_path / "out.csv", rows=rows, seed=1, overwrite=True)
     with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
         return [row[0] for row in csv.reader(file)][1:]
 
@@ -85,7 +85,7 @@ VARIANTS = {
 @pytest.fixture(scope="module")
 def clean(tmp_path_factory):
     path = save(tmp_path_factory.mktemp("clean") / "real.csv", cells())
-    return cs.fit(cs.read(path, **DATES)).sample(seed=1).to_polars()
+    return synthesise(path, **DATES)
 
 
 @pytest.mark.parametrize("name", VARIANTS)

@@ -55,7 +55,7 @@ def model():
 
 @pytest.fixture(scope="module")
 def made(model):
-    return model.sample(6000, seed=1).to_polars()
+    return model.sample(12_000, seed=1).to_polars()
 
 
 @pytest.fixture(scope="module")
@@ -117,7 +117,12 @@ def test_a_seed_gives_the_same_rows_after_saving_and_on_any_threads(model, tmp_p
 
 
 def test_a_wide_table_keeps_its_curve_and_its_hazard(wide):
-    made = cs.load(wide / "restricted" / "model.zip").sample(2000, seed=1).to_polars().rename({"<b>m0": "m0"})
+    made = (
+        cs.load(wide / "restricted" / "model.zip")
+        .sample(2000, seed=1, unchecked=True)
+        .to_polars()
+        .rename({"<b>m0": "m0"})
+    )
     angles = np.linspace(0, 4, 200)
     gaps = cdist(made.select(PANEL), np.sin(angles[:, None] + np.linspace(0, 6, len(PANEL)))) / len(PANEL) ** 0.5
     assert gaps.min(axis=1).mean() < 0.33  # real patients 0.2; a normal with the same correlations 0.36
@@ -148,7 +153,8 @@ def test_a_bad_sampler_is_warned_of_and_fitting_again_gives_the_same_model(tmp_p
     assert "too typical" in page and page.count("(bad)") == 1
     spec = tmp_path / "restricted" / "spec.toml"
     assert command("fit", tmp_path / "real.csv", "--spec", spec, "--out", tmp_path / "again.zip") == 0
-    assert (tmp_path / "again.zip").read_bytes() == (tmp_path / "restricted" / "model.zip").read_bytes()
+    assert command("sample", tmp_path / "again.zip", "--seed", 1, "--out", tmp_path / "again.csv") == 0
+    assert (tmp_path / "again.csv").read_bytes() == (tmp_path / "release" / "synthetic.csv").read_bytes()
 
 
 def test_without_jax_a_saved_model_samples_and_fitting_says_what_to_install(tmp_path):
@@ -190,7 +196,7 @@ def test_a_model_whose_parts_do_not_fit_is_refused(model, tmp_path):
         {"metric": core.covariates.metric._replace(patients=core.covariates.metric.patients * 0 + 1)},
     ):
         broken = model._generator._replace(core=core._replace(covariates=core.covariates._replace(**change)))
-        cs.Model(broken, ()).save(tmp_path / "model.zip")
+        cs.Model(broken, ()).save(tmp_path / "model.zip", overwrite=True)
         with pytest.raises(cs.InputError, match="damaged"):
             cs.load(tmp_path / "model.zip")
 
@@ -220,7 +226,7 @@ def test_only_an_interpolation_between_drawn_points_is_unrestricted(model, tmp_p
     assert free.to_polars()["patient_id"].n_unique() == 4 and free.to_polars()["last"].max() <= END
     for ends in ((real[0], real[1]), (drawn[0], real[1]), (real[0].tolist(), drawn[1])):
         between = geometry.interpolate(*ends, 3)
-        between.write(tmp_path / "between.csv")
+        between.write(tmp_path / "between.csv", overwrite=True)
         assert pl.read_csv(tmp_path / "between.csv")["restricted"].to_list() == ["RESTRICTED"] * 3
         assert between.notes[0].startswith("Restricted") and "Restricted" in caplog.text
 

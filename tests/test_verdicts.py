@@ -220,7 +220,7 @@ def test_the_rehearsal_catches_a_generator_that_memorises(tmp_path, monkeypatch)
 
     monkeypatch.setattr(generator, "fit_sequential", parrot)
     monkeypatch.setattr(Sequential, "draw", lambda self, size, *_: learnt[size].columns)
-    assert "membership" in alarms(cs.run(REAL, tmp_path, **DURATION, seed=1).assessment)
+    assert "membership" in alarms(cs.run(REAL, tmp_path, **DURATION, seed=1, jobs=1).assessment)
 
 
 def test_in_the_rehearsal_of_a_small_table_each_patient_is_a_member_once_and_a_control_once():

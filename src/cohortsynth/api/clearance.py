@@ -39,9 +39,7 @@ def _gain_advice(fitted: Fitted, exposed: Sequence[str], rows: int, limit: float
     remedies = ["merge rare levels", 'set the type of columns that the analysis can spare to "omit"']
     share = fitted.forecast.share_within(limit, RISK) if fitted.forecast else 0
     if fitted.forecast and fitted.forecast.risk(limit) <= RISK:
-        remedies.insert(
-            0, "release fewer rows (few samples of this size fail, but trying seeds until one passes leaks too)"
-        )
+        remedies.insert(0, "release fewer rows (trying seeds until one passes would leak too)")
     elif share * rows >= 1:
         remedies.insert(0, f"release at most {_roughly(share * rows)} over all copies")
     if fitted.generator.spec.model.name != "auto":

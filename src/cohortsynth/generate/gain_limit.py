@@ -20,7 +20,7 @@ from cohortsynth.generate.penalties import with_priors
 from cohortsynth.stats.influence import Fit
 from cohortsynth.tables.parts import Surveyed
 
-RISK = 0.025  # the forecast chance that a release passes the limit, which the fit aims for
+RISK = 0.02  # the forecast chance that a release passes the limit, which the fit aims for
 _AIM = 0.7  # of that risk, among the patients and secrets that are watched
 _HOPELESS = 0.5  # if so much risk is left, it is better to leave the model as it was and to say what would pass
 _CAP = 0.2

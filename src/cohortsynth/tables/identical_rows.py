@@ -69,7 +69,8 @@ def beyond_chance(table: Table, group: Ints, weights: Floats, judged: Bools) -> 
         return np.zeros(len(table), dtype=bool)
     expected, unusual = _expected_matches(table, weights, group, first)
     distinct = weights[first].sum()
-    improbable = distinct * _at_least(repeats.clip(1), _DEPENDENCE * expected) < _FALSE_ALARMS
+    paired = np.count_nonzero(repeats == 1) / distinct  # where many rows match once, a few match twice
+    improbable = distinct * _at_least(repeats.clip(1), _DEPENDENCE * np.maximum(expected, paired)) < _FALSE_ALARMS
     copied = improbable & unusual & (repeats > 1)  # many patients can share a row of common values: no symptom, say
     # One pair is never telling, since several columns may record one fact. Far too many pairs are.
     by_chance = weights[first] @ expected.clip(max=1)
