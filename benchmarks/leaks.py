@@ -15,20 +15,20 @@ import numpy as np
 import polars as pl
 
 import cohortsynth as cs
-from cohortsynth.api.beside import read_beside, survey_beside
-from cohortsynth.core.blocks import silent, workers
+from cohortsynth.api.aligned import read_aligned, read_aligned_table
+from cohortsynth.core.executor import no_progress, workers
 from cohortsynth.core.policy import Policy
-from cohortsynth.evaluate.judge import Case, leakage
+from cohortsynth.evaluate.judge import AssessmentInputs, leakage
 
 
 def alarms(real, synthetic, holdout, seed):
     """The checks that would hold the table back."""
-    whole, policy = real._whole, Policy()
-    made = survey_beside(synthetic, whole.table, "synthetic")
-    controls = None if holdout is None else read_beside(holdout, whole.table, "holdout")
-    case = Case(whole, made, [], policy, seed, controls)
+    whole, policy = real._dataset, Policy()
+    made = read_aligned(synthetic, whole.table, "synthetic")
+    controls = None if holdout is None else read_aligned_table(holdout, whole.table, "holdout")
+    case = AssessmentInputs(whole, made, [], policy, seed, controls)
     with workers(1) as executor:
-        findings, _ = leakage(case, case.coded(executor, silent), executor, silent)
+        findings, _ = leakage(case, case.coded(executor, no_progress), executor, no_progress)
     return {finding.measure for finding in findings if policy.exceeded_by(finding) or policy.doubts(finding)}
 
 

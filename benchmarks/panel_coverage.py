@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 from scipy.special import ndtri
 
-from cohortsynth.stats.crossed import crossed_share
+from cohortsynth.panel.crossed import crossed_share
 from cohortsynth.stats.intervals import wilson
 
 # SDs of a card's and of a reviewer's effect on the probit scale, beside a judgement's own noise of 1.

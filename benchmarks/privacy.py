@@ -19,13 +19,13 @@ import numpy as np
 import polars as pl
 
 import cohortsynth as cs
-from cohortsynth.core.blocks import silent, workers
-from cohortsynth.evaluate.utility import utility
-from cohortsynth.generate.loss.fits import fits_of
-from cohortsynth.generate.loss.measure import QUICK, Audited, Effort, measure_loss
-from cohortsynth.generate.registry import CLOSES, simulate_registry
+from cohortsynth.audit.fits import recover_fits
+from cohortsynth.audit.measure import QUICK, Audited, Effort, measure_loss
+from cohortsynth.core.executor import no_progress, workers
+from cohortsynth.data.align import align_table
+from cohortsynth.evaluate.utility import measure_utility
+from cohortsynth.generate.demo_data import CLOSES, simulate_registry
 from cohortsynth.stats.survival import cox
-from cohortsynth.tables.align import aligned
 
 ROLES = {"entry": "diagnosis_date", "time": "followup_days", "event": "status", "time_unit": "days"}
 DEMO = {**ROLES, "event_values": ["Dead"], "end_of_study": CLOSES}
@@ -81,13 +81,13 @@ def settling(folder, _):
         fitted = cs.fit(real, model=model)
         with workers() as executor:
             audited = Audited(
-                fitted._generator, fits_of(fitted._generator, real._parts, executor), real._parts, [secret]
+                fitted._generator, recover_fits(fitted._generator, real._blocks, executor), real._blocks, [secret]
             )
             for seed in (10, 11, 12):
-                made, worst, refits = [fitted.sample(seed=seed, unchecked=True)._parts], [], []
+                made, worst, refits = [fitted.sample(seed=seed, unchecked=True)._blocks], [], []
                 for effort in efforts:
                     lines = []
-                    found = measure_loss(audited._replace(effort=effort), made, 0, executor, silent, lines.append)
+                    found = measure_loss(audited._replace(effort=effort), made, 0, executor, no_progress, lines.append)
                     worst.append(pl.concat(lines)["loss"].top_k(10).sort(descending=True).to_numpy())
                     refits.append(found.secrets[0].refits)
                 errors.append((np.abs(worst[1] / worst[0] - 1).max(), abs(worst[2][0] / worst[0][0] - 1)))
@@ -114,14 +114,15 @@ def budget(folder, _):
         copies = [model.sample(seed=seed, unchecked=True) for seed in range(50)]
         with workers(None):
             gaps = [
-                utility(real._table, aligned(c._table, real._table, "synthetic"), 0)["survival_mean"] for c in copies
+                measure_utility(real._table, align_table(c._table, real._table, "synthetic"), 0)["survival_mean"]
+                for c in copies
             ]
         print(f"model 5, budget {limit}: five-year gap {np.mean(gaps):.4f} (SE {np.std(gaps) / 50**0.5:.4f})")
     with workers() as executor:  # the audit, settling only the worst patient
         audited = Audited(
-            model._generator, fits_of(model._generator, real._parts, executor), real._parts, ["stage"], QUICK
+            model._generator, recover_fits(model._generator, real._blocks, executor), real._blocks, ["stage"], QUICK
         )
-        found = [measure_loss(audited, [copy._parts], 0, executor, silent).measured[0] for copy in copies]
+        found = [measure_loss(audited, [copy._blocks], 0, executor, no_progress).measured[0] for copy in copies]
     losses = np.array([one.maximum for one in found])
     print(f"  loss under 1 in {np.sum(losses < 1)} of 50; median {np.median(losses):.2f}, highest {losses.max():.2f}")
 

@@ -11,8 +11,8 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 import cohortsynth as cs
-from cohortsynth.generate.registry import simulate_registry
-from cohortsynth.tables.rules.discovery import find_rules
+from cohortsynth.data.rules.discovery import find_rules
+from cohortsynth.generate.demo_data import simulate_registry
 
 
 def seconds(frame, **roles):

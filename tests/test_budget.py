@@ -6,8 +6,8 @@ from helpers import DURATION, command, durations
 from numpy.testing import assert_allclose
 
 import cohortsynth as cs
+from cohortsynth.audit.shrinkage import maximise_evidence
 from cohortsynth.stats.design import Derivatives
-from cohortsynth.stats.shrinkage import by_evidence
 
 FLAGS = "--time", "days", "--event", "status", "--event-value", "Dead"
 
@@ -20,7 +20,7 @@ def real():
 def test_the_evidence_gives_the_closed_form_for_normal_means():
     """Means seen with unit variance have the prior variance mean(y^2) - 1, or none if that is negative."""
     y = np.array([7.0, 3, -2, 4, 1, 0.5, -0.5, 0.2])
-    prior = by_evidence(Derivatives(-y @ y / 2, y, np.eye(8)), 0 * y, np.zeros(8), [4, 3])
+    prior = maximise_evidence(Derivatives(-y @ y / 2, y, np.eye(8)), 0 * y, np.zeros(8), [4, 3])
     assert prior[0] == 0 and (prior[5:] > 1e5).all()
     assert_allclose(1 / prior[1:5], np.mean(y[1:5] ** 2) - 1, rtol=1e-6)
 
@@ -69,6 +69,6 @@ def test_run_reports_the_cost_and_exits_1_when_the_budget_is_missed(tmp_path, mo
     assert [cost["measure"] for cost in loss["costs"]] == ["univariate", "bivariate", "multivariate", "survival_mean"]
     assert "Without the budget" in (tmp_path / "met" / "release" / "report.html").read_text(encoding="utf-8")
 
-    monkeypatch.setattr("cohortsynth.generate.budget._Forecast.loss", lambda *_: 0.0)  # a forecast that is wrong
+    monkeypatch.setattr("cohortsynth.audit.budget._Forecast.loss", lambda *_: 0.0)  # a forecast that is wrong
     assert command(*run, tmp_path / "missed") == 1
     assert [path.name for path in (tmp_path / "missed" / "release").iterdir()] == ["report.html"]

@@ -12,9 +12,9 @@ from helpers import DURATION, command, durations
 
 import cohortsynth as cs
 from cohortsynth.core import cluster
-from cohortsynth.core.blocks import Serial, workers
+from cohortsynth.core.executor import Serial, workers
+from cohortsynth.data import limits
 from cohortsynth.generate import sampling
-from cohortsynth.tables import limits
 
 
 def test_threads_keep_the_order_and_work_only_a_little_ahead():
@@ -59,7 +59,7 @@ def test_a_scheduler_is_refused_before_any_connection(address, message, monkeypa
 def client():
     """That of --cluster local."""
     pytest.importorskip("distributed")
-    with cluster.joined("local", 2, Serial()) as executor:
+    with cluster.join_cluster("local", 2, Serial()) as executor:
         yield executor._client
 
 
@@ -94,7 +94,7 @@ def files(folder):
 def test_a_run_that_loses_a_worker_gives_the_same_bytes_as_one_thread(client, tmp_path, monkeypatch):
     import psutil
 
-    monkeypatch.setattr(limits, "SURVEY_ROWS", 300)
+    monkeypatch.setattr(limits, "SAMPLE_ROWS", 300)
     monkeypatch.setattr(limits, "block_rows", lambda _: 250)
     durations(1200).drop("cea").write_csv(real := tmp_path / "real.csv")
     options = {**DURATION, "seed": 1, "rows": sampling._ROWS_PER_BLOCK + 1, "secret": "sex"}

@@ -7,7 +7,7 @@ from helpers import DURATION, command, durations
 from numpy.testing import assert_allclose
 
 import cohortsynth as cs
-from cohortsynth.evaluate.comparison import Score, Study
+from cohortsynth.audit.comparison import CopyScore, Study
 from cohortsynth.report.comparison_figures import figure_files
 
 MODELS = ["marginals", "1", "2", "3", "4", "5", "auto", "resampling"]
@@ -15,10 +15,15 @@ MODELS = ["marginals", "1", "2", "3", "4", "5", "auto", "resampling"]
 
 def study(secret="stage", **points):
     scores = [
-        Score(model=m, copy_number=1, figures={"survival_mean": gap, "loss": loss}) for m, (loss, gap) in points.items()
+        CopyScore(model=m, copy_number=1, figures={"survival_mean": gap, "loss": loss})
+        for m, (loss, gap) in points.items()
     ]
     return Study(
-        [*scores, Score(model="resampling", copy_number=1, figures={"survival_mean": 0.01})], [secret], 99, False, []
+        [*scores, CopyScore(model="resampling", copy_number=1, figures={"survival_mean": 0.01})],
+        [secret],
+        99,
+        False,
+        [],
     )
 
 

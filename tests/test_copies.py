@@ -6,22 +6,22 @@ import pytest
 from helpers import durations
 
 import cohortsynth as cs
-from cohortsynth.api.beside import survey_beside
-from cohortsynth.core.blocks import Serial
+from cohortsynth.api.aligned import read_aligned
+from cohortsynth.core.executor import Serial
+from cohortsynth.data import limits
+from cohortsynth.data.dataset import Dataset
+from cohortsynth.data.table import Table
 from cohortsynth.evaluate import copies
-from cohortsynth.tables import limits
-from cohortsynth.tables.parts import Surveyed
-from cohortsynth.tables.table import Table
 
 BEYOND = "copies_beyond_chance"
 
 
 def checked(real, *made):
     """(measure, subject) -> finding."""
-    whole = cs.read(real, spec={"rules": {"find": False}})._whole
-    first, *others = (survey_beside(frame, whole.table, "synthetic") for frame in made)
-    further = {str(at): other.parts for at, other in enumerate(others, 2)}
-    rows, identifiers = copies.copies_among(whole, first, further, 0.99, Serial())
+    whole = cs.read(real, spec={"rules": {"find": False}})._dataset
+    first, *others = (read_aligned(frame, whole.table, "synthetic") for frame in made)
+    further = {str(at): other.blocks for at, other in enumerate(others, 2)}
+    rows, identifiers = copies.find_copies(whole, first, further, 0.99, Serial())
     return {(finding.measure, finding.subject): finding for finding in (*rows, *identifiers)}
 
 
@@ -60,12 +60,12 @@ def test_an_exact_copy_of_a_table_that_has_every_row_twice_fails():
 @pytest.mark.parametrize("times", [[2], [7], [1, 2, 2, 2], [2, 3, 4, 5]])
 def test_copies_of_rows_that_repeat_are_seen_and_strangers_are_not(times):
     once = durations(300)
-    whole = cs.read(once)._whole
+    whole = cs.read(once)._dataset
     repeats = np.resize(times, 300)
     blocks = [whole.table.filter(repeats > already) for already in range(max(times))]
-    real = Surveyed.of(Table.joined(blocks))  # after reading, which may take repeats out
+    real = Dataset.of(Table.joined(blocks))  # after reading, which may take repeats out
     for made, copied in ((once, True), (durations(300, 1), False)):
-        (share, beyond, *_), _ = copies.copies_among(real, survey_beside(made, whole.table, ""), {}, 0.99, Serial())
+        (share, beyond, *_), _ = copies.find_copies(real, read_aligned(made, whole.table, ""), {}, 0.99, Serial())
         assert bool(beyond.value) == copied
         assert share.interval is None or (share.interval[0] > 0.01) == copied
 
@@ -89,7 +89,7 @@ def test_copies_within_one_small_group_of_a_coarse_table_fail():
 
 def test_a_few_copies_are_found_in_a_long_table_that_is_read_in_passes(monkeypatch):
     monkeypatch.setattr(limits, "is_long", lambda rows, columns: rows > 1000)
-    monkeypatch.setattr(limits, "survey_rows", lambda columns: 500)
+    monkeypatch.setattr(limits, "sample_rows", lambda columns: 500)
     monkeypatch.setattr(limits, "block_rows", lambda columns: 700)
     monkeypatch.setattr(copies, "_HASHES_AT_ONCE", 1000)
     real, made = wide(3000, 0), wide(3000, 1)

@@ -11,9 +11,9 @@ import pytest
 from helpers import DURATION, durations
 
 import cohortsynth as cs
+from cohortsynth.core.folder import Folder
+from cohortsynth.data import limits
 from cohortsynth.generate import sampling
-from cohortsynth.store.folder import Folder
-from cohortsynth.tables import limits
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
 
@@ -63,7 +63,7 @@ def model():
 def test_a_disk_that_fills_while_writing(tmp_path, model, extension, monkeypatch):
     import resource
 
-    monkeypatch.setattr(limits, "SURVEY_ROWS", 500)
+    monkeypatch.setattr(limits, "SAMPLE_ROWS", 500)
     monkeypatch.setattr(limits, "BLOCK_ROWS", 500)
     monkeypatch.setattr(sampling, "_ROWS_PER_BLOCK", 500)
     size = cs.sample(model, tmp_path / f"out{extension}", rows=1000, seed=1)[0].stat().st_size

@@ -9,13 +9,13 @@ from numpy.testing import assert_allclose
 from rule_cohorts import sites
 
 import cohortsynth as cs
-from cohortsynth.core.blocks import Serial
-from cohortsynth.generate.alternatives import alternatives
-from cohortsynth.generate.loss import fits, targets
-from cohortsynth.generate.loss.beliefs import Targets
-from cohortsynth.stats.influence import Fit
-from cohortsynth.stats.sums import Rows
-from cohortsynth.tables import limits
+from cohortsynth.audit import fits, targets
+from cohortsynth.audit.alternatives import list_alternatives
+from cohortsynth.audit.beliefs import Targets
+from cohortsynth.audit.influence import Fit
+from cohortsynth.audit.sums import RegressionRows
+from cohortsynth.core.executor import Serial
+from cohortsynth.data import limits
 
 EXACT = {"model": {"name": "marginals", "penalty": 0, "min_count": 1, "draw_parameters": False}}
 
@@ -44,13 +44,13 @@ def test_a_patient_with_another_value_gets_that_values_weight():
     """Against a weighted fit of the whole changed table."""
     real = cs.read(durations(200).select("age", "sex"), spec={"model": {"name": 1, "draw_parameters": False}})
     generator = cs.fit(real, policy=ANY_GAIN)._generator
-    plain = fits.unweighted_fits(generator, real._parts, Serial())
-    fit = fits.weighted_fits(generator, plain, {1: 0.02}, real._parts, Serial())[1]
+    plain = fits.fit_unweighted(generator, real._blocks, Serial())
+    fit = fits.fit_weighted(generator, plain, {1: 0.02}, real._blocks, Serial())[1]
     rows = fits.rows_of(fits.observe(generator, real._table), fits.columns_of(generator), 1)
     who = int(fit.weights(rows).argmin())
-    outcome = rows.seen.outcome.copy()
+    outcome = rows.response.outcome.copy()
     outcome[who] = 1 - outcome[who]
-    changed = Rows(rows.codes, rows.seen._replace(outcome=outcome))
+    changed = RegressionRows(rows.codes, rows.response._replace(outcome=outcome))
     assert fit.weights(rows)[who] < 0.9 and fit.weights(changed)[who] != pytest.approx(fit.weights(rows)[who])
     whole = Fit.of(fit.real.of(changed, fit.weights(changed)), fit.prior, 0 * fit.prior, None)
     one = slice(who, who + 1)
@@ -64,7 +64,7 @@ def test_follow_up_longer_than_anyones_who_entered_then_is_no_alternative():
     frame = pl.DataFrame({"year": year, "days": np.minimum(closed, death).round(), "status": 1 * (death < closed)})
     real = cs.read(frame, time="days", event="status")
     generator = cs.fit(real, policy=ANY_GAIN)._generator
-    *_, to_the_end = alternatives(generator, "status", real._table, fits.observe(generator, real._table))
+    *_, to_the_end = list_alternatives(generator, "status", real._table, fits.observe(generator, real._table))
     assert to_the_end.label.endswith("to the end")
     assert not to_the_end.possible[year >= 2012].any() and to_the_end.possible[(year == 2000) & (death < closed)].all()
 
@@ -98,7 +98,7 @@ def test_a_run_that_is_held_says_where_the_exposure_lies_and_what_would_pass(tmp
 def test_stated_terms_and_a_hazards_main_effects_are_not_shrunk_unless_the_limit_demands_it():
     real = cs.read(durations(2000), spec={"model": {"interactions": [["sex", "stage"]]}}, **DURATION)
     for shrink in (False, True):
-        hazard = cs.fit(real, shrink=shrink, policy=ANY_GAIN)._generator.core.follow_up.causes[0].regression
+        hazard = cs.fit(real, shrink=shrink, policy=ANY_GAIN)._generator.core.follow_up.transitions[0].regression
         terms = hazard.predictor.terms[: len(hazard.predictor.terms) - hazard.searched]
         stated = hazard.prior[hazard.predictor.intercepts :][: sum(term.size for term in terms)]
         assert {len(term.factors) for term in terms} == {1, 2} and (stated.max() > 100) == shrink
@@ -127,7 +127,7 @@ def test_a_table_too_varied_to_hold_is_still_measured(monkeypatch):
     model = cs.fit(real := cs.read(durations(3000), **DURATION))
     made = model.sample(seed=1)
     held = gains(cs.audit(model, real, made, secret="sex", refits=0))
-    for name, value in (("SURVEY_ROWS", 1000), ("BLOCK_ROWS", 500)):
+    for name, value in (("SAMPLE_ROWS", 1000), ("BLOCK_ROWS", 500)):
         monkeypatch.setattr(limits, name, value)
     monkeypatch.setattr(fits, "_MOST_CELLS", 1000)
     expanded = gains(cs.audit(model, cs.Cohort(real._table), cs.Cohort(made._table), secret="sex", refits=0))

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from cohortsynth.stats.geodesics import Atlas, measured
-from cohortsynth.stats.metric import Local, Metric
+from cohortsynth.vae.geodesics import Atlas, measured
+from cohortsynth.vae.metric import Local, Metric
 
 
 def flat(*diagonal):

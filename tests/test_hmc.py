@@ -3,11 +3,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
-from cohortsynth.core.latent_result import Diagnostics
 from cohortsynth.core.vae_spec import VaeSpec
-from cohortsynth.generate.vae.sampler import fit_sampler, hamiltonian
-from cohortsynth.stats.hmc import Hamiltonian, split_r_hat
-from cohortsynth.stats.metric import Local, Metric, fit_metric
+from cohortsynth.vae.hmc import Hamiltonian, split_r_hat
+from cohortsynth.vae.metric import Local, Metric, fit_metric
+from cohortsynth.vae.result import Diagnostics
+from cohortsynth.vae.sampler import fit_sampler, hamiltonian
 
 MEAN, COVARIANCE = np.array([1.0, -0.5]), np.array([[1.0, 0.6], [0.6, 0.7]])
 TWO_CLUSTERS = Metric(

@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 import cohortsynth as cs
 from cohortsynth.core.spec import ColumnSpec, Spec, parse_spec
 from cohortsynth.core.spec_text import spec_text
-from cohortsynth.tables import limits
+from cohortsynth.data import limits
 
 FROZEN = Path(__file__).parent / "frozen"
 SMALL = registry(40)

@@ -16,9 +16,9 @@ from scipy.spatial.distance import cdist, jensenshannon
 
 import cohortsynth as cs
 from cohortsynth.core.finding import Finding
-from cohortsynth.evaluate.charts import shown
+from cohortsynth.evaluate.charts import hide_small_counts
 from cohortsynth.evaluate.hazard_ratios import overlap
-from cohortsynth.evaluate.verdict import graded
+from cohortsynth.evaluate.verdict import grade_finding
 from cohortsynth.stats import intervals, survival
 from cohortsynth.stats.neighbours import nearest
 
@@ -183,14 +183,21 @@ def test_the_reference_is_what_a_second_real_sample_of_that_size_scores(rows):
     ],
 )
 def test_the_published_thresholds(measure, values):
-    assert [graded(Finding(measure=measure, value=value)).grade for value in values] == ["very good", "good", "poor"]
+    assert [grade_finding(Finding(measure=measure, value=value)).grade for value in values] == [
+        "very good",
+        "good",
+        "poor",
+    ]
 
 
 def test_frobenius_and_small_subsets_are_graded_as_published():
-    assert [graded(Finding(measure="frobenius", value=value)).grade for value in (0.99, 1)] == ["very good", "poor"]
+    assert [grade_finding(Finding(measure="frobenius", value=value)).grade for value in (0.99, 1)] == [
+        "very good",
+        "poor",
+    ]
     subsets = (Finding(measure="conditional_mean", value=0.2, reference=reference) for reference in (0.05, 0.06))
-    assert [graded(finding).grade for finding in subsets] == ["poor", None]
+    assert [grade_finding(finding).grade for finding in subsets] == ["poor", None]
 
 
 def test_small_cells_are_hidden_and_leave_no_remainder():
-    assert shown(np.array([31, 9, 4, 0]), 5) == (0.75, 0.25, None, None)
+    assert hide_small_counts(np.array([31, 9, 4, 0]), 5) == (0.75, 0.25, None, None)

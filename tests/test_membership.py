@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cohortsynth as cs
-from cohortsynth.core.blocks import Serial
-from cohortsynth.core.clearance import Exposure
-from cohortsynth.evaluate.membership import CALIBRATED, Rehearsed, calibrated_attack, density
+from cohortsynth.core.executor import Serial
+from cohortsynth.evaluate.membership import CALIBRATED, SplitReleases, calibrated_attack, density
 from cohortsynth.evaluate.patients import code_tables
+from cohortsynth.generate.clearance import MembershipEstimate
 
 
 def markers(rows, columns, seed=0):
@@ -35,15 +35,15 @@ def test_the_density_by_hand():
 
 
 def test_the_estimate_by_hand():
-    exposure = Exposure(patients=100, parameters=100)  # 100 rows give v = 1/2, and so an AUC of Phi(1/2)
+    exposure = MembershipEstimate(patients=100, parameters=100)  # 100 rows give v = 1/2, and so an AUC of Phi(1/2)
     assert exposure.auc(100) == pytest.approx(0.691462, abs=1e-6)
     assert exposure.most_rows(0.6) == 14  # v = 2 x 0.2533^2 = 0.1284, and 100 x 0.1284 / 0.8716 = 14.7
-    assert Exposure(patients=1000, parameters=100).most_rows(0.6) is None
+    assert MembershipEstimate(patients=1000, parameters=100).most_rows(0.6) is None
 
 
 @given(st.integers(20, 10**5), st.floats(1, 10**4), st.floats(0.51, 0.95))
 def test_the_most_rows_are_the_last_within_the_limit(patients, parameters, limit):
-    exposure = Exposure(patients=patients, parameters=parameters)
+    exposure = MembershipEstimate(patients=patients, parameters=parameters)
     most = exposure.most_rows(limit)
     assert exposure.auc(10**12 if most is None else most) <= limit + 1e-9
     assert most is None or exposure.auc(most + 1) > limit - 1e-9
@@ -55,7 +55,7 @@ def calibrated_auc(real, release_of):
     inside = np.array([seen for first in firsts for seen in (first, ~first)])
     releases = [cs.read(release_of(real.filter(seen), at))._table for at, seen in enumerate(inside)]
     schema, (patients, *made) = code_tables([table, *releases])
-    return calibrated_attack(schema, patients, Rehearsed(inside, made), np.ones(len(real), bool), 0.99, Serial())[0]
+    return calibrated_attack(schema, patients, SplitReleases(inside, made), np.ones(len(real), bool), 0.99, Serial())[0]
 
 
 def test_the_calibrated_attack_nears_the_closed_form_and_finds_nothing_in_fresh_patients():

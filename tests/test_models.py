@@ -7,14 +7,14 @@ from helpers import DATES, DURATION, durations, registry, synthesise
 from scipy.stats import chi2_contingency
 
 import cohortsynth as cs
-from cohortsynth.generate.registry import log_hazard, simulate_registry
+from cohortsynth.generate.demo_data import log_hazard, simulate_registry
 
 
 def terms(model, step):
     """(columns, basis) -> parameters, for a column's step or for the hazard of death."""
     generator = model._generator.core
     regressions = {s.name: s.bin or s.kind for s in generator.steps}
-    regressions |= {cause.status: cause.regression for cause in generator.follow_up.causes}
+    regressions |= {cause.status: cause.regression for cause in generator.follow_up.transitions}
     return {
         (":".join(generator.steps[factor.column].name for factor in term.factors), term.basis.name): term.size
         for term in regressions[step].predictor.terms
@@ -40,7 +40,7 @@ def test_the_ladder_is_the_published_one(name, interactions, varying, df_age, df
     assert death["age", "constant"] == df_age
     assert death["dx", "constant"] == 4  # five two-year periods
     assert death.get(("stage", "spline of log time"), 0) == 2 * df_varying
-    assert model._generator.core.follow_up.causes[0].regression.predictor.intercepts == 1 + df_baseline
+    assert model._generator.core.follow_up.transitions[0].regression.predictor.intercepts == 1 + df_baseline
     assert [t for t, _ in terms(model, "dx")] == ["age", "sex", "stage", *interactions]
     assert [t for t, _ in terms(model, "stage")] == ["age", "sex", *(t for t in interactions if t == "age:sex")]
 

@@ -197,7 +197,7 @@ def test_a_score_is_only_for_its_own_table_in_whatever_format(tmp_path):
 
 
 def test_cards_of_a_long_table_keep_their_rows_and_their_score_is_accepted(tmp_path, monkeypatch):
-    monkeypatch.setattr("cohortsynth.tables.limits.SURVEY_ROWS", 100)
+    monkeypatch.setattr("cohortsynth.data.limits.SAMPLE_ROWS", 100)
     made, paths = patients(400, 1, 0.2), (tmp_path / "real.csv", tmp_path / "made.csv")
     patients().write_csv(paths[0])
     made.write_csv(paths[1])

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.special import ndtri
 
-from cohortsynth.panel.patterns import patterns
-from cohortsynth.panel.sample import cards_needed, stratified
+from cohortsynth.panel.agreement import measure_agreement
+from cohortsynth.panel.crossed import crossed_share, rater_variance
+from cohortsynth.panel.patterns import find_patterns
+from cohortsynth.panel.sample import cards_needed, sample_stratified
 from cohortsynth.panel.scoring import grade_of
 from cohortsynth.panel.trends import percentages, surviving
-from cohortsynth.stats.agreement import agreement
-from cohortsynth.stats.crossed import crossed_share, rater_variance
 from cohortsynth.stats.intervals import wilson
 
 TABLE = (np.arange(3) < np.array([3, 2, 1, 3, 2, 0, 3, 2, 3, 1])[:, None]) * 1.0  # ten cards, three reviewers
@@ -54,14 +54,16 @@ def test_the_interval_covers_where_cards_and_reviewers_both_differ(truth, naive_
 
 def test_agreement_worked_by_hand():
     """Five cards are unanimous, and on five one pair in three agrees: 2/3. Chance is 5/9 for Fleiss, 4/9 for Gwet."""
-    assert_allclose(agreement(np.vstack([TABLE, [1, np.nan, np.nan]])), [10, 2 / 3, 0.25, 0.4])
+    assert_allclose(measure_agreement(np.vstack([TABLE, [1, np.nan, np.nan]])), [10, 2 / 3, 0.25, 0.4])
 
 
 def test_agreement_on_the_case_where_kappa_misleads():
     """Of 125 items, 118 get two yeses and 7 one: kappa is -7/243, and AC1 is 1 - 1750/29549."""
-    assert_allclose(agreement(np.array([[1, 1]] * 118 + [[1, 0]] * 7)), [125, 0.944, -7 / 243, 1 - 1750 / 29549])
-    assert agreement(np.ones((9, 2))) == (9, 1, None, 1)
-    assert agreement(np.ones((9, 1))) is None
+    assert_allclose(
+        measure_agreement(np.array([[1, 1]] * 118 + [[1, 0]] * 7)), [125, 0.944, -7 / 243, 1 - 1750 / 29549]
+    )
+    assert measure_agreement(np.ones((9, 2))) == (9, 1, None, 1)
+    assert measure_agreement(np.ones((9, 1))) is None
 
 
 def test_the_cards_needed_are_those_found_with_qbeta_in_r():
@@ -75,7 +77,7 @@ def test_the_grades_at_their_thresholds():
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 2)), min_size=1, max_size=150), st.data())
 def test_a_sample_has_the_cards_asked_for_once_each_and_from_every_stratum(rows, data):
     cards = data.draw(st.integers(1, len(rows)))
-    sample = stratified(list(np.array(rows).T), len(rows), cards, np.random.default_rng(0))
+    sample = sample_stratified(list(np.array(rows).T), len(rows), cards, np.random.default_rng(0))
     assert len(set(sample.rows)) == len(sample.rows) == cards
     assert set(sample.strata) == set(range(len(sample.sizes)))
     assert sample.sizes.sum() == len(rows)
@@ -98,5 +100,5 @@ def test_percentages_and_survival_by_hand():
 def test_rejections_at_random_seldom_get_a_pattern():
     rng = np.random.default_rng(0)
     names = list(map(str, range(30)))
-    found = [list(patterns(names, rng.random((150, 30)) < 0.3, rng.random(150) < 0.2, 5)) for _ in range(60)]
+    found = [list(find_patterns(names, rng.random((150, 30)) < 0.3, rng.random(150) < 0.2, 5)) for _ in range(60)]
     assert sum(map(bool, found)) <= 3

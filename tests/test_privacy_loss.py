@@ -11,15 +11,15 @@ from helpers import ANY_GAIN, DURATION, command, durations, planted
 from numpy.testing import assert_allclose
 
 import cohortsynth as cs
-from cohortsynth.core.blocks import Serial, silent
-from cohortsynth.generate.generator import finished, fit_generator
-from cohortsynth.generate.loss import measure
-from cohortsynth.generate.loss.fits import exposures_of, fits_of
+from cohortsynth.audit import measure
+from cohortsynth.audit.fits import expand_log_ratios, recover_fits
+from cohortsynth.audit.influence import Fit, PosteriorMode, log_evidence
+from cohortsynth.audit.sums import RegressionRows, Sums
+from cohortsynth.core.executor import Serial, no_progress
+from cohortsynth.generate.generator import finish_generator, fit_generator
 from cohortsynth.stats.design import Derivatives, Design, Likelihood, Predictor
-from cohortsynth.stats.families import Hazard, Seen, Softmax, make_blocks
-from cohortsynth.stats.influence import Estimate, Fit, log_evidence
-from cohortsynth.stats.newton import newton, penalised
-from cohortsynth.stats.sums import Rows, Sums
+from cohortsynth.stats.families import Hazard, Response, Softmax, make_blocks
+from cohortsynth.stats.newton import add_penalty, newton
 
 EXACT = {"model": {"name": 1, "penalty": 0, "min_count": 1, "draw_parameters": False}}
 
@@ -53,7 +53,7 @@ def log_release(core, real, releases):
 
         def sums(observed, predictor=predictor, at=at, family=family):
             likelihood = Likelihood(
-                family, make_blocks(observed.codes, predictor.columns, *observed.seen[at]), Serial()
+                family, make_blocks(observed.codes, predictor.columns, *observed.response[at]), Serial()
             )
             return lambda b, design=Design(predictor): likelihood.derivatives(design, b)  # noqa: B008
 
@@ -107,7 +107,7 @@ def test_leverage_and_pull_by_hand():
     """With intercepts alone, K outcomes give n patients (K - 1) / n each, and a rate their shares of the time."""
     constant = Design(Predictor(offset=np.zeros(3), terms=()))
     outcome, ones, none = np.array([0, 0, 0, 1, 1, 2]), np.ones(6), np.zeros((0, 6), dtype=np.int64)
-    rows = Rows(none, Seen(outcome, ones, ones))
+    rows = RegressionRows(none, Response(outcome, ones, ones))
     fit = Fit.of(Sums(Softmax(), constant, [rows.block()]), np.array([1.0, 0, 0]), np.zeros(3), None)
     probes = np.linalg.cholesky(fit.covariance).T * 3**0.5  # which have exactly that covariance
     assert_allclose(fit.real.leverages(fit.estimate.coefficients, probes, rows), 2 / 6, rtol=1e-4)
@@ -115,22 +115,22 @@ def test_leverage_and_pull_by_hand():
     assert_allclose(fit.influence(rows)[1], 1 / np.bincount(outcome)[outcome] - 1 / 6, rtol=1e-4)
 
     times, rate = np.array([0.1, 0.1, 0.2, 0.3, 0.4, 0.9]), Design(Predictor(offset=np.zeros(1), terms=()))
-    rows = Rows(none, Seen(0 * outcome, ones, times))
+    rows = RegressionRows(none, Response(0 * outcome, ones, times))
     fit = Fit.of(Sums(Hazard(np.ones(1)), rate, [rows.block()]), np.zeros(1), np.zeros(1), None)
     assert_allclose(fit.real.leverages(fit.estimate.coefficients, fit.covariance**0.5, rows), times / 2, rtol=1e-4)
 
 
 def test_the_screens_slope_is_close_to_that_of_the_laplace_integral(real, monkeypatch):
     """By central differences. With the spread of the draws held fixed, it would be a quarter off."""
-    monkeypatch.setattr("cohortsynth.stats.influence._PROBES", 2000)
+    monkeypatch.setattr("cohortsynth.audit.influence._PROBES", 2000)
     generator = (model := cs.fit(real, model=2, policy=ANY_GAIN))._generator
-    fits = fits_of(generator, real._parts, Serial())
+    fits = recover_fits(generator, real._blocks, Serial())
 
     def evidence(exposure, at):
-        there = Estimate(at, penalised(exposure.fit.real(at).information, exposure.fit.prior), 0 * at)
+        there = PosteriorMode(at, add_penalty(exposure.fit.real(at).information, exposure.fit.prior), 0 * at)
         return log_evidence(exposure.releases[0], there, exposure.fit.narrowing).value
 
-    for one in exposures_of(generator, fits, [model.sample(seed=1)._parts], Serial()):
+    for one in expand_log_ratios(generator, fits, [model.sample(seed=1)._blocks], Serial()):
         centre, root = one.fit.estimate.coefficients, np.linalg.cholesky(one.fit.covariance)
         slope = [(evidence(one, centre + step) - evidence(one, centre - step)) / 0.02 for step in 0.01 * root.T]
         assert np.linalg.norm(np.linalg.solve(root, one.slope) - slope) < 0.11 * np.linalg.norm(slope)
@@ -140,10 +140,12 @@ def test_the_maximum_is_found_where_the_screen_shows_a_quarter_of_it():
     """One of these patients alone keeps a coefficient for er from running off."""
     frame = rdatasets.data("survival", "gbsg").drop(columns=["rownames", "pid"])[:300]
     real = cs.read(frame, time="rfstime", event="status")
-    generator = finished(fit_generator(real._table, Serial(), silent), real._table)  # not shrunk
+    generator = finish_generator(fit_generator(real._table, Serial(), no_progress), real._table)  # not shrunk
     made = (model := cs.Model(generator, ())).sample(seed=0)
-    audited = measure.Audited(generator, fits_of(generator, real._parts, Serial()), real._parts, ["grade"])
-    settled = measure.measure_loss(audited._replace(effort=measure.Effort(1, 600)), [made._parts], 0, Serial(), silent)
+    audited = measure.Audited(generator, recover_fits(generator, real._blocks, Serial()), real._blocks, ["grade"])
+    settled = measure.measure_loss(
+        audited._replace(effort=measure.Effort(1, 600)), [made._blocks], 0, Serial(), no_progress
+    )
     every, screened = (cs.audit(model, real, made, secret="grade", refits=n).patients() for n in (600, 0))
     worst = every["loss"].arg_max()
     assert screened["loss"][worst] < every["loss"][worst] / 3 and settled.secrets[0].refits < 300
@@ -192,7 +194,7 @@ def test_a_number_goes_by_its_bins_and_the_status_with_its_time(real):
     made = model.sample(seed=2)
     audit = cs.audit(model, real, made, secret=["age", "days"], refits=8)
     lines, (age, status) = audit.patients(), audit.to_dict()["loss"]["secrets"]
-    bins = model._generator.core.steps[0].scale.size
+    bins = model._generator.core.steps[0].discretiser.size
     assert (age["secret"], age["alternatives"], status["secret"]) == ("age", 200 * (bins - 1), "status")
     assert lines["loss"].equals(lines.select(loss=pl.max_horizontal("loss_age", "loss_status"))["loss"])
     assert_allclose(audit.maximum, lines["loss"].max(), atol=1e-7)
@@ -205,7 +207,7 @@ def test_the_lines_do_not_depend_on_blocks_threads_or_what_is_kept(real, monkeyp
     made = model.sample(seed=3)
     whole = cs.audit(model, real, made, secret="sex", refits=20, jobs=1).patients()
     monkeypatch.setattr(measure, "_MOST_KEPT", 0)
-    monkeypatch.setattr("cohortsynth.generate.loss.sweep._ROWS", 64)
+    monkeypatch.setattr("cohortsynth.audit.sweep._ROWS", 64)
     parted = cs.audit(model, real, made, secret="sex", refits=20, jobs=3).patients()
     assert whole.select("row", "alternative", "refitted").equals(parted.select("row", "alternative", "refitted"))
     assert_allclose(whole["loss"], parted["loss"], atol=1e-6)
@@ -216,7 +218,7 @@ def test_the_importance_sampler_is_right_while_it_has_draws_and_says_when_it_has
     collapsed = cs.audit(model, real, model.sample(seed=1), secret="stage", estimator="importance")
     assert collapsed.to_dict()["loss"]["effective_draws"] < 5 and "collapsed" in collapsed.summary()
 
-    monkeypatch.setattr("cohortsynth.generate.loss.estimators.DRAWS", 4000)
+    monkeypatch.setattr("cohortsynth.audit.estimators.DRAWS", 4000)
     coins, made = (pl.DataFrame({"x": ["a"] * a + ["b"] * b}) for a, b in ((120, 80), (20, 30)))
     sound = cs.audit(cs.fit(cs.read(coins), model=1), coins, made, secret="x", estimator="importance")
     assert sound.to_dict()["loss"]["effective_draws"] > 100 and "collapsed" not in sound.summary()
@@ -284,7 +286,7 @@ def test_the_wrong_inputs_are_named(real):
 
 
 def test_a_run_whose_fit_the_audit_cannot_repeat_is_not_lost(real, tmp_path, monkeypatch):
-    monkeypatch.setattr("cohortsynth.generate.loss.fits._FARTHEST", -1)
+    monkeypatch.setattr("cohortsynth.audit.fits._FARTHEST", -1)
     release = cs.run(real, tmp_path, secret="stage", seed=1)
     assert release.synthetic[0].exists() and "loss was not measured" in release.assessment.summary()
 
@@ -316,12 +318,12 @@ def test_a_maximum_that_the_refits_leave_open_is_warned_of():
 def test_a_long_sorted_table_is_audited_in_blocks_to_the_same_figures(tmp_path, monkeypatch):
     frame = durations(4000).drop("cea").with_columns(pl.col("days") // 365).sort("days")
     frame.write_csv(path := tmp_path / "real.csv")
-    monkeypatch.setattr("cohortsynth.tables.limits.SURVEY_ROWS", 1500)
-    monkeypatch.setattr("cohortsynth.tables.limits.BLOCK_ROWS", 700)
+    monkeypatch.setattr("cohortsynth.data.limits.SAMPLE_ROWS", 1500)
+    monkeypatch.setattr("cohortsynth.data.limits.BLOCK_ROWS", 700)
     model = cs.fit(long := cs.read(path, **DURATION), model=1)
     model.sample(seed=1).write(tmp_path / "made.csv")
     parted = cs.audit(model, path, tmp_path / "made.csv", secret="stage", refits=4).patients()
     monkeypatch.undo()
     whole = cs.audit(model, path, tmp_path / "made.csv", secret="stage", refits=4).patients()
-    assert len(long._parts.loaders) > 3 and parted["row"].to_list() == list(range(1, 4001))
+    assert len(long._blocks.loaders) > 3 and parted["row"].to_list() == list(range(1, 4001))
     assert_allclose(parted["loss"], whole["loss"], atol=0.02 * whole["loss"].max())

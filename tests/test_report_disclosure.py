@@ -8,9 +8,9 @@ import pytest
 from helpers import DURATION, durations, findings, planted
 
 import cohortsynth as cs
-from cohortsynth.core.loss_result import SecretLoss
+from cohortsynth.audit import figures
+from cohortsynth.audit.result import SecretLoss
 from cohortsynth.evaluate import propensity
-from cohortsynth.report import loss_figures
 
 ROWS = 200
 
@@ -155,7 +155,7 @@ def test_a_few_copied_patients_are_not_counted(page):
 
 @pytest.mark.parametrize("counts", [(2, 40, 51, 0, 7, 1, 0, 0, 0, 0, 0, 1), (0, 0, 3, 3, 96, 0, 0, 0, 0, 0, 0, 0)])
 def test_the_histogram_of_the_loss_has_no_small_bar_and_no_exact_count(counts):
-    drawn = loss_figures.distribution(SecretLoss(secret="sex", counts=counts), 5)
+    drawn = figures.distribution(SecretLoss(secret="sex", counts=counts), 5)
     labels = [int(label) for label in re.findall(r"</rect><text[^>]*>(\d+)<", drawn)]
     assert sum(labels) == 100
     assert all(label and label % 5 == 0 for label in labels)

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from rule_cohorts import read
 
 import cohortsynth as cs
-from cohortsynth.tables.rules.bind import Binder
-from cohortsynth.tables.rules.parse import parse
-from cohortsynth.tables.rules.values import Cells
+from cohortsynth.data.rules.bind import Binder
+from cohortsynth.data.rules.parse import parse
+from cohortsynth.data.rules.values import Cells
 
 RNG = np.random.default_rng(0)
 FRAME = pl.DataFrame(

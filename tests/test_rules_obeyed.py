@@ -10,7 +10,7 @@ from rule_cohorts import bodies, causes, dated, read, relapses, sites, stage_gro
 from scipy.stats import ks_2samp
 
 import cohortsynth as cs
-from cohortsynth.generate.alternatives import alternatives
+from cohortsynth.audit.alternatives import list_alternatives
 
 C = pl.col
 
@@ -167,10 +167,12 @@ def changes(make, secret):
 
     def levels(codes):
         steps = zip(generator.core.steps, codes, strict=True)
-        return pl.DataFrame({s.name: pl.Series(s.scale.levels).gather(c) for s, c in steps if not s.scale.bins})
+        return pl.DataFrame(
+            {s.name: pl.Series(s.discretiser.levels).gather(c) for s, c in steps if not s.discretiser.bins}
+        )
 
-    for label, possible, other, _ in alternatives(generator, secret, table, observed):
-        assert all(seen.counts[possible].all() for seen in other.seen[: len(generator.core.steps)])
+    for label, possible, other, _ in list_alternatives(generator, secret, table, observed):
+        assert all(seen.counts[possible].all() for seen in other.response[: len(generator.core.steps)])
         yield label, possible, levels(observed.codes).filter(possible), levels(other.codes).filter(possible)
 
 
@@ -201,7 +203,7 @@ def test_no_rule_leaves_a_patient_without_an_alternative():
         cohort, model = fitted(make)
         generator = model._generator
         observed = generator.core.observe(generator.reduced(cohort._table))
-        assert (reached(alternatives(generator, secret, cohort._table, observed)) > 5).all()
+        assert (reached(list_alternatives(generator, secret, cohort._table, observed)) > 5).all()
 
 
 def test_a_derived_stage_is_as_exposed_as_one_that_stands_alone():

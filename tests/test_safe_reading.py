@@ -12,8 +12,8 @@ import xlwt
 from helpers import DURATION, command, durations, planted, round_trip
 
 import cohortsynth as cs
-from cohortsynth.api.beside import read_beside
-from cohortsynth.tables import limits
+from cohortsynth.api.aligned import read_aligned_table
+from cohortsynth.data import limits
 
 ROWS = 300
 REAL = durations(ROWS).drop("cea")
@@ -44,7 +44,7 @@ def model_text(model, tmp_path):
 
 @pytest.fixture
 def long_tables(monkeypatch):
-    monkeypatch.setattr(limits, "SURVEY_ROWS", 600)
+    monkeypatch.setattr(limits, "SAMPLE_ROWS", 600)
     monkeypatch.setattr(limits, "BLOCK_ROWS", 700)
 
 
@@ -181,16 +181,16 @@ def in_encoding(tmp_path, name, encoding):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1250"])
 def test_each_file_has_its_own_encoding(tmp_path, encoding):
     real = cs.read(in_encoding(tmp_path, "real.csv", "cp1250"), encoding="cp1250")
-    copy = read_beside(in_encoding(tmp_path, "copy.csv", encoding), real._table, "synthetic")
+    copy = read_aligned_table(in_encoding(tmp_path, "copy.csv", encoding), real._table, "synthetic")
     assert copy.columns["town"].levels().to_list() == TOWNS["town"].to_list()
 
 
 def test_tables_whose_levels_are_garbled_or_barely_overlap_are_refused(tmp_path):
     real = cs.read(TOWNS)._table
     with pytest.raises(cs.InputError, match=r"'town'.*encoding"):
-        read_beside(in_encoding(tmp_path, "copy.csv", "cp1250"), real, "synthetic")
+        read_aligned_table(in_encoding(tmp_path, "copy.csv", "cp1250"), real, "synthetic")
     with pytest.raises(cs.InputError, match=r"'sex'.*cannot be compared"):
-        read_beside(TOWNS.with_columns(pl.col("sex").replace({"F": "Female", "M": "Male"})), real, "holdout")
+        read_aligned_table(TOWNS.with_columns(pl.col("sex").replace({"F": "Female", "M": "Male"})), real, "holdout")
 
 
 @pytest.mark.parametrize(

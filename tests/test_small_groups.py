@@ -9,9 +9,9 @@ from helpers import DURATION, durations
 from rule_cohorts import only, read, rules_in
 
 import cohortsynth as cs
+from cohortsynth.data.rules.resolve import bind_rules, withholding
+from cohortsynth.data.rules.values import Cells
 from cohortsynth.evaluate.rule_screen import screen_rules
-from cohortsynth.tables.rules.settle import rules_of, withholding
-from cohortsynth.tables.rules.values import Cells
 
 ROWS = 1000
 
@@ -138,7 +138,7 @@ def stating(**rules):
 )
 def test_whatever_points_to_a_rare_level_is_withheld_and_the_rule_means_the_same(rules):
     table = stating(**rules)._table
-    (rule,) = rules_of(table)
+    (rule,) = bind_rules(table)
     shown = withholding(table, 5)(rule)
     assert "qf" not in shown.model_dump_json().lower() and "814" not in shown.model_dump_json()
     others = Cells(table.filter((np.arange(200) >= 4) & (np.arange(200) < 196)).columns)

@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import CubicSpline
 from scipy.stats import chi2_contingency
 
-from cohortsynth.core.blocks import Serial
+from cohortsynth.core.executor import Serial
 from cohortsynth.generate.hazards import time_within_tick
 from cohortsynth.stats import cuts, families
-from cohortsynth.stats.design import Design, Encoding, Factor, Likelihood, Predictor, Term
+from cohortsynth.stats.design import Basis, Design, Factor, Likelihood, Predictor, Term
 from cohortsynth.stats.families import Hazard, Softmax, invert_hazard, make_blocks, time_at_risk
 from cohortsynth.stats.heaping import Grid, calendar_grids
 from cohortsynth.stats.lattice import find_lattice
@@ -52,7 +52,7 @@ def test_hazard_is_events_over_time_at_risk():
 def test_derivatives_match_central_differences_in_any_number_of_blocks(family, smooth, monkeypatch):
     rng = np.random.default_rng(0)
     a, b = (Factor(column=at, name="x", table=rng.normal(size=(5, 2))) for at in (0, 1))
-    dense, sparse = Encoding(name="d", table=rng.normal(size=(4, 2))), Encoding(name="s", table=np.eye(4)[:, 1:3])
+    dense, sparse = Basis(name="d", table=rng.normal(size=(4, 2))), Basis(name="s", table=np.eye(4)[:, 1:3])
     terms = Term(factors=(a,), basis=dense), Term(factors=(a, b), basis=sparse), Term(factors=(b,), basis=dense)
     design = Design(Predictor(offset=np.zeros(4), baseline=rng.normal(size=(4, 2)) if smooth else None, terms=terms))
     count = np.ones(200) if isinstance(family, Softmax) else rng.integers(2, size=200) * 1.0
@@ -73,7 +73,7 @@ def test_a_term_is_chosen_when_pearsons_statistic_passes_its_charge():
     likelihood = Likelihood(Softmax(), make_blocks(group[None], [0], outcome, *np.ones((2, 4000))), Serial())
     predictor, statistic = Predictor(offset=np.log(table.sum(axis=0))), chi2_contingency(table).statistic
     for share, chosen in ((0.98, 1), (1.02, 0)):
-        bases = [Encoding(name="levels", table=contrasts(3))]
+        bases = [Basis(name="levels", table=contrasts(3))]
         candidates = Candidates([(SECOND,)], bases, np.array([[share * statistic]]))
         assert len(select_terms(likelihood, predictor, np.zeros(3), np.eye(3)[0], candidates, 10).terms) == chosen
 

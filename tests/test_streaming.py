@@ -18,35 +18,35 @@ from scipy.spatial.distance import cdist
 from scipy.stats import ks_2samp
 
 import cohortsynth as cs
-from cohortsynth.core.blocks import Serial
+from cohortsynth.core.executor import Serial
+from cohortsynth.data import limits
+from cohortsynth.data.dataset import RowBlocks
+from cohortsynth.data.formats import records
+from cohortsynth.data.layout import Layout
+from cohortsynth.data.table import Table
 from cohortsynth.evaluate import copies, distances, propensity
-from cohortsynth.evaluate.crowd import Crowd, Question
+from cohortsynth.evaluate.neighbour_search import NeighbourSearch, Question
 from cohortsynth.evaluate.patients import Patients, code_tables
 from cohortsynth.generate import refit, sampling
 from cohortsynth.generate.regression import Regression
 from cohortsynth.generate.sequential import Observed
 from cohortsynth.stats.design import Derivatives, Predictor
-from cohortsynth.stats.families import Block
-from cohortsynth.stats.newton import finished
-from cohortsynth.tables import limits
-from cohortsynth.tables.formats import records
-from cohortsynth.tables.layout import Layout
-from cohortsynth.tables.parts import Parts
-from cohortsynth.tables.table import Table
+from cohortsynth.stats.families import PatternBlock
+from cohortsynth.stats.newton import run_search
 
 ROWS = 6000
 
 
 @pytest.fixture(autouse=True)
 def blocks(monkeypatch):
-    monkeypatch.setattr(limits, "SURVEY_ROWS", 600)
+    monkeypatch.setattr(limits, "SAMPLE_ROWS", 600)
     monkeypatch.setattr(limits, "BLOCK_ROWS", 1500)
     monkeypatch.setattr(sampling, "_ROWS_PER_BLOCK", 500)
 
 
 def read_whole(data, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(limits, "SURVEY_ROWS", 10**6)
+        patch.setattr(limits, "SAMPLE_ROWS", 10**6)
         patch.setattr(limits, "BLOCK_ROWS", 10**6)
         return cs.read(data, **options)
 
@@ -91,10 +91,10 @@ def test_a_file_read_in_blocks_gives_the_rows_and_the_notes_of_one_read_whole(tm
     path, roles = tmp_path / name, {**DATES, "event_values": ["Dead", "Emigrated"], "end_of_study": END}
     path.write_bytes(WRITERS[name](awkward().write_csv())) if name in WRITERS else awkward().write_parquet(path)
     long, whole = cs.read(path, **roles), read_whole(path, **roles)
-    assert len(long._parts.loaders) >= 3 and len(long._table) < 700
+    assert len(long._blocks.loaders) >= 3 and len(long._table) < 700
     assert (len(long), long.types) == (ROWS - 4, whole.types)
     assert_frame_equal(long.to_polars(), whole.to_polars())
-    assert np.array_equal(long._parts.whole(Serial()).rows, whole._table.rows)
+    assert np.array_equal(long._blocks.whole(Serial()).rows, whole._table.rows)
     assert set(whole.notes) <= set(long.notes) and "random sample" in "".join(set(long.notes) - set(whole.notes))
     for words in ("'cea': 2 cells with a limit", "repeated id in 2 rows", "in 1 row (first on ", "'sex': 2 cells"):
         assert words in "".join(long.notes)
@@ -162,13 +162,13 @@ def test_the_coefficients_are_those_of_every_row_even_in_a_sorted_file(tmp_path)
     model = cs.fit(real)
     core, table = model._generator.core, real.to_polars()
     assert model._generator.rows == ROWS and "fitted to all patients" in model.notes[-1]
-    sexes, codes = core.steps[0].scale.levels, np.array([[0, 1], [0, 0]])
+    sexes, codes = core.steps[0].discretiser.levels, np.array([[0, 1], [0, 0]])
     odds = np.exp(core.steps[1].kind.eta(codes))
     by_hand = [table.filter(sex=sex)["late"].cast(pl.String).eq("true").mean() for sex in sexes]
-    assert_allclose((odds / odds.sum(axis=0))[core.steps[1].scale.levels.index("true")], by_hand, atol=5e-4)
-    cause = core.follow_up.causes[0]
+    assert_allclose((odds / odds.sum(axis=0))[core.steps[1].discretiser.levels.index("true")], by_hand, atol=5e-4)
+    cause = core.follow_up.transitions[0]
     first_year = 1 - np.exp(-np.exp(cause.regression.eta(codes)[0]))
-    assert_allclose(first_year @ core.steps[0].scale.shares, (years == 0).mean(), atol=0.004)
+    assert_allclose(first_year @ core.steps[0].discretiser.shares, (years == 0).mean(), atol=0.004)
 
 
 def test_the_refit_goes_on_until_a_rare_outcomes_coefficient_has_arrived():
@@ -179,7 +179,7 @@ def test_the_refit_goes_on_until_a_rare_outcomes_coefficient_has_arrived():
         prior=np.zeros(40),
         coefficients=np.log(np.r_[30, counts[1:]]),
     )
-    found = finished(
+    found = run_search(
         refit._refit(start),
         lambda at: Derivatives(counts @ at - np.exp(at).sum(), counts - np.exp(at), np.diag(np.exp(at))),
     )
@@ -208,7 +208,7 @@ def model():
 def test_writing_in_blocks_changes_no_row(tmp_path, model, name, monkeypatch):
     long = cs.sample(model, tmp_path / name, rows=3300, seed=1, jobs=3)[0]
     assert long.read_bytes() == cs.sample(model, tmp_path / "b" / name, rows=3300, seed=1, jobs=1)[0].read_bytes()
-    monkeypatch.setattr(limits, "SURVEY_ROWS", 10**6)
+    monkeypatch.setattr(limits, "SAMPLE_ROWS", 10**6)
     whole = cs.sample(model, tmp_path / "c" / name, rows=3300, seed=1)[0]
     assert_frame_equal(cs.read(long).to_polars(), cs.read(whole).to_polars())
 
@@ -216,15 +216,15 @@ def test_writing_in_blocks_changes_no_row(tmp_path, model, name, monkeypatch):
 def test_a_late_block_can_widen_a_parquet_type(tmp_path):
     real = cs.read(pl.DataFrame({"n": np.arange(ROWS) % 100}, schema={"n": pl.Int8}))
     late = read_whole(pl.DataFrame({"n": np.arange(100) % 50 * 1000}))._table
-    blocks = [*real._parts.loaders, lambda: type(late)(late.columns, real._table.layout, late.spec, late.rows)]
-    cs.Cohort(real._whole._replace(parts=Parts(blocks, ROWS + 100))).write(tmp_path / "out.parquet")
+    blocks = [*real._blocks.loaders, lambda: type(late)(late.columns, real._table.layout, late.spec, late.rows)]
+    cs.Cohort(real._dataset._replace(parts=RowBlocks(blocks, ROWS + 100))).write(tmp_path / "out.parquet")
     assert pl.read_parquet(tmp_path / "out.parquet")["n"].tail(2).to_list() == [48_000, 49_000]
 
 
 def test_the_nearest_are_found_among_all_blocks():
     real = cs.read(durations(ROWS))
-    schema, (sample, everyone) = code_tables([real._table, real._parts.whole(Serial())])
-    crowd = Crowd.of(schema, sample, real._whole, np.random.default_rng(0), Serial())
+    schema, (sample, everyone) = code_tables([real._table, real._blocks.whole(Serial())])
+    crowd = NeighbourSearch.of(schema, sample, real._dataset, np.random.default_rng(0), Serial())
     targets = sample.take(np.arange(50))
     found = crowd.answer({0: Question(targets, 3, columns=(0, 1, 3), metric="manhattan")})[0]
     every = cdist(schema.points(targets, (0, 1, 3)), schema.points(everyone, (0, 1, 3)), "cityblock")
@@ -236,8 +236,8 @@ def test_the_check_for_copies_counts_every_row_and_identifier(monkeypatch):
     monkeypatch.setattr(copies, "_HASHES_AT_ONCE", 5000)  # three passes
     names = pl.Series("email", [f"p{n}@example.org" for n in range(2 * ROWS)])
     real, other = registry(ROWS).with_columns(names[:ROWS]), registry(ROWS, 1).with_columns(names[ROWS:])
-    tables = [cs.read(frame)._whole for frame in (real, pl.concat([other, real[-7:]]))]
-    (rows, _), (identifiers, _) = copies.copies_among(*tables, {}, 0.99, Serial())
+    tables = [cs.read(frame)._dataset for frame in (real, pl.concat([other, real[-7:]]))]
+    (rows, _), (identifiers, _) = copies.find_copies(*tables, {}, 0.99, Serial())
     unique = real.drop("email").filter(real.drop("email").is_unique())
     met = unique.join(pl.concat([other, real[-7:]]), on=unique.columns, how="semi", nulls_equal=True)
     assert rows.synthetic.value == len(met) / len(unique) and identifiers.synthetic.value == 7 / ROWS
@@ -283,7 +283,7 @@ def test_no_block_waits_for_the_garbage_collector(tmp_path, monkeypatch):
     try:
         cs.run(tmp_path / "real.parquet", tmp_path, **DATES, model="marginals", secret="sex", seed=1)
         gc.collect()
-        held = [type(one).__name__ for one in gc.garbage if isinstance(one, Table | Observed | Patients | Block)]
+        held = [type(one).__name__ for one in gc.garbage if isinstance(one, Table | Observed | Patients | PatternBlock)]
     finally:
         gc.set_debug(0)
         gc.garbage.clear()

@@ -14,10 +14,10 @@ from scipy.spatial.distance import cdist
 from scipy.stats import ks_2samp, spearmanr
 
 import cohortsynth as cs
-from cohortsynth.generate.scales import fit_scale
-from cohortsynth.generate.vae import sampler
-from cohortsynth.generate.vae.coding import Coding, fit_links
-from cohortsynth.tables.table import Column
+from cohortsynth.data.table import Column
+from cohortsynth.generate.discretiser import fit_discretiser
+from cohortsynth.vae import sampler
+from cohortsynth.vae.coding import Coding, fit_links
 
 FROZEN = Path(__file__).parent / "frozen"
 PANEL = [f"m{at}" for at in range(24)]
@@ -264,7 +264,7 @@ def test_links_say_never_without_any_rule_and_keep_no_small_count():
     def links(odd):
         sex = pl.Series(["F"] * 60 + ["M"] * 40)
         site = pl.Series(["Ovary"] * 30 + ["Colon"] * (40 - odd) + ["Ovary"] * odd + ["Prostate"] * 30)
-        scales = [fit_scale("", "category", Column(values), 5, False)[0] for values in (sex, site)]
+        scales = [fit_discretiser("", "category", Column(values), 5, False)[0] for values in (sex, site)]
         coding, codes = Coding(scales), [scales[0].encode(Column(sex)), scales[1].encode(Column(site))]
         found = fit_links(coding, coding.kinds(np.array(codes)), 5)
         assert found.parents == (0, 0)

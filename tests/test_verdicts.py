@@ -10,14 +10,15 @@ import pytest
 from helpers import DATES, DURATION, command, durations, findings, planted, registry, synthesise
 
 import cohortsynth as cs
-from cohortsynth.api.rehearsal import rehearse
-from cohortsynth.core.blocks import Serial
-from cohortsynth.core.clearance import Exposure
+from cohortsynth.api.split_halves import fit_split_halves
+from cohortsynth.core.executor import Serial
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
-from cohortsynth.evaluate.verdict import grades_of, verdict_of
+from cohortsynth.evaluate.verdict import decide, summarise_grades
 from cohortsynth.generate import generator
-from cohortsynth.generate.generator import Drawn, Sampler
+from cohortsynth.generate.clearance import MembershipEstimate
+from cohortsynth.generate.constraints.redraw import Drawn
+from cohortsynth.generate.generator import Sampler
 from cohortsynth.generate.sequential import Sequential
 
 REAL, HOLDOUT, STRANGERS = durations(800, 0), durations(300, 1), durations(800, 2)
@@ -224,8 +225,8 @@ def test_the_rehearsal_catches_a_generator_that_memorises(tmp_path, monkeypatch)
 
 
 def test_in_the_rehearsal_of_a_small_table_each_patient_is_a_member_once_and_a_control_once():
-    real, harmless = cs.read(REAL[:101], **DURATION)._whole, Exposure(patients=101, parameters=0)
-    first, second = rehearse(real, harmless, 101, 1, False, 1, Serial()).trials
+    real, harmless = cs.read(REAL[:101], **DURATION)._dataset, MembershipEstimate(patients=101, parameters=0)
+    first, second = fit_split_halves(real, harmless, 101, 1, False, 1, Serial()).trials
     assert sorted([*first.members.table.rows, *second.members.table.rows]) == list(range(101))
     assert set(first.members.table.rows) == set(second.controls.rows)
     assert set(second.members.table.rows) == set(first.controls.rows)
@@ -243,4 +244,4 @@ def test_run_with_a_holdout_or_with_too_few_to_rehearse(tmp_path):
 )
 def test_an_estimate_past_its_limit_is_held_back_once_chance_is_excluded(value, low, title):
     found = [Finding(measure="membership", value=value, interval=(low, 0.8), reference=0.5)]
-    assert verdict_of(found, grades_of(found), Policy()).title.startswith(title)
+    assert decide(found, summarise_grades(found), Policy()).title.startswith(title)

@@ -10,13 +10,13 @@ from cohortsynth.core.errors import HeldBack, InputError
 
 if TYPE_CHECKING:
     from cohortsynth.api.assessment import Assessment, assess, load_assessment
+    from cohortsynth.api.auditing import Audit, audit, load_audit
     from cohortsynth.api.cohort import Cohort, init, read
     from cohortsynth.api.compare import Comparison, compare
     from cohortsynth.api.geometry import Geometry, geometry
     from cohortsynth.api.model import Model, fit, load, sample
     from cohortsynth.api.panel import PanelScore, make_panel, score_panel
     from cohortsynth.api.pooling import Pooled, pool
-    from cohortsynth.api.privacy import Audit, audit, load_audit
     from cohortsynth.api.release import Release, demo, run
 
 __version__ = "0.1.0"
@@ -49,7 +49,7 @@ __all__ = [
     "sample",
     "score_panel",
 ]
-_HOMES = ("cohort", "model", "assessment", "privacy", "release", "pooling", "compare", "panel", "geometry")
+_HOMES = ("cohort", "model", "assessment", "auditing", "release", "pooling", "compare", "panel", "geometry")
 
 
 def __getattr__(name: str) -> object:

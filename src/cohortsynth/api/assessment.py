@@ -9,24 +9,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack
 
-from cohortsynth.api.beside import survey_beside
+from cohortsynth.api.aligned import read_aligned
 from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read
 from cohortsynth.api.gate import publish, refuse_real_data_in_release
-from cohortsynth.core.blocks import Progress, nearby, silent, workers
+from cohortsynth.audit.wording import gain_headline, loss_headline
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.files import Staging, require_file, sha256_of, staged
+from cohortsynth.core.executor import Progress, local_executor, no_progress, workers
+from cohortsynth.core.files import Staging, hash_file, require_file, stage_files
+from cohortsynth.core.folder import Folder
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.record import Record
 from cohortsynth.core.settings import load_settings
-from cohortsynth.core.streams import settle_seed
-from cohortsynth.core.versions import upgraded
-from cohortsynth.evaluate.assessment import Input, Result
+from cohortsynth.core.streams import resolve_seed
+from cohortsynth.core.versions import upgrade
+from cohortsynth.data.dataset import Dataset, RowBlocks
+from cohortsynth.data.table import Table
 from cohortsynth.evaluate.attacks import ATTACKS
-from cohortsynth.evaluate.judge import Case, judge
-from cohortsynth.evaluate.loss_words import gain_headline, loss_headline
-from cohortsynth.store.folder import Folder
-from cohortsynth.tables.parts import Parts, Surveyed
-from cohortsynth.tables.table import Table
+from cohortsynth.evaluate.judge import AssessmentInputs, judge
+from cohortsynth.evaluate.records import Input, Result
 
 PolicyLike = PathLike | Mapping[str, Any] | None
 _Stored = TypeVar("_Stored", bound=Record)
@@ -67,11 +67,11 @@ class Assessment:
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write assessment.json, which is as confidential as the real data."""
-        with staged(self._inputs, overwrite) as staging:
+        with stage_files(self._inputs, overwrite) as staging:
             staging.path_for(Path(path), private=True).write_bytes(_json(self._result))
 
     def save_report(self, path: PathLike, *, overwrite: bool = False) -> None:
-        with staged(self._inputs, overwrite) as staging:
+        with stage_files(self._inputs, overwrite) as staging:
             staging.path_for(Path(path)).write_bytes(_page(self._result).encode())
 
 
@@ -94,7 +94,7 @@ def publish_assessment(staging: Staging, folder: Folder, result: Result, copies:
 def load_result(kind: type[_Stored], name: str, path: Path, command: str) -> _Stored:
     require_file(path)
     try:
-        return kind.model_validate(upgraded(name, json.loads(path.read_bytes()), path))
+        return kind.model_validate(upgrade(name, json.loads(path.read_bytes()), path))
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
@@ -106,19 +106,19 @@ def load_assessment(path: PathLike) -> Assessment:
     return Assessment(load_result(Result, "assessment", Path(path), "assess"), (Path(path).absolute(),))
 
 
-def described(role: Literal["real", "synthetic", "holdout"], data: Any, whole: Table | Surveyed) -> Input:
+def describe_input(role: Literal["real", "synthetic", "holdout"], data: Any, dataset: Table | Dataset) -> Input:
     """A file is known by the hash of its bytes; a frame by that of its cells."""
-    if isinstance(whole, Surveyed):
-        parts = whole.parts
+    if isinstance(dataset, Dataset):
+        parts = dataset.blocks
     else:
-        parts = data._parts if role == "real" and isinstance(data, Cohort) else Parts.of(whole)
+        parts = data._blocks if role == "real" and isinstance(data, Cohort) else RowBlocks.of(dataset)
     if isinstance(data, str | os.PathLike):
-        name, sha256 = Path(data).name, sha256_of(Path(data))
+        name, sha256 = Path(data).name, hash_file(Path(data))
     elif isinstance(data, Cohort) and data._file and data._sha256:
         name, sha256 = data._file.name, data._sha256
     else:
         with workers() as executor:
-            name, sha256 = "(in memory)", parts.digest(nearby(executor))
+            name, sha256 = "(in memory)", parts.digest(local_executor(executor))
     return Input(role=role, name=name, rows=parts.rows, sha256=sha256)
 
 
@@ -134,7 +134,7 @@ def _judged_before(folder: Folder | None, inputs: Sequence[Input]) -> Result | N
     return None
 
 
-def _with_findings_of(case: Case, run: Result) -> Case:
+def _with_findings_of(case: AssessmentInputs, run: Result) -> AssessmentInputs:
     """Its attacks and its audit were of all its copies together, and are held against this policy."""
     others = [given for given in run.inputs if given.role == "synthetic" and given.sha256 != case.inputs[1].sha256]
     return replace(
@@ -173,23 +173,28 @@ def assess(
         cohort = read(real, progress=progress, **options)
         if folder:
             refuse_real_data_in_release(folder, paths_among(cohort, holdout))
-        whole, known = cohort._whole, cohort._whole.with_witnesses()
-        made = survey_beside(synthetic, known, "synthetic")
-        inputs, notes = [described("real", cohort, whole), described("synthetic", synthetic, made)], made.table.notes
+        dataset, known = cohort._dataset, cohort._dataset.sample_with_coverage_rows()
+        made = read_aligned(synthetic, known, "synthetic")
+        inputs, notes = (
+            [describe_input("real", cohort, dataset), describe_input("synthetic", synthetic, made)],
+            made.table.notes,
+        )
         held_out = answered = None
         if holdout is not None:
-            controls = survey_beside(holdout, known, "holdout")
+            controls = read_aligned(holdout, known, "holdout")
             held_out, notes = controls.table, (*notes, *controls.table.notes)
-            inputs.append(described("holdout", holdout, controls))
+            inputs.append(describe_input("holdout", holdout, controls))
         announce(notes)
         if panel is not None:
             from cohortsynth.api.panel import panel_of
 
             answered = panel_of(panel, made.table)
-        case = Case(whole, made, inputs, rules, settle_seed(seed or 0), held_out, notes=notes, panel=answered)
+        case = AssessmentInputs(
+            dataset, made, inputs, rules, resolve_seed(seed or 0), held_out, notes=notes, panel=answered
+        )
         if run := _judged_before(folder, inputs):
             case = _with_findings_of(case, run)
-        result = judge(case, progress or silent, executor)
+        result = judge(case, progress or no_progress, executor)
     protected = paths_among(cohort, synthetic, holdout, policy, panel)
     if folder:
         with folder.staged(protected) as staging:

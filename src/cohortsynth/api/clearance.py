@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from cohortsynth.core.clearance import Clearance, Exposure
-from cohortsynth.core.errors import HeldBack, counted, listed
+from cohortsynth.audit.gain_limit import RISK
+from cohortsynth.audit.protection import Fitted
+from cohortsynth.core.errors import HeldBack, format_count, format_names
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
-from cohortsynth.evaluate.assessment import NOT_SHOWN, Result
 from cohortsynth.evaluate.attacks import ATTACKS
 from cohortsynth.evaluate.membership import CALIBRATED, MEMBERSHIP
+from cohortsynth.evaluate.records import NOT_SHOWN, Result
 from cohortsynth.evaluate.verdict import CHECKS
-from cohortsynth.generate.gain_limit import RISK
+from cohortsynth.generate.clearance import Clearance, MembershipEstimate
 from cohortsynth.generate.generator import Generator
-from cohortsynth.generate.protection import Fitted
 
 _TOLERATED = 0.1  # the forecast chance of passing the limit on the gain, up to which rows are given without an audit
 _UNCHECKED = "For rows that stay with the real data, add --unchecked (unchecked=True)."
@@ -21,17 +21,17 @@ _UNCHECKED = "For rows that stay with the real data, add --unchecked (unchecked=
 def _roughly(rows: float) -> str:
     """Rounded down to two digits."""
     unit = 10 ** max(len(str(int(rows))) - 2, 0)
-    return counted(int(rows) // unit * unit, "row")
+    return format_count(int(rows) // unit * unit, "row")
 
 
-def _membership_advice(exposure: Exposure, policy: Policy) -> list[str]:
+def _membership_advice(exposure: MembershipEstimate, policy: Policy) -> list[str]:
     most, needed = exposure.most_rows(policy.limits.membership), exposure.patients_needed(policy.limits.membership)
-    spent = f", most of all on {listed(exposure.columns)}" if exposure.columns else ""
+    spent = f", most of all on {format_names(exposure.columns)}" if exposure.columns else ""
     remedies = ['set the type of columns that the analysis can spare to "omit"']
     if most:
         remedies.insert(0, f"release at most {_roughly(most)} over all copies")
     if needed and needed > exposure.patients:
-        remedies.append(f"pool at least {counted(needed, 'patient')}")
+        remedies.append(f"pool at least {format_count(needed, 'patient')}")
     return [f"The model learns much for so few patients{spent}.", f"To pass, {', or '.join(remedies)}."]
 
 
@@ -44,17 +44,17 @@ def _gain_advice(fitted: Fitted, exposed: Sequence[str], rows: int, limit: float
         remedies.insert(0, f"release at most {_roughly(share * rows)} over all copies")
     if fitted.generator.spec.model.name != "auto":
         remedies.insert(0, "use --model auto, which meets the limit by itself")
-    return [f"The exposure lies in {listed(exposed)}.", f"To pass, {', or '.join(remedies)}."]
+    return [f"The exposure lies in {format_names(exposed)}.", f"To pass, {', or '.join(remedies)}."]
 
 
-def advice(fitted: Fitted, exposure: Exposure, result: Result, rows: int) -> list[str]:
+def advice(fitted: Fitted, exposure: MembershipEstimate, result: Result, rows: int) -> list[str]:
     """For a run that was held back: which columns carry the exposure, and what would pass."""
     failing = [finding for finding in result.findings if result.policy.doubts(finding)]
     lines = []
     if exposed := [finding.subject for finding in failing if finding.measure == "gain"]:
         lines += _gain_advice(fitted, exposed, rows, result.policy.limits.gain)
     if inferred := [finding.subject for finding in failing if finding.measure == "attribute_inference"]:
-        lines.append(f"The values that can be worked out are those of {listed(inferred)}.")
+        lines.append(f"The values that can be worked out are those of {format_names(inferred)}.")
     if any(finding.measure in ("copies", "copies_beyond_chance", "near_copies", "identifiers") for finding in failing):
         lines.append("To pass, make the most detailed columns coarser, or raise --min-count.")
     if any(finding.measure in ATTACKS for finding in failing):
@@ -66,14 +66,14 @@ def advice(fitted: Fitted, exposure: Exposure, result: Result, rows: int) -> lis
     return lines
 
 
-def measured_exposure(estimate: Exposure, findings: Sequence[Finding], rows: int) -> Exposure:
+def measured_exposure(estimate: MembershipEstimate, findings: Sequence[Finding], rows: int) -> MembershipEstimate:
     """The calibrated attack, where it was made, takes the place of the estimate."""
     attacks = (f.value for f in findings if (f.measure, f.subject) == ("membership", CALIBRATED))
     return next((estimate.anchored(auc, rows) for auc in attacks if auc is not None), estimate)
 
 
 def _clearance(
-    policy: Policy, held: Sequence[str], findings: Sequence[Finding], rows: int, exposure: Exposure
+    policy: Policy, held: Sequence[str], findings: Sequence[Finding], rows: int, exposure: MembershipEstimate
 ) -> Clearance:
     most_rows = exposure.most_rows(policy.limits.membership)
     return Clearance(
@@ -81,7 +81,7 @@ def _clearance(
     )
 
 
-def of_a_run(result: Result, exposure: Exposure, rows: int) -> Clearance:
+def of_a_run(result: Result, exposure: MembershipEstimate, rows: int) -> Clearance:
     findings = [f for f in result.findings if f.measure in CHECKS and f.value is not None]
     if result.loss and result.loss.measured and not result.loss.measured[0].infinite:
         findings.append(Finding(measure="privacy_loss", value=result.loss.measured[0].maximum))
@@ -91,7 +91,7 @@ def of_a_run(result: Result, exposure: Exposure, rows: int) -> Clearance:
     return _clearance(result.policy, held, findings, rows, exposure)
 
 
-def of_a_fit(fitted: Fitted, exposure: Exposure, policy: Policy, rows: int) -> Clearance:
+def of_a_fit(fitted: Fitted, exposure: MembershipEstimate, policy: Policy, rows: int) -> Clearance:
     """Nothing has been sampled, so the gain is a forecast."""
     findings, held, limit = [], [], policy.limits.gain
     if budget := fitted.generator.budget:
@@ -102,7 +102,7 @@ def of_a_fit(fitted: Fitted, exposure: Exposure, policy: Policy, rows: int) -> C
             chances = forecast.chances(limit)
             exposed = [secret for secret, own in chances.items() if own.sum() > _TOLERATED / len(chances)]
             held = [
-                f"{NOT_SHOWN}. In {counted(rows, 'row')}, an intruder may well gain more than {limit:g} on a patient.",
+                f"{NOT_SHOWN}. In {format_count(rows, 'row')}, an intruder may well gain more than {limit:g} on a patient.",
                 *_gain_advice(fitted, exposed, rows, limit),
             ]
     held += _unchecked_limits(findings, policy)
@@ -112,7 +112,7 @@ def of_a_fit(fitted: Fitted, exposure: Exposure, policy: Policy, rows: int) -> C
 def _unchecked_limits(findings: Sequence[Finding], policy: Policy) -> list[str]:
     known = {*MEMBERSHIP, *(finding.measure for finding in findings)}
     absent = [check for check in policy.required() if check not in known]
-    return [f"The policy needs {listed(absent)} measured, which only 'cohortsynth run' does."] if absent else []
+    return [f"The policy needs {format_names(absent)} measured, which only 'cohortsynth run' does."] if absent else []
 
 
 def _under_another(clearance: Clearance, policy: Policy) -> list[str]:
@@ -141,7 +141,7 @@ def objections(generator: Generator, rows: int, policy: Policy | None) -> list[s
         and (exposure.auc(rows) > limits.membership or exposure.members_found(rows) > limits.members_found)
     ):
         reasons.append(
-            f"From {counted(rows, 'row')}, an intruder could tell who was in the real data: an estimated "
+            f"From {format_count(rows, 'row')}, an intruder could tell who was in the real data: an estimated "
             f"{exposure.auc(rows):.0%} of the time, where the limit is {limits.membership:.0%}."
         )
         reasons += _membership_advice(exposure, policy or clearance.policy)
@@ -159,6 +159,8 @@ def summary(clearance: Clearance | None) -> list[str]:
     if clearance.held:
         return ["held back, so that sample needs --unchecked:", *clearance.held]
     most = (
-        "any number of rows" if clearance.most_rows is None else f"up to {counted(clearance.most_rows, 'row')} in all"
+        "any number of rows"
+        if clearance.most_rows is None
+        else f"up to {format_count(clearance.most_rows, 'row')} in all"
     )
     return [f"membership is estimated within its limit for {most}"]

@@ -12,23 +12,23 @@ from typing import Any, TypedDict, Unpack
 
 import polars as pl
 
-from cohortsynth.core.blocks import Executor, Progress, nearby, silent, workers
-from cohortsynth.core.errors import InputError, counted, listed
-from cohortsynth.core.files import Staging, check_target, is_one_of, sha256_of, staged
-from cohortsynth.core.keys import derived_key
+from cohortsynth.core.errors import InputError, format_count, format_names
+from cohortsynth.core.executor import Executor, Progress, local_executor, no_progress, workers
+from cohortsynth.core.files import Staging, check_target, hash_file, is_one_of, stage_files
+from cohortsynth.core.keys import derive_key
 from cohortsynth.core.settings import load_settings
-from cohortsynth.core.spec import FileSpec, FollowUpSpec, Spec, overridden
+from cohortsynth.core.spec import FileSpec, FollowUpSpec, Spec, apply_overrides
 from cohortsynth.core.spec_text import spec_text
+from cohortsynth.data.column_types import describe_column
+from cohortsynth.data.dataset import Dataset
+from cohortsynth.data.files import read_source, write_blocks, written_extension
+from cohortsynth.data.follow_up import role_columns
+from cohortsynth.data.formats import frames
+from cohortsynth.data.inference import validated
+from cohortsynth.data.reading import surveyed, surveyed_in_memory
+from cohortsynth.data.rules.resolve import describe_support, resolve_rules
+from cohortsynth.data.table import Source, Stream, Table
 from cohortsynth.stats.hashing import number_bits
-from cohortsynth.tables.column_types import describe_column
-from cohortsynth.tables.files import read_source, write_parts, written_extension
-from cohortsynth.tables.follow_up import role_columns
-from cohortsynth.tables.formats import frames
-from cohortsynth.tables.parts import Surveyed
-from cohortsynth.tables.rules.settle import support_of, with_rules
-from cohortsynth.tables.survey import surveyed, surveyed_in_memory
-from cohortsynth.tables.table import Source, Stream, Table
-from cohortsynth.tables.validate import validated
 
 PathLike = str | os.PathLike[str]
 _log = logging.getLogger("cohortsynth")
@@ -59,15 +59,17 @@ def announce(notes: Iterable[str]) -> None:
         _log.warning("%s", note)
 
 
-def stage_table(staging: Staging, whole: Surveyed, path: Path, executor: Executor, progress: Progress = silent) -> None:
+def stage_table(
+    staging: Staging, dataset: Dataset, path: Path, executor: Executor, progress: Progress = no_progress
+) -> None:
     extension, temporary = written_extension(path), staging.path_for(path)
-    announce(write_parts(whole.parts, whole.table.layout, temporary, extension, executor, progress))
+    announce(write_blocks(dataset.blocks, dataset.table.layout, temporary, extension, executor, progress))
 
 
 def check_output(path: Path, inputs: Iterable[Path], source: str | None, overwrite: bool) -> None:
     """`source` is the hash of the real table, which is never replaced."""
     check_target(path, inputs, overwrite=True)
-    if source and path.is_file() and sha256_of(path) == source:
+    if source and path.is_file() and hash_file(path) == source:
         raise InputError(f"{path} is the real table that the model was fitted to. Choose another --out.")
     check_target(path, inputs, overwrite)
 
@@ -86,7 +88,7 @@ def key_of(table: Table) -> str:
         else:
             values = number_bits(column.numbers())
         digest.update(values.astype("<u4").tobytes())
-    return derived_key(digest.digest())
+    return derive_key(digest.digest())
 
 
 class Cohort:
@@ -97,24 +99,24 @@ class Cohort:
 
     def __init__(
         self,
-        whole: Table | Surveyed,
+        dataset: Table | Dataset,
         inputs: tuple[Path, ...] = (),
         file: Path | None = None,
         source: str | None = None,
     ) -> None:
-        self._whole = whole if isinstance(whole, Surveyed) else Surveyed.of(whole)
-        self._table, self._parts = self._whole  # of a long table, `_table` is a random sample
+        self._dataset = dataset if isinstance(dataset, Dataset) else Dataset.of(dataset)
+        self._table, self._blocks = self._dataset  # of a long table, `_table` is a random sample
         self._inputs = inputs
         self._file = file
         self._simulated = False  # the demo registry
-        self._sha256 = sha256_of(file) if file else None
+        self._sha256 = hash_file(file) if file else None
         self._source = source or self._sha256  # the hash of the real file behind it
 
     def __len__(self) -> int:
-        return self._parts.rows
+        return self._blocks.rows
 
     def __repr__(self) -> str:
-        return f"<Cohort of {counted(len(self), 'patient')} and {counted(len(self.types), 'column')}>"
+        return f"<Cohort of {format_count(len(self), 'patient')} and {format_count(len(self.types), 'column')}>"
 
     @property
     def types(self) -> dict[str, str]:
@@ -128,10 +130,10 @@ class Cohort:
 
     def summary(self) -> str:
         """The types and the follow-up, for people to read."""
-        lines = [f"{counted(len(self), 'patient')}, {counted(len(self.types), 'column')}"]
+        lines = [f"{format_count(len(self), 'patient')}, {format_count(len(self.types), 'column')}"]
         for kind in ("number", "date", "category", "id", "omit"):
             if names := [name for name, own in self.types.items() if own == kind]:
-                lines.append(f"{kind}: {listed(names, 16)}")
+                lines.append(f"{kind}: {format_names(names, 16)}")
         roles = self._table.spec.follow_up
         parts = [f"{role} {name!r}" for role, name in role_columns(roles).items()]
         parts += [f"in {roles.time_unit}"] * bool(roles.time_unit and roles.time)
@@ -141,12 +143,12 @@ class Cohort:
     def write(self, path: PathLike, *, overwrite: bool = False, jobs: int | None = None, cluster: Any = None) -> None:
         """Write the format that the extension names, in the dialect and with the labels of the input."""
         check_output(Path(path), self._inputs, self._source, overwrite)
-        with workers(jobs, cluster) as executor, staged(self._inputs, overwrite) as staging:
-            stage_table(staging, self._whole, Path(path), executor)
+        with workers(jobs, cluster) as executor, stage_files(self._inputs, overwrite) as staging:
+            stage_table(staging, self._dataset, Path(path), executor)
 
     def _in_memory(self) -> Table:
         with workers() as executor:
-            return self._parts.whole(executor)
+            return self._blocks.whole(executor)
 
     def to_polars(self) -> pl.DataFrame:
         return frames.to_polars(self._in_memory())
@@ -164,9 +166,9 @@ def paths_among(*given: Any) -> tuple[Path, ...]:
 def _settings(options: Options) -> Spec:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(
-            f"Unknown argument {listed(sorted(unknown))}. Choose from {listed(Options.__annotations__, 20)}."
+            f"Unknown argument {format_names(sorted(unknown))}. Choose from {format_names(Options.__annotations__, 20)}."
         )
-    return overridden(
+    return apply_overrides(
         load_settings(Spec, options.get("spec")),
         follow_up={key: options.get(key) for key in FollowUpSpec.model_fields},
         file={key: options.get(key) for key in FileSpec.model_fields},
@@ -205,19 +207,19 @@ def read(
     with workers(jobs, cluster) as executor:
         source = source_of(data, spec.file)
         if isinstance(source, Stream):
-            whole = surveyed(source, spec, executor, progress or silent)
+            dataset = surveyed(source, spec, executor, progress or no_progress)
         else:
-            whole = surveyed_in_memory(validated(source, spec), nearby(executor))
-    ruled = with_rules(whole.with_witnesses())
-    whole = whole.changed(replace(whole.table, spec=ruled.spec, notes=ruled.notes))
-    announce(whole.table.notes)
+            dataset = surveyed_in_memory(validated(source, spec), local_executor(executor))
+    ruled = resolve_rules(dataset.sample_with_coverage_rows())
+    dataset = dataset.changed(replace(dataset.table, spec=ruled.spec, notes=ruled.notes))
+    announce(dataset.table.notes)
     file = Path(data).absolute() if isinstance(data, str | os.PathLike) else None
-    return Cohort(whole, paths_among(data, options.get("spec")), file)
+    return Cohort(dataset, paths_among(data, options.get("spec")), file)
 
 
 def spec_file(cohort: Cohort, spec: Spec) -> bytes:
     remarks = {name: describe_column(cohort._table, name) for name in cohort.types}
-    return spec_text(spec, remarks, support_of(cohort._table)).encode()
+    return spec_text(spec, remarks, describe_support(cohort._table)).encode()
 
 
 def already_says(path: Path, spec: Spec, inputs: Iterable[Path]) -> bool:
@@ -231,7 +233,7 @@ def init(data: Any, out: PathLike, **options: Unpack[Options]) -> Cohort:
     if already_says(path, cohort._table.spec, cohort._inputs):
         return cohort
     content = spec_file(cohort, cohort._table.spec)
-    with staged(cohort._inputs, overwrite=True) as staging:
+    with stage_files(cohort._inputs, overwrite=True) as staging:
         staging.path_for(path, private=True).write_bytes(content)
         if path.exists() and path.read_bytes() != content:
             backups = (path.with_name(f"{path.name}.{number}.bak") for number in range(1, 10**6))

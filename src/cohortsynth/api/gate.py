@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.files import Staging, is_one_of, sha256_of
-from cohortsynth.evaluate.assessment import AuditResult, Result
-from cohortsynth.store.folder import Folder
+from cohortsynth.core.files import Staging, hash_file, is_one_of
+from cohortsynth.core.folder import Folder
+from cohortsynth.evaluate.records import AuditResult, Result
 
 
 def refuse_real_data_in_release(folder: Folder, real: Sequence[Path]) -> None:
@@ -21,7 +21,7 @@ def _must_leave(path: Path, evidence: Result | AuditResult | None) -> bool:
     if evidence is None or (isinstance(evidence, AuditResult) and not evidence.objections):
         return False
     judged = {given.sha256 for given in evidence.inputs if given.role == "synthetic"}
-    is_judged = path.is_file() and sha256_of(path) in judged
+    is_judged = path.is_file() and hash_file(path) in judged
     if isinstance(evidence, AuditResult):
         return is_judged
     return not (is_judged and evidence.verdict.passed)
@@ -32,7 +32,7 @@ def _release(staging: Staging, folder: Folder, held: Path, sha256: str) -> Path:
     target = folder.release / held.name
     copy = staging.path_for_release(target)
     shutil.copyfile(staging.moves[held], copy)
-    if sha256_of(copy) != sha256:
+    if hash_file(copy) != sha256:
         raise InputError(f"{held.name} changed after it was judged. Close what else uses {folder.root}, and run again.")
     staging.discard(held)
     return target

@@ -8,21 +8,21 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from cohortsynth.api.beside import survey_beside
+from cohortsynth.api.aligned import read_aligned
 from cohortsynth.api.cohort import Cohort, PathLike, announce
 from cohortsynth.api.model import Model, load
-from cohortsynth.core.blocks import Serial, silent, workers
-from cohortsynth.core.errors import InputError, whole_number
-from cohortsynth.core.keys import keyed
+from cohortsynth.core.errors import InputError, require_whole_number
+from cohortsynth.core.executor import Serial, no_progress, workers
+from cohortsynth.core.keys import mix_with_key
 from cohortsynth.core.record import Floats
 from cohortsynth.core.spec import ColumnSpec
-from cohortsynth.core.streams import settle_seed, stream
+from cohortsynth.core.streams import resolve_seed, stream
+from cohortsynth.data.align import align_dataset
+from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.table import Column, Table, nulls
 from cohortsynth.generate.sampling import sample_table
-from cohortsynth.generate.vae.interpolation import patients_at
-from cohortsynth.generate.vae.model import Vae
-from cohortsynth.tables.align import aligned_survey
-from cohortsynth.tables.layout import Style
-from cohortsynth.tables.table import Column, Table, nulls
+from cohortsynth.vae.interpolation import patients_at
+from cohortsynth.vae.model import Vae
 
 _FURTHEST = 20.0  # patients have mean 0 and variance 1
 _MOST_STEPS = 1000
@@ -38,7 +38,7 @@ def _marked(table: Table) -> Table:
     return replace(
         table.noting(_RESTRICTED),
         columns=table.columns | {name: Column(pl.Series(["RESTRICTED"] * len(table)))},
-        layout=table.layout._replace(styles=table.layout.styles | {name: Style(header=name)}),
+        layout=table.layout._replace(formats=table.layout.formats | {name: ColumnFormat(header=name)}),
         spec=table.spec._replace(columns=table.spec.columns | {name: ColumnSpec(type="category")}),
     )
 
@@ -63,21 +63,21 @@ class Geometry:
     @cached_property
     def _example(self) -> Table:
         """Synthetic patients, who show how the columns are typed and spelled."""
-        return sample_table(self._model._generator, 1000, 0, 1, Serial(), silent)
+        return sample_table(self._model._generator, 1000, 0, 1, Serial(), no_progress)
 
     def _read(self, patients: Any, needed: set[str]) -> Table:
         """Typed as the model's own patients are. Columns that are not needed are left empty."""
         example = self._example
         wanted = replace(example, columns={name: own for name, own in example.columns.items() if name in needed})
         if isinstance(patients, Cohort):  # as it was read, without the rows that were left out then
-            survey = aligned_survey(patients._whole, wanted, "given", least=1)
+            sample = align_dataset(patients._dataset, wanted, "given", least=1)
         else:
-            survey = survey_beside(patients, wanted, "given", least=1)
-        given = survey.parts.whole(Serial())
-        columns = {name: Column.of_levels(nulls(len(given)), example.style(name)) for name in example.columns}
+            sample = read_aligned(patients, wanted, "given", least=1)
+        given = sample.blocks.whole(Serial())
+        columns = {name: Column.of_levels(nulls(len(given)), example.format_of(name)) for name in example.columns}
         for name in wanted.columns:
             try:
-                columns[name] = Column.of_levels(given.columns[name].levels(), example.style(name))
+                columns[name] = Column.of_levels(given.columns[name].levels(), example.format_of(name))
             except pl.exceptions.PolarsError:
                 raise InputError(
                     f"Column {name!r} holds text where the model has codes or dates. Correct it."
@@ -101,11 +101,13 @@ class Geometry:
 
         The point of a real patient is as confidential as their row.
         """
-        generator, scales = self._model._generator, self._covariates.scales
-        recoded = {step.name for step in generator.reduction.steps} & scales.keys()
+        generator, discretisers = self._model._generator, self._covariates.discretisers
+        recoded = {step.name for step in generator.reduction.steps} & discretisers.keys()
         rules = (set(rule.columns()) for rule in generator.reduction.rules)
-        table = generator.reduced(self._read(patients, set(scales).union(*(own for own in rules if own & recoded))))
-        codes = np.array([scale.encode(table.columns[name]) for name, scale in scales.items()])
+        table = generator.reduced(
+            self._read(patients, set(discretisers).union(*(own for own in rules if own & recoded)))
+        )
+        codes = np.array([discretiser.encode(table.columns[name]) for name, discretiser in discretisers.items()])
         with workers(1):
             return self._covariates.encode(codes)
 
@@ -113,8 +115,8 @@ class Geometry:
         """The points of artificial patients, drawn as the model draws them."""
         with workers(1):
             points = self._covariates.points(
-                whole_number("count", count, 1, 10**6),
-                stream(keyed(settle_seed(seed), self._model._generator.key), _POINTS),
+                require_whole_number("count", count, 1, 10**6),
+                stream(mix_with_key(resolve_seed(seed), self._model._generator.key), _POINTS),
             )
         self._artificial.update(point.tobytes() for point in points)
         return points
@@ -134,7 +136,7 @@ class Geometry:
         """`steps` points on the shortest path, at equal Riemannian distances. The first and last are the ends."""
         first, last = self._points(start, True), self._points(end, True)
         with workers(1):
-            return self._atlas.geodesic(first, last).evenly(whole_number("steps", steps, 2, _MOST_STEPS))
+            return self._atlas.geodesic(first, last).evenly(require_whole_number("steps", steps, 2, _MOST_STEPS))
 
     def interpolate(
         self, start: ArrayLike, end: ArrayLike, steps: int = 10, *, typical: bool = True, seed: int | None = None
@@ -145,7 +147,7 @@ class Geometry:
         """
         points = self.geodesic(start, end, steps)
         with workers(1):
-            table = patients_at(self._model._generator, points, typical, settle_seed(seed))
+            table = patients_at(self._model._generator, points, typical, resolve_seed(seed))
         if not {self._points(point, True).tobytes() for point in (start, end)} <= self._artificial:
             table = _marked(table)
         announce(table.notes)

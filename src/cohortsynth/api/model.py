@@ -12,27 +12,27 @@ import numpy as np
 from cohortsynth.api import clearance
 from cohortsynth.api.assessment import PolicyLike
 from cohortsynth.api.cohort import Cohort, PathLike, announce, check_output, key_of, paths_among, read, stage_table
-from cohortsynth.api.rehearsal import rehearse
-from cohortsynth.core.blocks import Executor, Progress, Serial, nearby, silent, workers
-from cohortsynth.core.errors import InputError, counted, listed
-from cohortsynth.core.files import Staging, staged
-from cohortsynth.core.keys import keyed
+from cohortsynth.api.split_halves import fit_split_halves
+from cohortsynth.audit.membership_estimate import estimate_membership
+from cohortsynth.audit.protection import Fitted, fit_protected
+from cohortsynth.core.errors import InputError, format_count, format_names
+from cohortsynth.core.executor import Executor, Progress, Serial, local_executor, no_progress, workers
+from cohortsynth.core.files import Staging, stage_files
+from cohortsynth.core.folder import number_copies
+from cohortsynth.core.keys import mix_with_key
+from cohortsynth.core.model_file import damaged_model_error, load_model, save_model
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
-from cohortsynth.core.spec import overridden
-from cohortsynth.core.streams import settle_seed
-from cohortsynth.evaluate.judge import calibrated
-from cohortsynth.generate.exposure import estimated_exposure
+from cohortsynth.core.spec import apply_overrides
+from cohortsynth.core.streams import resolve_seed
+from cohortsynth.data import limits
+from cohortsynth.data.cells.spell import as_stored, as_text
+from cohortsynth.data.dataset import Dataset
+from cohortsynth.data.files import written_extension
+from cohortsynth.data.table import Table
+from cohortsynth.evaluate.judge import run_calibrated_attack
 from cohortsynth.generate.generator import Generator
-from cohortsynth.generate.protection import Fitted, fit_protected
-from cohortsynth.generate.sampling import sample_surveyed, sample_table
-from cohortsynth.store.folder import numbered
-from cohortsynth.store.model_file import damaged, load_model, save_model
-from cohortsynth.tables import limits
-from cohortsynth.tables.cells.spell import as_stored, as_text
-from cohortsynth.tables.files import written_extension
-from cohortsynth.tables.parts import Surveyed
-from cohortsynth.tables.table import Table
+from cohortsynth.generate.sampling import sample_dataset, sample_table
 
 _METHODS = ("sequential", "vae")
 _TRIAL_ROWS = 500  # to learn how many patients meet a condition
@@ -50,7 +50,7 @@ class Model:
     def __repr__(self) -> str:
         settings = self._generator.spec.model
         name = "vae" if settings.method == "vae" else settings.name
-        return f"<Model {name}, fitted to {counted(self._generator.rows, 'patient')}>"
+        return f"<Model {name}, fitted to {format_count(self._generator.rows, 'patient')}>"
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -82,13 +82,13 @@ class Model:
         """
         rows = _cleared_rows(self._generator, rows, copy, given, policy, unchecked)
         with workers(jobs, cluster) as executor:
-            whole = draw(self._generator, rows, settle_seed(seed), copy, given, executor, progress or silent)
-        return Cohort(whole, self._inputs, source=self._generator.source)
+            dataset = draw(self._generator, rows, resolve_seed(seed), copy, given, executor, progress or no_progress)
+        return Cohort(dataset, self._inputs, source=self._generator.source)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the model file. It is restricted, like the real data, but samples without them."""
         check_output(Path(path), self._inputs, self._generator.source, overwrite)
-        with staged(self._inputs, overwrite) as staging:
+        with stage_files(self._inputs, overwrite) as staging:
             stage_model(staging, self._generator, Path(path))
 
 
@@ -124,7 +124,7 @@ def _cleared_rows(
     if generator.clearance and released > generator.clearance.rows:
         announce(
             [
-                f"The intruder's gain was limited for {counted(generator.clearance.rows, 'row')}, and grows with more. "
+                f"The intruder's gain was limited for {format_count(generator.clearance.rows, 'row')}, and grows with more. "
                 "To cover more, give --rows and --copies to fit or run."
             ]
         )
@@ -133,10 +133,10 @@ def _cleared_rows(
 
 def draw(
     generator: Generator, rows: int, seed: int, copy: int, given: str | None, executor: Executor, progress: Progress
-) -> Surveyed:
-    whole = sample_surveyed(generator, rows, seed, int(copy), executor, progress, given)
-    announce(whole.table.notes)
-    return whole
+) -> Dataset:
+    dataset = sample_dataset(generator, rows, seed, int(copy), executor, progress, given)
+    announce(dataset.table.notes)
+    return dataset
 
 
 def stage_model(staging: Staging, generator: Generator, path: Path) -> None:
@@ -153,8 +153,8 @@ def settled(
 ) -> Table:
     """The table, with these flags laid over its spec, and with its key."""
     if method not in (None, *_METHODS):
-        raise InputError(f"There is no method {method!r}. Choose from {listed(_METHODS)}.")
-    spec = overridden(
+        raise InputError(f"There is no method {method!r}. Choose from {format_names(_METHODS)}.")
+    spec = apply_overrides(
         cohort._table.spec,
         model={"method": method, "name": model, "shrink": shrink},
         audit={"secrets": secret or None, "max_loss": max_loss},
@@ -163,7 +163,7 @@ def settled(
 
 
 def fitted(
-    real: Surveyed, source: str | None, rows: int, copies: int, policy: Policy, executor: Executor, progress: Progress
+    real: Dataset, source: str | None, rows: int, copies: int, policy: Policy, executor: Executor, progress: Progress
 ) -> Fitted:
     """The generator that the table's spec asks for, made to meet the policy in `copies` data sets of `rows`."""
     done = fit_protected(real, rows, copies, policy.limits.gain, executor, progress)
@@ -195,13 +195,15 @@ def fit(
     with workers(jobs, cluster) as executor:
         cohort = read(cohort)
         rows = rows_asked(rows, copies, len(cohort))
-        real = cohort._whole.changed(settled(cohort, method, model, shrink, secret, max_loss))
-        done = fitted(real, cohort._sha256, rows, copies, rules, executor, progress or silent)
-        exposure = estimated_exposure(done)
+        real = cohort._dataset.changed(settled(cohort, method, model, shrink, secret, max_loss))
+        done = fitted(real, cohort._sha256, rows, copies, rules, executor, progress or no_progress)
+        exposure = estimate_membership(done)
         if exposure.auc(rows * copies) > rules.limits.membership:  # the estimate is rough, so this is measured
-            seed = keyed(0, done.generator.key)
-            halves = rehearse(real, exposure, rows, copies, True, seed, nearby(executor), progress or silent)
-            attacked = calibrated(real.table, halves, rules, seed, executor)
+            seed = mix_with_key(0, done.generator.key)
+            halves = fit_split_halves(
+                real, exposure, rows, copies, True, seed, local_executor(executor), progress or no_progress
+            )
+            attacked = run_calibrated_attack(real.table, halves, rules, seed, executor)
             exposure = clearance.measured_exposure(exposure, attacked, rows * copies)
         cleared = clearance.of_a_fit(done, exposure, rules, rows * copies)
     announce(done.generator.notes)
@@ -213,11 +215,11 @@ def load(path: PathLike) -> Model:
     generator = load_model(Path(path), dict.fromkeys(_METHODS, Generator))
     try:  # parts that are each valid may still not belong together
         with np.errstate(all="raise", under="ignore"):
-            trial = sample_table(generator, 100, 0, 1, Serial(), silent)
+            trial = sample_table(generator, 100, 0, 1, Serial(), no_progress)
         for name, column in trial.columns.items():
-            as_text(column, trial.style(name)), as_stored(column, trial.style(name))
+            as_text(column, trial.format_of(name)), as_stored(column, trial.format_of(name))
     except Exception:
-        raise damaged(Path(path)) from None
+        raise damaged_model_error(Path(path)) from None
     return Model(generator, (Path(path).absolute(),))
 
 
@@ -232,11 +234,11 @@ def stage_copies(
     progress: Progress,
 ) -> None:
     """Progress runs over the copies, or within the only one."""
-    own = progress if len(paths) == 1 else silent
+    own = progress if len(paths) == 1 else no_progress
     for copy, path in enumerate(paths, 1):
-        whole = draw(generator, rows, seed, copy, given, executor, own)
+        dataset = draw(generator, rows, seed, copy, given, executor, own)
         progress("Writing", copy - 1, len(paths))
-        stage_table(staging, whole, path, executor, own)
+        stage_table(staging, dataset, path, executor, own)
 
 
 def sample(
@@ -255,12 +257,12 @@ def sample(
     progress: Progress | None = None,
 ) -> list[Path]:
     """Write synthetic data in the format that the extension names: all the copies, or none."""
-    paths = numbered(Path(out), written_extension(Path(out)), copies)
+    paths = number_copies(Path(out), written_extension(Path(out)), copies)
     model = model if isinstance(model, Model) else load(model)
     generator, inputs = model._generator, (*model._inputs, *paths_among(policy))
     for path in paths:
         check_output(path, inputs, generator.source, overwrite)
     rows = _cleared_rows(generator, rows, copies, given, policy, unchecked)
-    with workers(jobs, cluster) as executor, staged(inputs, overwrite) as staging:
-        stage_copies(staging, generator, paths, rows, settle_seed(seed), given, executor, progress or silent)
+    with workers(jobs, cluster) as executor, stage_files(inputs, overwrite) as staging:
+        stage_copies(staging, generator, paths, rows, resolve_seed(seed), given, executor, progress or no_progress)
     return paths

@@ -5,24 +5,24 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from cohortsynth.api.beside import read_beside
+from cohortsynth.api.aligned import read_aligned_table
 from cohortsynth.api.cohort import Options, PathLike, announce, key_of, paths_among, read
-from cohortsynth.core.errors import InputError, counted, whole_number
-from cohortsynth.core.keys import keyed
-from cohortsynth.core.panel_result import Panel
-from cohortsynth.core.streams import settle_seed
+from cohortsynth.core.errors import InputError, format_count, require_whole_number
+from cohortsynth.core.folder import Folder
+from cohortsynth.core.keys import mix_with_key
+from cohortsynth.core.streams import resolve_seed
+from cohortsynth.data.column_types import least_shown
+from cohortsynth.data.table import Table
 from cohortsynth.panel.answers import collect
 from cohortsynth.panel.key import Key
 from cohortsynth.panel.making import Order, assemble, fingerprint
-from cohortsynth.panel.page import pages
+from cohortsynth.panel.page import render_pages
 from cohortsynth.panel.remarks import remarks_csv
+from cohortsynth.panel.result import Panel
 from cohortsynth.panel.sample import cards_needed
 from cohortsynth.panel.scoring import Score, score
 from cohortsynth.panel.stored import load
-from cohortsynth.panel.summary import summary
-from cohortsynth.store.folder import Folder
-from cohortsynth.tables.column_types import least_shown
-from cohortsynth.tables.table import Table
+from cohortsynth.panel.summary import summarise
 
 KEY, PAGES, SCORE, COMMENTS = "panel-key.json", "panel-pages", "panel-score.json", "panel-comments.csv"
 _PRECISION = 0.05
@@ -44,7 +44,7 @@ class PanelScore:
 
     def summary(self) -> str:
         """The grade, the other figures and what became of each file, for people to read."""
-        return "\n".join(summary(self._score))
+        return "\n".join(summarise(self._score))
 
 
 def _cards(cards: int | None, precision: float | None, least: int, patients: int) -> int:
@@ -52,7 +52,7 @@ def _cards(cards: int | None, precision: float | None, least: int, patients: int
     if cards is not None and precision is not None:
         raise InputError("--cards and --precision both set the number of cards. Give one of them.")
     if cards is not None:
-        return whole_number(
+        return require_whole_number(
             "--cards", cards, min(least, most), most, ", the size of the synthetic table" * (most == patients)
         )
     if precision is not None and not 0.01 <= precision <= 0.25:
@@ -82,17 +82,17 @@ def make_panel(
     `real_cards` real ones mixed in blind. `treatment` names the columns that record one.
     """
     folder, cohort = Folder(Path(out)), read(real, **options)
-    table, made = cohort._table, read_beside(synthetic, cohort._whole.with_witnesses(), "synthetic")
+    table, made = cohort._table, read_aligned_table(synthetic, cohort._dataset.sample_with_coverage_rows(), "synthetic")
     if not table.modelled():
         raise InputError("Every column counts as an identifier, so a card would be empty. Set the types in the spec.")
     least = least_shown(table.spec)
     order = Order(
-        reviewers=whole_number("--reviewers", reviewers, 1, _MOST_REVIEWERS),
+        reviewers=require_whole_number("--reviewers", reviewers, 1, _MOST_REVIEWERS),
         cards=_cards(cards, precision, least, len(made)),
         real_cards=real_cards
-        and whole_number("--real-cards", real_cards, least, min(len(table), _MOST_CARDS), ", or 0"),
+        and require_whole_number("--real-cards", real_cards, least, min(len(table), _MOST_CARDS), ", or 0"),
         treatment=(treatment,) if isinstance(treatment, str) else tuple(treatment or ()),
-        seed=keyed(settle_seed(seed), key_of(table)),
+        seed=mix_with_key(resolve_seed(seed), key_of(table)),
     )
     deck = assemble(table, made, order)
     key, content = folder.restricted(KEY), deck.key.model_dump_json().encode()
@@ -104,9 +104,11 @@ def make_panel(
     paths = [folder.restricted(PAGES) / f"reviewer-{number}.html" for number in range(1, order.reviewers + 1)]
     with folder.staged(paths_among(cohort, synthetic)) as staging:
         staging.path_for(key).write_bytes(content)
-        for path, page in zip(paths, pages(deck), strict=True):
+        for path, page in zip(paths, render_pages(deck), strict=True):
             staging.path_for(path).write_bytes(page.encode())
-    blind = f"The pages hold {counted(order.real_cards, 'real patient')}: only people cleared to see them may review."
+    blind = (
+        f"The pages hold {format_count(order.real_cards, 'real patient')}: only people cleared to see them may review."
+    )
     announce([*made.notes, *deck.notes, *[blind] * bool(order.real_cards)])
     return paths
 

@@ -7,29 +7,29 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from cohortsynth.api import clearance
-from cohortsynth.api.assessment import Assessment, PolicyLike, described, publish_assessment
-from cohortsynth.api.beside import read_beside, survey_beside
+from cohortsynth.api.aligned import read_aligned, read_aligned_table
+from cohortsynth.api.assessment import Assessment, PolicyLike, describe_input, publish_assessment
+from cohortsynth.api.auditing import Auditor, loss_lines
 from cohortsynth.api.cohort import Cohort, Options, PathLike, already_says, announce, paths_among, read, spec_file
 from cohortsynth.api.gate import refuse_real_data_in_release
 from cohortsynth.api.model import Model, Secrets, fitted, rows_asked, settled, stage_copies, stage_model
-from cohortsynth.api.privacy import Auditor, loss_lines
-from cohortsynth.api.rehearsal import rehearse
-from cohortsynth.core.blocks import Progress, nearby, silent, workers
+from cohortsynth.api.split_halves import fit_split_halves
+from cohortsynth.audit.membership_estimate import estimate_membership
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.executor import Progress, local_executor, no_progress, workers
 from cohortsynth.core.files import Staging, is_one_of
-from cohortsynth.core.keys import keyed
+from cohortsynth.core.folder import Folder
+from cohortsynth.core.keys import mix_with_key
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import Spec
-from cohortsynth.core.streams import settle_seed
-from cohortsynth.evaluate.judge import Case, judge
-from cohortsynth.generate.exposure import estimated_exposure
+from cohortsynth.core.streams import resolve_seed
+from cohortsynth.data.dataset import Dataset, RowBlocks
+from cohortsynth.data.table import Table
+from cohortsynth.evaluate.judge import AssessmentInputs, judge
+from cohortsynth.generate.demo_data import CLOSES, LABEL, simulate_registry
 from cohortsynth.generate.generator import Generator
-from cohortsynth.generate.registry import CLOSES, LABEL, simulate_registry
-from cohortsynth.generate.vae.model import Vae
-from cohortsynth.store.folder import Folder
-from cohortsynth.tables.parts import Parts, Surveyed
-from cohortsynth.tables.table import Table
+from cohortsynth.vae.model import Vae
 
 _CELLS_HELD = 10_000_000
 
@@ -64,14 +64,15 @@ def _replace_earlier_run(staging: Staging, folder: Folder, real: Cohort, spec: S
         staging.path_for(path).write_bytes(spec_file(real, spec))
 
 
-def _read_back(files: Sequence[Path], real: Table) -> list[Surveyed]:
+def _read_back(files: Sequence[Path], real: Table) -> list[Dataset]:
     """What is judged is what was written. Copies too many to hold are read again whenever they are needed."""
-    copies: list[Surveyed] = []
+    copies: list[Dataset] = []
     for file in files:
-        copy = survey_beside(file, real, "synthetic")
+        copy = read_aligned(file, real, "synthetic")
         if not copy.is_sample and len(copies) * len(copy.table) * len(copy.table.columns) > _CELLS_HELD:
-            copy = Surveyed(
-                copy.table.slice(slice(0, 0)), Parts([partial(read_beside, file, real, "synthetic")], len(copy.table))
+            copy = Dataset(
+                copy.table.slice(slice(0, 0)),
+                RowBlocks([partial(read_aligned_table, file, real, "synthetic")], len(copy.table)),
             )
         copies.append(copy)
     return copies
@@ -97,22 +98,24 @@ def run(
     **options: Unpack[Options],
 ) -> Release:
     """Fit, sample and assess. The synthetic data go to OUT/release if the assessment passes, with the report."""
-    folder, rules, progress = Folder(Path(out)), load_settings(Policy, policy), progress or silent
+    folder, rules, progress = Folder(Path(out)), load_settings(Policy, policy), progress or no_progress
     with workers(jobs, cluster) as executor:
         progress("Reading", 0, 1)
         real = read(data, progress=progress, **options)
         refuse_real_data_in_release(folder, paths_among(real, holdout))
-        whole = real._whole.changed(table := settled(real, method, model, shrink, secret, max_loss))
-        known, rows = whole.with_witnesses(), rows_asked(rows, copies, len(real))
-        seed = settle_seed(table.spec.seed if seed is None else seed)
-        controls = None if holdout is None else survey_beside(holdout, known, "holdout")
+        dataset = real._dataset.changed(table := settled(real, method, model, shrink, secret, max_loss))
+        known, rows = dataset.sample_with_coverage_rows(), rows_asked(rows, copies, len(real))
+        seed = resolve_seed(table.spec.seed if seed is None else seed)
+        controls = None if holdout is None else read_aligned(holdout, known, "holdout")
         held = folder.synthetic(table.layout.extension, copies)
 
-        done = fitted(whole, real._sha256, rows, copies, rules, executor, progress)
-        generator, exposure = done.generator, estimated_exposure(done)
+        done = fitted(dataset, real._sha256, rows, copies, rules, executor, progress)
+        generator, exposure = done.generator, estimate_membership(done)
         announce(generator.notes)
-        secret_seed = keyed(seed, generator.key)
-        rehearsals = rehearse(whole, exposure, rows, copies, bool(controls), secret_seed, nearby(executor), progress)
+        secret_seed = mix_with_key(seed, generator.key)
+        rehearsals = fit_split_halves(
+            dataset, exposure, rows, copies, bool(controls), secret_seed, local_executor(executor), progress
+        )
 
         protected = paths_among(real, holdout, policy)
         with folder.staged(protected) as staging:
@@ -120,9 +123,9 @@ def run(
             stage_copies(staging, generator, held, rows, seed, None, executor, progress)
             files = [staging.moves[path] for path in held]
             made = _read_back(files, known)
-            inputs = [described("real", real, whole)]
+            inputs = [describe_input("real", real, dataset)]
             inputs += [
-                described("synthetic", f, one)._replace(name=p.name)
+                describe_input("synthetic", f, one)._replace(name=p.name)
                 for f, one, p in zip(files, made, held, strict=True)
             ]
             notes = []
@@ -131,12 +134,12 @@ def run(
             if controls:
                 announce(controls.table.notes)
                 notes += controls.table.notes
-                inputs.append(described("holdout", holdout, controls))
+                inputs.append(describe_input("holdout", holdout, controls))
             with loss_lines(staging, folder) as write:
                 auditor = Auditor(rules, secret_seed, executor, progress, just_fitted=True)
-                loss, gains = auditor.audit(generator, whole, [one.parts for one in made], write)
-            case = Case(
-                whole,
+                loss, gains = auditor.audit(generator, dataset, [one.blocks for one in made], write)
+            case = AssessmentInputs(
+                dataset,
                 made[0],
                 inputs,
                 rules,
@@ -184,7 +187,7 @@ def demo(
     """Write a simulated colon cancer registry to OUT/restricted/registry.csv, and `run` on it."""
     folder = Folder(Path(out))
     registry, label = folder.restricted("registry.csv"), folder.restricted("registry.txt")
-    (progress or silent)("Simulating", 0, 1)
+    (progress or no_progress)("Simulating", 0, 1)
     content = simulate_registry().write_csv().encode()
     if registry.is_file() and not label.is_file():
         raise InputError(f"{registry} exists, and the demo did not write it. Choose another --out.")

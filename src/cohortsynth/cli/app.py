@@ -13,9 +13,9 @@ from cohortsynth.cli import privacy, terminal
 from cohortsynth.cli.command import NOT_PASSED, app, with_shared_flags
 from cohortsynth.cli.panel import commands as panel_commands
 from cohortsynth.cli.process import interrupted_when_terminated, prepare
-from cohortsynth.core.blocks import workers
+from cohortsynth.core.executor import workers
 from cohortsynth.core.files import check_target
-from cohortsynth.store.folder import Folder
+from cohortsynth.core.folder import Folder
 
 if TYPE_CHECKING:
     from cohortsynth.api.release import Release

@@ -18,8 +18,8 @@ from importlib.metadata import version
 from typing import Any, Generic
 from urllib.parse import urlsplit
 
-from cohortsynth.core.blocks import Executor, Item, Result, Serial, as_a_task, in_a_task, in_order
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.executor import Executor, Item, Result, Serial, in_a_task, map_in_order, run_as_task
 
 _SECONDS_TO_CONNECT = 30
 _SECONDS_FOR_A_WORKER = 3600  # a batch queue can take long to start one
@@ -35,7 +35,7 @@ _LOCAL = {
 _log = logging.getLogger("cohortsynth")
 
 
-def _imported(name: str) -> Any:
+def _import_dask(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:
@@ -46,7 +46,7 @@ def _imported(name: str) -> Any:
 
 class _Sealed:
     def __init__(self, content: object) -> None:
-        self.content = _imported("cloudpickle").dumps(content, pickle.HIGHEST_PROTOCOL)
+        self.content = _import_dask("cloudpickle").dumps(content, pickle.HIGHEST_PROTOCOL)
 
     def __sizeof__(self) -> int:
         return len(self.content)
@@ -79,7 +79,7 @@ def _run(build: tuple[object, ...], function: _Sealed, item: _Sealed) -> _Sealed
                 "from the same environment."
             )
         _hold_blas()
-        return _Sealed((as_a_task(function.opened(), item.opened()), None))
+        return _Sealed((run_as_task(function.opened(), item.opened()), None))
     except BaseException as error:
         frames = traceback.extract_tb(error.__traceback__)
         place = " < ".join(f"{frame.name}:{frame.lineno}" for frame in frames[:-9:-1])
@@ -95,7 +95,7 @@ class _Task(Generic[Result]):
     def result(self) -> Result:
         try:
             sealed = self._future.result()
-        except _imported("distributed").KilledWorker:
+        except _import_dask("distributed").KilledWorker:
             raise InputError("One block ended every worker that tried it. Give the workers more memory.") from None
         except ImportError:
             raise InputError("The cluster lacks cohortsynth. Install it for the scheduler and the workers.") from None
@@ -130,7 +130,7 @@ class _Dask:
             key = f"cohortsynth-{secrets.token_hex(16)}"
             return _Task(self._client.submit(_run, _build(), sealed, _Sealed(item), key=key, pure=False))
 
-        return in_order(submit, items, ahead)
+        return map_in_order(submit, items, ahead)
 
 
 def check_address(address: str) -> bool:
@@ -154,8 +154,8 @@ def check_address(address: str) -> bool:
     return parts.scheme == "tls"
 
 
-def _local(stack: ExitStack, processes: int) -> Any:
-    dask, distributed = _imported("dask"), _imported("distributed")
+def _start_local(stack: ExitStack, processes: int) -> Any:
+    dask, distributed = _import_dask("dask"), _import_dask("distributed")
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="cohortsynth-", ignore_cleanup_errors=True))
     stack.enter_context(dask.config.set({**_LOCAL, "temporary-directory": folder}))
     cluster = distributed.LocalCluster(
@@ -170,8 +170,8 @@ def _local(stack: ExitStack, processes: int) -> Any:
     return stack.enter_context(distributed.Client(stack.enter_context(cluster), set_as_default=False))
 
 
-def _connected(stack: ExitStack, address: str) -> Any:
-    distributed, security = _imported("distributed"), None
+def _connect(stack: ExitStack, address: str) -> Any:
+    distributed, security = _import_dask("distributed"), None
     if check_address(address):
         security = distributed.Security(require_encryption=True)
         if not (security.tls_ca_file and security.tls_client_cert):
@@ -194,15 +194,15 @@ def _may_spill(dask_worker: Any) -> bool:
 
 
 @contextmanager
-def joined(cluster: Any, processes: int, threads: Executor) -> Iterator[Executor]:
+def join_cluster(cluster: Any, processes: int, threads: Executor) -> Iterator[Executor]:
     """A client that the caller made stays open."""
     if isinstance(cluster, str) and cluster != "local":
         check_address(cluster)
-    dask, distributed = _imported("dask"), _imported("distributed")
+    dask, distributed = _import_dask("dask"), _import_dask("distributed")
     with ExitStack() as stack:
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "10 GB"}))
         if isinstance(cluster, str):
-            client = _local(stack, processes) if cluster == "local" else _connected(stack, cluster)
+            client = _start_local(stack, processes) if cluster == "local" else _connect(stack, cluster)
         elif isinstance(cluster, distributed.Client) and cluster.scheduler:
             check_address((client := cluster).scheduler.address)
         else:

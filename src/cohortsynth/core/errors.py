@@ -13,18 +13,18 @@ class HeldBack(InputError):
     """Rows were asked of a model whose checks do not cover them."""
 
 
-def whole_number(name: str, number: int, least: int, most: int, limit: str = "") -> int:
+def require_whole_number(name: str, number: int, least: int, most: int, limit: str = "") -> int:
     if not isinstance(number, Integral) or not least <= number <= most:
         raise InputError(f"{name} must be a whole number from {least:,} to {most:,}{limit}.")
     return int(number)
 
 
-def counted(number: int, noun: str) -> str:
+def format_count(number: int, noun: str) -> str:
     """'1 row', '1,200 rows'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def listed(names: Iterable[str], most: int = 12) -> str:
+def format_names(names: Iterable[str], most: int = 12) -> str:
     """Quoted names, cut short when there are many."""
     quoted = [repr(name) for name in names]
     rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
@@ -37,5 +37,5 @@ def require_column(name: str, known: Collection[str], named_by: str) -> None:
     if name in known:
         return
     near = get_close_matches(name.casefold(), folded, n=1)
-    hint = f"Did you mean {folded[near[0]]!r}?" if near else f"Choose from {listed(known, 20)}."
+    hint = f"Did you mean {folded[near[0]]!r}?" if near else f"Choose from {format_names(known, 20)}."
     raise InputError(f"{named_by} names the column {name!r}, which the table does not have. {hint}")

@@ -172,7 +172,7 @@ class Staging:
                 path.unlink()
 
 
-def sha256_of(path: Path) -> str:
+def hash_file(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -182,7 +182,9 @@ def is_one_of(path: Path, others: Iterable[Path]) -> bool:
 
 
 @contextmanager
-def staged(inputs: Iterable[Path] = (), overwrite: bool = False, restricted: Path | None = None) -> Iterator[Staging]:
+def stage_files(
+    inputs: Iterable[Path] = (), overwrite: bool = False, restricted: Path | None = None
+) -> Iterator[Staging]:
     """Move a set of files into place once all of them are written in full: all of them, or none."""
     staging = Staging(inputs, overwrite, restricted)
     try:

@@ -16,7 +16,7 @@ VARIABLE = "COHORTSYNTH_KEY_FILE"
 _KEY_BYTES = 32
 
 
-def _user_key() -> bytes:
+def _read_user_key() -> bytes:
     try:
         path = Path(os.environ.get(VARIABLE) or Path.home() / ".cohortsynth" / "key")
         if not path.exists():
@@ -35,12 +35,12 @@ def _user_key() -> bytes:
     return key
 
 
-def derived_key(table_digest: bytes) -> str:
+def derive_key(table_digest: bytes) -> str:
     """Two tables get unrelated keys, since releases that shared their random numbers would show how they differ."""
-    return hmac.new(_user_key(), table_digest, "sha256").hexdigest()
+    return hmac.new(_read_user_key(), table_digest, "sha256").hexdigest()
 
 
-def keyed(seed: int, key: str) -> int:
+def mix_with_key(seed: int, key: str) -> int:
     """The seed that the random streams get. A model of format 1 has an empty key, which leaves it as it is."""
     if not key:
         return seed

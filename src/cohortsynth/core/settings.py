@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.files import require_file
 from cohortsynth.core.record import Record
-from cohortsynth.core.versions import upgraded
+from cohortsynth.core.versions import upgrade
 
 _MOST_BYTES = 10_000_000
 _PASTED = frozenset("\u00a0\u2018\u2019\u201c\u201d")  # what word processors put in
@@ -20,7 +20,7 @@ _Settings = TypeVar("_Settings", bound=Record)
 
 def parse_settings(kind: type[_Settings], content: Mapping[str, Any], source: str) -> _Settings:
     try:
-        return kind.model_validate(upgraded(kind.__name__.lower(), content, source))
+        return kind.model_validate(upgrade(kind.__name__.lower(), content, source))
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
         key = ".".join(str(part) for part in fault["loc"])

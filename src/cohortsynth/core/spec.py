@@ -138,7 +138,7 @@ def parse_spec(content: Mapping[str, Any]) -> Spec:
     return parse_settings(Spec, content, "the settings")
 
 
-def overridden(spec: Spec, **sections: Mapping[str, Any]) -> Spec:
+def apply_overrides(spec: Spec, **sections: Mapping[str, Any]) -> Spec:
     """The spec with flags laid over it. A flag that is None was not given."""
     content = spec.model_dump()
     for section, flags in sections.items():

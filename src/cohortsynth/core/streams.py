@@ -14,7 +14,7 @@ Streams = Callable[[int], np.random.Generator]
 """The random streams of one block of rows, by number."""
 
 
-def settle_seed(seed: int | None) -> int:
+def resolve_seed(seed: int | None) -> int:
     """The given seed, checked, or fresh entropy."""
     if seed is None:
         return secrets.randbits(SEED_BITS)

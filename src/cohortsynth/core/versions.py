@@ -16,15 +16,32 @@ def _unchanged(content: Content) -> Content:
     return content
 
 
+def _rename(content: Content, **new_names: str) -> None:
+    for old in new_names.keys() & content.keys():
+        content[new_names[old]] = content.pop(old)
+
+
 def _model_2(model: Content) -> Content:
     """Its key stays empty and it has no clearance, so it samples as it always did. The name of its sheet goes."""
-    layout = {key: value for key, value in model["layout"].items() if key != "sheet"}
-    return model | {"spec": upgraded("spec", model["spec"]), "layout": layout}
+    layout = model["layout"]
+    del layout["sheet"]
+    _rename(layout, styles="formats")
+    core = model["core"]
+    for step in [*core.get("steps", ()), *(model["balance"] or {}).get("weights", ())]:
+        _rename(step, scale="discretiser")
+    _rename(core.get("covariates", {}), scales="discretisers")
+    if follow_up := core.get("follow_up") or (core.get("outcomes") or {}).get("step"):
+        _rename(follow_up, clock="time_scale", causes="transitions")
+        for transition in follow_up["transitions"]:
+            _rename(transition, status="to_state")
+    for step in model["reduction"]["steps"]:
+        _rename(step, ruler="value_grid")
+    return model | {"spec": upgrade("spec", model["spec"]), "layout": layout}
 
 
 def _assessment_2(result: Content) -> Content:
     """Its `min_count` was the threshold for showing. Its verdict stays the one that was given."""
-    return result | {"min_shown": result["min_count"], "policy": upgraded("policy", result["policy"])}
+    return result | {"min_shown": result["min_count"], "policy": upgrade("policy", result["policy"])}
 
 
 def _audit_2(result: Content) -> Content:
@@ -58,7 +75,7 @@ def require_known_version(kind: str, version: object, source: object) -> None:
         )
 
 
-def upgraded(kind: str, content: Mapping[str, Any], source: object = "the file") -> Content:
+def upgrade(kind: str, content: Mapping[str, Any], source: object = "the file") -> Content:
     """In today's format. Content that names no version that ever was is left as it is, for its record to judge."""
     version, content = content.get("format"), dict(content)
     require_known_version(kind, version, source)

@@ -9,10 +9,10 @@ from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.core.spec import Range
+from cohortsynth.data.table import day_number
 from cohortsynth.evaluate.margins import mean_scale
 from cohortsynth.evaluate.patients import Patients, Schema
-from cohortsynth.evaluate.reference import measured
-from cohortsynth.tables.table import day_number
+from cohortsynth.evaluate.reference import finding_or_reason
 
 Subset = Callable[[Patients], Bools]
 _MOST_LEVELS = 12
@@ -104,15 +104,19 @@ def _within(schema: Schema, a: Floats, b: Floats) -> tuple[float, float]:
     return _largest((made - real) / scales), _largest((theirs - ours) / np.outer(sd, sd))
 
 
-def associations(schema: Schema, subsets: dict[str, Subset], real: Patients, other: Patients) -> Iterator[Finding]:
+def compare_associations(
+    schema: Schema, subsets: dict[str, Subset], real: Patients, other: Patients
+) -> Iterator[Finding]:
     a, b = schema.standardised(real), schema.standardised(other)
     gaps = pairwise(b, schema.min_compared)[0] - pairwise(a, schema.min_compared)[0]
-    yield measured("frobenius", "", _norm(gaps), _NO_NUMBERS)
-    yield measured("frobenius_raw", "", _norm(gaps * np.outer(schema.spread, schema.spread)), _NO_NUMBERS)
+    yield finding_or_reason("frobenius", "", _norm(gaps), _NO_NUMBERS)
+    yield finding_or_reason("frobenius_raw", "", _norm(gaps * np.outer(schema.spread, schema.spread)), _NO_NUMBERS)
     ours, theirs = (correlations(schema, patients) for patients in (real, other))
-    yield measured("bivariate", "", _norm(theirs - ours) if len(ours) > 1 else np.nan, "fewer than two columns vary")
+    yield finding_or_reason(
+        "bivariate", "", _norm(theirs - ours) if len(ours) > 1 else np.nan, "fewer than two columns vary"
+    )
     reason = "too few patients with numbers in one of the tables" if schema.numbers else _NO_NUMBERS
     for title, subset in subsets.items():
         mean, covariance = _within(schema, a[:, subset(real)], b[:, subset(other)])
-        yield measured("conditional_mean", title, mean, reason)
-        yield measured("conditional_covariance", title, covariance, reason)
+        yield finding_or_reason("conditional_mean", title, mean, reason)
+        yield finding_or_reason("conditional_covariance", title, covariance, reason)

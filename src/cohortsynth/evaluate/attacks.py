@@ -12,12 +12,12 @@ from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.core.streams import stream
-from cohortsynth.evaluate.crowd import Answer, Crowd, Group, Question
-from cohortsynth.evaluate.membership import MEMBERSHIP, density, ranked_points, scaled, scored
+from cohortsynth.evaluate.membership import MEMBERSHIP, density, ranked_points, scale_finding, score_attack
+from cohortsynth.evaluate.neighbour_search import Answer, Group, NeighbourSearch, Question
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.evaluate.reference import excess_finding
 from cohortsynth.stats.cuts import count_at
-from cohortsynth.stats.hashing import Hashes, mixed, number_bits
+from cohortsynth.stats.hashing import Hashes, mix_hashes, number_bits
 from cohortsynth.stats.intervals import Interval, excess_risk, wilson
 
 ATTACKS = (*MEMBERSHIP, "membership_precision", "attribute_inference", "singling_out", "linkability")
@@ -29,11 +29,11 @@ _TOLERANCE = 0.1  # of an SD: a number guessed this closely is guessed right
 _PREDICATE_SETS = 8
 
 
-class Coded(NamedTuple):
+class CodedSplit(NamedTuple):
     """A trial's tables, coded alike."""
 
-    members: Crowd
-    release: Crowd
+    members: NeighbourSearch
+    release: NeighbourSearch
     controls: Patients | None
 
 
@@ -43,7 +43,7 @@ class _Round:
 
     schema: Schema
     targets: Patients
-    release: Crowd
+    release: NeighbourSearch
     ranks: tuple[float, float]  # the share of that crowd which is released
     seed: int
 
@@ -66,18 +66,18 @@ class _Outcome(NamedTuple):
         return cls(np.concatenate(nearest), np.concatenate(sureness), np.concatenate(densities), pooled)
 
 
-def _secrets(schema: Schema) -> list[int]:
+def _order_secrets(schema: Schema) -> list[int]:
     favoured, numbers = (*schema.outcome, schema.spec.model.stage or "stage"), len(schema.numbers)
     return sorted(range(len(schema.names)), key=lambda at: (schema.names[at] not in favoured, at < numbers))
 
 
-def _inferred(round_: _Round, at: int, answer: Answer) -> Bools:
+def _is_inferred(round_: _Round, at: int, answer: Answer) -> Bools:
     schema, truth, guessed = round_.schema, round_.targets.column(at), answer.values[:, 0]
     tolerance = _TOLERANCE * schema.spread[at] if at < len(schema.numbers) else 0
     return np.asarray((np.abs(truth - guessed) <= tolerance) | (np.isnan(truth) & np.isnan(guessed)))
 
 
-def _described(schema: Schema, patients: Patients, at: int) -> Ints:
+def _describe_column(schema: Schema, patients: Patients, at: int) -> Ints:
     """A column as a description would give it: a level, or a narrow range."""
     values = patients.column(at)
     if at < len(schema.numbers):
@@ -85,21 +85,23 @@ def _described(schema: Schema, patients: Patients, at: int) -> Ints:
     return number_bits(values).astype(np.int64)
 
 
-def _descriptions(schema: Schema, patients: Patients, columns: Ints) -> Iterator[Hashes]:
+def _describe(schema: Schema, patients: Patients, columns: Ints) -> Iterator[Hashes]:
     """Each patient's, by the first column, the first two, and so on."""
     keys = np.zeros(len(patients), dtype=np.uint64)
     for at in columns:
-        yield (keys := mixed(keys, _described(schema, patients, int(at))))
+        yield (keys := mix_hashes(keys, _describe_column(schema, patients, int(at))))
 
 
-def _fitting(schema: Schema, sets: list[Ints], targets: list[Hashes], ranks: tuple[float, float], group: Group) -> Ints:
+def _count_matches(
+    schema: Schema, sets: list[Ints], targets: list[Hashes], ranks: tuple[float, float], group: Group
+) -> Ints:
     """For each set of columns and each target, how many of the group fit the target's description."""
     patients = group.ranked(*ranks).patients
-    keys = (np.sort([*_descriptions(schema, patients, columns)][-1]) for columns in sets)
+    keys = (np.sort([*_describe(schema, patients, columns)][-1]) for columns in sets)
     return np.array([count_at(ours, wanted) for ours, wanted in zip(keys, targets, strict=True)])
 
 
-def _singled_out(round_: _Round) -> Bools:
+def _is_singled_out(round_: _Round) -> Bools:
     """A description that fits one synthetic patient singles out a target if it fits that target and no other."""
     schema, rng = round_.schema, stream(round_.seed)
     turn, sample = rng.integers(_PREDICATE_SETS, size=len(round_.targets)), round_.release.sample
@@ -108,13 +110,13 @@ def _singled_out(round_: _Round) -> Bools:
     needed = 0.9 ** (len(sample.rows) / len(round_.release))
     for _ in range(_PREDICATE_SETS):
         columns, used = rng.permutation(len(schema.names)), 0
-        for keys in _descriptions(schema, release, columns):  # add columns until most synthetic patients are unique
+        for keys in _describe(schema, release, columns):  # add columns until most synthetic patients are unique
             used += 1
             if (np.unique(keys, return_counts=True)[1] == 1).sum() >= needed * len(release):
                 break
         sets.append(columns[:used])
-    targets = [[*_descriptions(schema, round_.targets, columns)][-1] for columns in sets]
-    in_release = sum(round_.release.map(partial(_fitting, schema, sets, targets, round_.ranks)))
+    targets = [[*_describe(schema, round_.targets, columns)][-1] for columns in sets]
+    in_release = sum(round_.release.map(partial(_count_matches, schema, sets, targets, round_.ranks)))
     alone = (in_release == 1) & (np.array([count_at(np.sort(keys), keys) for keys in targets]) == 1)
     return np.asarray(alone[turn, np.arange(len(turn))])
 
@@ -128,7 +130,7 @@ def _density(round_: _Round) -> Floats:
 
 def _attack(round_: _Round) -> _Outcome:
     every = tuple(range(len(round_.schema.names)))
-    secrets = _secrets(round_.schema)[:_MOST_SECRETS] if len(every) > 1 else []
+    secrets = _order_secrets(round_.schema)[:_MOST_SECRETS] if len(every) > 1 else []
     questions: dict[int | str, Question] = {"all": round_.question(_NEIGHBOURS)}
     questions |= {at: round_.question(1, every[:at] + every[at + 1 :], at) for at in secrets}
     if secrets:
@@ -136,9 +138,9 @@ def _attack(round_: _Round) -> _Outcome:
         k = int(np.clip(released // 200, 1, _NEIGHBOURS))  # in a small release, more would meet by chance
         questions |= {"even": round_.question(k, every[::2]), "odd": round_.question(k, every[1::2])}
     answers = round_.release.answer(questions)
-    found, successes = answers["all"].distances, {("singling_out", ""): _singled_out(round_)}
+    found, successes = answers["all"].distances, {("singling_out", ""): _is_singled_out(round_)}
     for at in secrets:
-        successes["attribute_inference", round_.schema.names[at]] = _inferred(round_, at, answers[at])
+        successes["attribute_inference", round_.schema.names[at]] = _is_inferred(round_, at, answers[at])
     if secrets:
         # Two halves of a target's columns are linked if both lead to the same synthetic patient.
         shared = answers["even"].rows[:, :, None] == answers["odd"].rows[:, None, :]
@@ -149,14 +151,14 @@ def _attack(round_: _Round) -> _Outcome:
 
 
 def _membership(outcome: _Outcome, member: Bools, confidence: float, seed: int, factor: float) -> Iterator[Finding]:
-    yield from scored("by nearness", -outcome.nearest, member, confidence, factor)
-    yield from scored("by density", outcome.density, member, confidence, factor)
+    yield from score_attack("by nearness", -outcome.nearest, member, confidence, factor)
+    yield from score_attack("by density", outcome.density, member, confidence, factor)
     odds = member.mean() / (~member).mean()  # the fewer the controls, the more guesses it takes to mean anything
     guesses = min(round(max(20, 20 * odds, _CONFIDENT_SHARE * len(member))), len(member) // 2)
     surest = np.lexsort((stream(seed).random(len(member)), outcome.sureness))[:guesses]
     right = np.array(wilson(member[surest].sum(), guesses, confidence))
     value, low, high = right / (right + (1 - right) * odds)  # as if members and controls were equally many
-    precision = scaled("membership_precision", "", Interval(value, low, high), 0.5, factor)
+    precision = scale_finding("membership_precision", "", Interval(value, low, high), 0.5, factor)
     yield precision._replace(note=f"on the {guesses} most confident guesses")
 
 
@@ -188,7 +190,7 @@ def _means_something(finding: Finding, on_a_copy: Finding, policy: Policy) -> bo
     return finding.measure in MEMBERSHIP and (on_a_copy.value or 0) <= getattr(policy.limits, finding.measure)
 
 
-def attacks(trials: Sequence[Coded], policy: Policy, seed: int, factor: float = 1.0) -> list[Finding]:
+def run_attacks(trials: Sequence[CodedSplit], policy: Policy, seed: int, factor: float = 1.0) -> list[Finding]:
     """The targets of all trials are scored together. Each attack is also run against a plain copy of the members.
     If even that would pass, it is not measured. Without controls, there are no findings.
     `factor` scales membership from the models that were attacked to the one that is released."""

@@ -7,13 +7,13 @@ from math import trunc
 import numpy as np
 
 from cohortsynth.core.record import Bools, Floats, Ints
-from cohortsynth.evaluate.assessment import Curve, Distribution, Pair, Plot, Shares
+from cohortsynth.data.table import day_of
 from cohortsynth.evaluate.associations import Subset, correlations, variables
 from cohortsynth.evaluate.patients import Patients, Schema
-from cohortsynth.evaluate.steps import round_step, to_multiple, to_step
+from cohortsynth.evaluate.records import Curve, Distribution, Pair, Plot, Shares
+from cohortsynth.evaluate.round_steps import round_step, to_multiple, to_step
 from cohortsynth.evaluate.survival import SurvivalPlan, part_of
-from cohortsynth.stats.survival import at_risk, cumulative_incidence, kaplan_meier
-from cohortsynth.tables.table import day_of
+from cohortsynth.stats.survival import cumulative_incidence, kaplan_meier, n_at_risk
 
 _MOST_BARS = 10
 _MOST_CURVES = 5
@@ -22,7 +22,7 @@ _FINEST_CORRELATION = 0.01
 _COARSEST_CORRELATION = 0.5
 
 
-def shown(counts: Ints, min_shown: int) -> Shares:
+def hide_small_counts(counts: Ints, min_shown: int) -> Shares:
     """Small cells are hidden, empty ones among them. The shares are of the others' rounded counts, so that no total
     leaves a remainder to subtract."""
     rounded = [to_multiple(count, min_shown) if count >= min_shown else None for count in counts.tolist()]
@@ -32,8 +32,8 @@ def shown(counts: Ints, min_shown: int) -> Shares:
 
 def _both_shown(real: Ints, synthetic: Ints, min_shown: int) -> tuple[Shares, Shares]:
     """The synthetic table may be a copy, so it is treated alike, except that a cell which it lacks is shown empty."""
-    theirs = zip(shown(synthetic, min_shown), synthetic, strict=True)
-    return shown(real, min_shown), tuple(share if count else 0.0 for share, count in theirs)
+    theirs = zip(hide_small_counts(synthetic, min_shown), synthetic, strict=True)
+    return hide_small_counts(real, min_shown), tuple(share if count else 0.0 for share, count in theirs)
 
 
 def _histogram(schema: Schema, at: int, a: Floats, b: Floats) -> Distribution | None:
@@ -73,7 +73,9 @@ def distributions(schema: Schema, real: Patients, synthetic: Patients) -> Iterat
 
 def ratio_distribution(ratios: tuple[Floats, Floats], min_shown: int) -> Distribution:
     edges = np.arange(1, 11) / 5
-    made, real = (shown(np.bincount(np.searchsorted(edges, r, "right"), minlength=11), min_shown) for r in ratios)
+    made, real = (
+        hide_small_counts(np.bincount(np.searchsorted(edges, r, "right"), minlength=11), min_shown) for r in ratios
+    )
     labels = ("0", *(f"{edge:g}" for edge in edges), "")
     return Distribution(
         title="Nearest-neighbour distance ratio", kind="histogram", labels=labels, real=real, synthetic=made
@@ -112,7 +114,7 @@ def _points(
 ) -> tuple[tuple[float, float], ...]:
     """A curve on a round grid, while enough are at risk. Its points are enough events apart, and its heights are
     rounded to as many patients, so that one curve taken from another leaves no single event."""
-    grid = grid[at_risk(time, grid) >= min_shown]
+    grid = grid[n_at_risk(time, grid) >= min_shown]
     passed = np.searchsorted(np.sort(time[event if cause is None else cause]), grid, side="right")
     if len(grid) < 2 or 0 < passed[-1] < min_shown:
         return ()

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cohortsynth.core.blocks import Executor, Progress, silent
+from cohortsynth.core.executor import Executor, Progress, no_progress
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.record import Ints
+from cohortsynth.data.column_types import least_shown
+from cohortsynth.data.dataset import Dataset, RowBlocks, choose_sample_rows
+from cohortsynth.data.table import Table
 from cohortsynth.evaluate.copy_keys import ROWS, Keyed, column_hashes, identifiers, keys_of, rarity_of
 from cohortsynth.evaluate.rarity import Excess
 from cohortsynth.evaluate.reference import beyond_chance
 from cohortsynth.stats.cuts import count_at
 from cohortsynth.stats.hashing import Hashes, find
 from cohortsynth.stats.intervals import Interval, critical, wilson
-from cohortsynth.tables.column_types import least_shown
-from cohortsynth.tables.parts import Parts, Surveyed, chosen_rows
-from cohortsynth.tables.table import Table
 
 _DEPENDENCE = 1000
 _HASHES_AT_ONCE = 16_000_000  # with more, the hashes are taken in shares, one to a pass
@@ -138,7 +138,7 @@ class _Count:
 
 
 def _count(
-    real: Parts, copies: Mapping[str, Parts], names: list[str], executor: Executor, progress: Progress
+    real: RowBlocks, copies: Mapping[str, RowBlocks], names: list[str], executor: Executor, progress: Progress
 ) -> dict[str, _Count]:
     counts = {subject: _Count() for subject in (ROWS, *names)}
     shares = 1 + real.rows * len(counts) // _HASHES_AT_ONCE
@@ -157,11 +157,13 @@ def _count(
     return counts
 
 
-def _is_running(real: Surveyed, name: str) -> bool:
+def _is_running(real: Dataset, name: str) -> bool:
     """Ids that fill their range are met by anyone who counts, whether or not they saw the real ones."""
     ours = identifiers(real.table, name)
     digits = ours.str.extract(r"([0-9]+)$").cast(float, strict=False).drop_nulls().to_numpy()
-    filled = len(ours) / (np.ptp(digits) + 1) * real.parts.rows / len(real.table) if len(digits) == len(ours) > 0 else 0
+    filled = (
+        len(ours) / (np.ptp(digits) + 1) * real.blocks.rows / len(real.table) if len(digits) == len(ours) > 0 else 0
+    )
     return real.table.type_of(name) == "id" and filled > 0.001 and ours.str.replace(r"[0-9]+$", "").n_unique() == 1
 
 
@@ -169,7 +171,7 @@ def _is_running(real: Surveyed, name: str) -> bool:
 class _Check:
     """Of the rows, or of one identifier. `collision` is the chance that two agree if their parts are unrelated."""
 
-    real: Surveyed
+    real: Dataset
     subject: str
     count: _Count
     collision: float
@@ -203,16 +205,16 @@ class _Check:
         if not len(wanted := np.unique(np.concatenate(list(matches.values())))):
             return
         table = self.real.table
-        sample = table.filter(chosen_rows(len(table), min(_MOST_SAMPLED / len(table), 1), 0))
+        sample = table.filter(choose_sample_rows(len(table), min(_MOST_SAMPLED / len(table), 1), 0))
         sampled = np.sort(keys_of(sample, self.subject))
-        blocks = self.real.parts.map(partial(Keyed.of, self.subject, wanted), executor, progress, _TASK)
+        blocks = self.real.blocks.map(partial(Keyed.of, self.subject, wanted), executor, progress, _TASK)
         keyed = reduce(Keyed.joined, blocks, Keyed.of(self.subject, sampled, sample))
         rarity = rarity_of(table, self.subject, keyed, count_at(sampled, keyed.keys) / self._unit)
         for title, keys in matches.items():
             if len(keys):
                 theirs = self.count.tables[title]
                 kept = len(theirs.keys) / theirs.matched.sum()
-                unsampled = self.real.parts.rows / len(sample)
+                unsampled = self.real.blocks.rows / len(sample)
                 scale = kept * unsampled * min(unsampled, _MOST_UNSEEN)
                 found = rarity.excess(np.isin(keyed.keys, keys), theirs.made, scale, level)
                 yield title, Excess(found.at_least / kept, found.matched / kept)
@@ -263,22 +265,22 @@ def _same_rows(real: Table, synthetic: Table) -> bool:
     return bool(log_chance < log(_HARDLY))
 
 
-def copies_among(
-    real: Surveyed,
-    synthetic: Surveyed,
-    further: Mapping[str, Parts],
+def find_copies(
+    real: Dataset,
+    synthetic: Dataset,
+    further: Mapping[str, RowBlocks],
     confidence: float,
     executor: Executor,
-    progress: Progress = silent,
+    progress: Progress = no_progress,
 ) -> tuple[list[Finding], list[Finding]]:
     """Copied rows in the synthetic table and in each further one, by its title; and copied identifiers.
 
     Each has its share, and then `copies_beyond_chance`. For an identifier the share is of the first table, and the
     latter of the worst.
     """
-    table, copies = real.table, {"": synthetic.parts, **further}
+    table, copies = real.table, {"": synthetic.blocks, **further}
     names = [name for name in table.columns if name not in table.modelled() and name in synthetic.table.columns]
-    counts = _count(real.parts, copies, names, executor, progress)
+    counts = _count(real.blocks, copies, names, executor, progress)
     shares = (np.unique(column, return_counts=True)[1] / len(table) for column in column_hashes(table))
     collision = float(np.exp(sum(np.log(share @ share) for share in shares)))
     rows = _Check(real, ROWS, counts[ROWS], collision, confidence)

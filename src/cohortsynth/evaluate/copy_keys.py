@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.data.table import Table
 from cohortsynth.evaluate.rarity import Rarity, chances
-from cohortsynth.stats.hashing import Hashes, mixed, number_bits
-from cohortsynth.tables.table import Table
+from cohortsynth.stats.hashing import Hashes, mix_hashes, number_bits
 
 ROWS = ""  # stands for whole rows among the names of the identifiers, since no column's name is empty
 _MISSING = np.uint64(number_bits(np.array([np.nan]))[0])
@@ -46,7 +46,7 @@ def keys_of(table: Table, subject: str) -> Hashes:
         return _text_hashes(identifiers(table, subject))
     keys = np.zeros(len(table), dtype=np.uint64)
     for column in column_hashes(table):
-        keys = mixed(keys, column)
+        keys = mix_hashes(keys, column)
     return keys
 
 

@@ -28,7 +28,7 @@ def _fence(code: float, width: float, extreme: float) -> float:
     return code + reach
 
 
-def _top_coded(ours: Floats, theirs: Floats, min_shown: int) -> tuple[Floats, Floats]:
+def _top_code(ours: Floats, theirs: Floats, min_shown: int) -> tuple[Floats, Floats]:
     """At the value that `min_shown` real patients reach. A much longer tail of theirs is cut at its own value of that
     rank, and a wild value not at all, so that both still count against it."""
     low, code = shared_range(ours, min_shown)
@@ -57,8 +57,8 @@ def _number(ours: Floats, theirs: Floats, min_shown: int) -> tuple[Floats, Float
         if _alike(present, others_present, min_shown):
             theirs = np.full_like(theirs, np.nan)
         return np.full_like(ours, np.nan), theirs
-    real_lowered, lowered = _top_coded(ours, theirs, min_shown)
-    real_raised, raised = (-values for values in _top_coded(-ours, -theirs, min_shown))
+    real_lowered, lowered = _top_code(ours, theirs, min_shown)
+    real_raised, raised = (-values for values in _top_code(-ours, -theirs, min_shown))
     ours = np.where(real_lowered < ours, real_lowered, real_raised)
     theirs = np.where(lowered < theirs, lowered, raised)
     if (~present).sum() >= min_shown:
@@ -78,12 +78,12 @@ def _category(category: Category, ours: Ints, theirs: Ints, min_shown: int) -> t
     return pooled, ours, theirs
 
 
-def without_few_events(real: Patients, min_shown: int) -> Patients:
+def censor_few_events(real: Patients, min_shown: int) -> Patients:
     """Too few events to be shown count as none."""
     return real if real.event.sum() >= min_shown else replace(real, event=np.zeros_like(real.event))
 
 
-def controlled(schema: Schema, real: Patients, other: Patients) -> tuple[Schema, Patients, Patients]:
+def apply_disclosure_control(schema: Schema, real: Patients, other: Patients) -> tuple[Schema, Patients, Patients]:
     """Follow-up is compared by ranks, on which an extreme time has no more hold than another, so it stays as it is."""
     real, other = (replace(table, numbers=table.numbers.copy(), codes=table.codes.copy()) for table in (real, other))
     for at in range(len(schema.numbers)):
@@ -94,4 +94,4 @@ def controlled(schema: Schema, real: Patients, other: Patients) -> tuple[Schema,
         categories.append(pooled)
     centre, spread = centre_and_spread(real.numbers)
     schema = replace(schema, categories=categories, centre=centre, spread=spread)
-    return schema, without_few_events(real, schema.min_shown), other
+    return schema, censor_few_events(real, schema.min_shown), other

@@ -6,7 +6,7 @@ import numpy as np
 
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.record import Floats
-from cohortsynth.evaluate.crowd import Answer, Crowd, Metric, Question
+from cohortsynth.evaluate.neighbour_search import Answer, Metric, NeighbourSearch, Question
 from cohortsynth.evaluate.patients import Patients
 from cohortsynth.evaluate.reference import beyond_chance
 from cohortsynth.stats.intervals import median, share_of, wilson
@@ -60,8 +60,10 @@ def _membership(to_release: Floats, to_others: Floats, chance: float, confidence
     return Finding(measure="membership", subject=subject, value=value, interval=(low, high), reference=0.5)
 
 
-def closeness(real: Crowd, made: Crowd, confidence: float, rng: np.random.Generator) -> Closeness:
-    schema, most = real.schema, _MOST_IN_A_LONG_TABLE if real.parts or made.parts else MOST_TARGETS
+def measure_closeness(
+    real: NeighbourSearch, made: NeighbourSearch, confidence: float, rng: np.random.Generator
+) -> Closeness:
+    schema, most = real.schema, _MOST_IN_A_LONG_TABLE if real.blocks or made.blocks else MOST_TARGETS
     size, half = min(len(real), len(made)), min(len(real) // 2, len(made))
     ranks = {
         "all": (0.0, 1.0),

@@ -3,17 +3,17 @@
 from functools import partial
 from typing import NamedTuple
 
-from cohortsynth.core.blocks import Executor, Progress, Serial
+from cohortsynth.core.executor import Executor, Progress, Serial
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.streams import stream
 from cohortsynth.evaluate import charts, margins, propensity, survival
-from cohortsynth.evaluate.assessment import Charts, Plot
-from cohortsynth.evaluate.associations import all_subsets, associations
-from cohortsynth.evaluate.crowd import Crowd
-from cohortsynth.evaluate.disclosure import controlled
-from cohortsynth.evaluate.hazard_ratios import CoxModel, hazard_ratios
+from cohortsynth.evaluate.associations import all_subsets, compare_associations
+from cohortsynth.evaluate.disclosure import apply_disclosure_control
+from cohortsynth.evaluate.hazard_ratios import CoxModel, compare_hazard_ratios
+from cohortsynth.evaluate.neighbour_search import NeighbourSearch
 from cohortsynth.evaluate.patients import Patients, Schema
-from cohortsynth.evaluate.reference import Comparison, folds_of, with_references
+from cohortsynth.evaluate.records import Charts, Plot
+from cohortsynth.evaluate.reference import TablePair, make_folds, measure_with_references
 
 _STAGES = 5  # of the progress shown; the last is the caller's
 _MOST_SPLITS = 10
@@ -28,43 +28,49 @@ class Fidelity(NamedTuple):
     error: float  # the standard error of a difference between the tables, in SDs
 
 
-def _comparison(real: Patients, synthetic: Patients, sampled: tuple[bool, bool], seed: int) -> Comparison:
+def _comparison(real: Patients, synthetic: Patients, sampled: tuple[bool, bool], seed: int) -> TablePair:
     rng = stream(seed, 3)
     splits = _MOST_SPLITS if len(real) <= _LARGE_TABLE else _SPLITS_OF_A_LARGE_TABLE
-    tables = Comparison(real, synthetic, [real.halves(rng) for _ in range(splits)])
+    tables = TablePair(real, synthetic, [real.halves(rng) for _ in range(splits)])
     if not any(sampled):
         return tables
-    folds = folds_of(real, sampled[0], rng), folds_of(synthetic, sampled[1], rng)
+    folds = make_folds(real, sampled[0], rng), make_folds(synthetic, sampled[1], rng)
     return tables._replace(folds=list(zip(*folds, strict=True)))
 
 
-def _follow_up(schema: Schema, tables: Comparison, executor: Executor) -> tuple[list[Finding], list[Plot]]:
+def _follow_up(schema: Schema, tables: TablePair, executor: Executor) -> tuple[list[Finding], list[Plot]]:
     model = CoxModel.choose(schema, tables.real)
     plan = survival.plan_survival(schema, tables.real, model)
-    findings = with_references(partial(survival.survival, plan), tables, survival.POWERS, executor)
-    findings += with_references(partial(hazard_ratios, model), tables, survival.POWERS, executor)
+    findings = measure_with_references(partial(survival.compare_survival, plan), tables, survival.POWERS, executor)
+    findings += measure_with_references(partial(compare_hazard_ratios, model), tables, survival.POWERS, executor)
     surprise = {f.subject: f.value or 0 for f in findings if f.measure == "log_rank"}
     return findings, list(charts.survival_plots(plan, tables.real, tables.synthetic, surprise))
 
 
-def fidelity(members: Crowd, release: Crowd, seed: int, executor: Executor, progress: Progress) -> Fidelity:
+def measure_fidelity(
+    members: NeighbourSearch, release: NeighbourSearch, seed: int, executor: Executor, progress: Progress
+) -> Fidelity:
     as_read = members.schema, members.sample.patients, release.sample.patients
-    schema, real, synthetic = controlled(*as_read)
+    schema, real, synthetic = apply_disclosure_control(*as_read)
     sampled = len(real) < len(members), len(synthetic) < len(release)
     tables = _comparison(real, synthetic, sampled, seed)
     progress("Assessing", 0, _STAGES)
-    findings = with_references(partial(margins.margins, schema), tables, margins.POWERS, executor)
+    findings = measure_with_references(partial(margins.compare_margins, schema), tables, margins.POWERS, executor)
     progress("Assessing", 1, _STAGES)
-    findings += with_references(partial(associations, schema, all_subsets(schema)), tables, {}, executor)
+    findings += measure_with_references(
+        partial(compare_associations, schema, all_subsets(schema)), tables, {}, executor
+    )
     progress("Assessing", 2, _STAGES)
     # One fit at a time, since scikit-learn changes the warning filters that all threads share.
-    once = Comparison(real, synthetic, tables.splits[:1])
-    findings += with_references(partial(propensity.propensity, schema, seed), once, propensity.POWERS, Serial())
+    once = TablePair(real, synthetic, tables.splits[:1])
+    findings += measure_with_references(
+        partial(propensity.measure_propensity, schema, seed), once, propensity.POWERS, Serial()
+    )
     progress("Assessing", 3, _STAGES)
     plots: list[Plot] = []
     if schema.spec.follow_up.event:
         of_follow_up, plots = _follow_up(schema, tables, executor)
-        findings += [survival.impossible(*as_read, any(sampled)), *of_follow_up]
+        findings += [survival.count_impossible(*as_read, any(sampled)), *of_follow_up]
     else:
         findings += [Finding(measure=measure, note="the table has no follow-up") for measure in _OF_FOLLOW_UP]
     progress("Assessing", 4, _STAGES)

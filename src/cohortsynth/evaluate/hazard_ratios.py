@@ -65,7 +65,7 @@ def overlap(a: tuple[float, float], b: tuple[float, float]) -> float:
     return (shared / (a[1] - a[0]) + shared / (b[1] - b[0])) / 2
 
 
-def hazard_ratios(model: CoxModel, real: Patients, other: Patients) -> Iterator[Finding]:
+def compare_hazard_ratios(model: CoxModel, real: Patients, other: Patients) -> Iterator[Finding]:
     fits, overlaps = [fit for fit in (model.fit(real), model.fit(other)) if fit], []
     for at, title in enumerate(model.terms):
         if len(fits) < 2 or any(fit.errors[at] > _WIDEST_ERROR or abs(fit.coefficients[at]) > 20 for fit in fits):

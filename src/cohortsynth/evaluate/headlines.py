@@ -5,7 +5,7 @@ from math import atanh
 from typing import NamedTuple
 
 from cohortsynth.core.finding import Finding
-from cohortsynth.evaluate.assessment import Pair, Verdict
+from cohortsynth.evaluate.records import Pair, Verdict
 from cohortsynth.evaluate.rounding import Rounding
 
 _DAMAGE = 4  # standard errors: beyond what chance gives among the many comparisons made
@@ -140,7 +140,7 @@ def _hazard_ratios(findings: Sequence[Finding], rounding: Rounding) -> list[_Ite
     return [_Item(_DAMAGE - overlap, sentence)]
 
 
-def headlines(
+def write_headlines(
     findings: Sequence[Finding],
     pairs: Sequence[Pair],
     verdict: Verdict,

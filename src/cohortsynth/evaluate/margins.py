@@ -7,7 +7,7 @@ import numpy as np
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.record import Floats
 from cohortsynth.evaluate.patients import Patients, Schema
-from cohortsynth.evaluate.reference import measured
+from cohortsynth.evaluate.reference import finding_or_reason
 
 POWERS = {"jensen_shannon": 2, "ks_p_value": 0, "lost_level": 0}
 _BINS = 20
@@ -41,7 +41,7 @@ def _moments(values: Floats) -> list[float]:
 def _number(name: str, a: Floats, b: Floats, is_date: bool, min_compared: int) -> Iterator[Finding]:
     from scipy.special import kolmogorov
 
-    yield measured("missing", name, abs(np.isnan(a).mean() - np.isnan(b).mean()), "")
+    yield finding_or_reason("missing", name, abs(np.isnan(a).mean() - np.isnan(b).mean()), "")
     a, b = np.sort(a[~np.isnan(a)]), np.sort(b[~np.isnan(b)])
     if min(len(a), len(b)) < min_compared or a[0] == a[-1] or not a.std():
         yield from (Finding(measure=measure, subject=name, note=_TOO_FEW) for measure in _OF_A_NUMBER)
@@ -49,7 +49,7 @@ def _number(name: str, a: Floats, b: Floats, is_date: bool, min_compared: int) -
     ours, theirs = _moments(a), _moments(b)
     scales = [mean_scale(ours[0], ours[1], is_date), ours[1], 1, 1]
     for measure, real, made, scale in zip(_OF_A_NUMBER, ours, theirs, scales, strict=False):
-        finding = measured(measure, name, abs(made - real) / scale, _TOO_FEW)
+        finding = finding_or_reason(measure, name, abs(made - real) / scale, _TOO_FEW)
         yield finding._replace(real=Estimate(value=real), synthetic=Estimate(value=made))
     points, gaps = distribution_gaps(a, b)
     # At the real ends the top-coded patients are heaped, which would open a gap of their share.
@@ -63,10 +63,10 @@ def _number(name: str, a: Floats, b: Floats, is_date: bool, min_compared: int) -
         float(gaps[:-1] @ np.diff(points)) / ours[1],
         jensen_shannon(*counts),
     )
-    yield from (measured(m, name, float(v), _TOO_FEW) for m, v in zip(_OF_A_NUMBER[4:], values, strict=True))
+    yield from (finding_or_reason(m, name, float(v), _TOO_FEW) for m, v in zip(_OF_A_NUMBER[4:], values, strict=True))
 
 
-def margins(schema: Schema, real: Patients, other: Patients) -> Iterator[Finding]:
+def compare_margins(schema: Schema, real: Patients, other: Patients) -> Iterator[Finding]:
     divergences = []
     for at, name in enumerate(schema.numbers):
         findings = list(_number(name, real.numbers[at], other.numbers[at], schema.is_date(at), schema.min_compared))
@@ -75,12 +75,12 @@ def margins(schema: Schema, real: Patients, other: Patients) -> Iterator[Finding
     for category, *codes in zip(schema.categories, real.codes, other.codes, strict=True):
         a, b = (np.bincount(column, minlength=len(category.counts)).astype(float) for column in codes)
         divergences.append(divergence := jensen_shannon(a, b))
-        yield measured("total_variation", category.name, np.abs(a / a.sum() - b / b.sum()).sum() / 2, "")
-        yield measured("jensen_shannon", category.name, divergence, "")
+        yield finding_or_reason("total_variation", category.name, np.abs(a / a.sum() - b / b.sum()).sum() / 2, "")
+        yield finding_or_reason("jensen_shannon", category.name, divergence, "")
         for code in range(len(category.labels)):
             if not b[code] and a[code] * b.sum() / a.sum() >= 8:  # by chance, 3 times in 10,000
                 yield Finding(measure="lost_level", subject=category.title(code), value=a[code] / a.sum(), reference=0)
     known = [divergence**0.5 for divergence in divergences if divergence is not None]
-    total = measured("univariate", "", sum(known) if known else np.nan, _TOO_FEW)
+    total = finding_or_reason("univariate", "", sum(known) if known else np.nan, _TOO_FEW)
     partial = known and len(known) < len(divergences)
     yield total._replace(note=f"over {len(known)} of {len(divergences)} columns") if partial else total

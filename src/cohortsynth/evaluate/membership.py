@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.blocks import Executor, nearby
+from cohortsynth.core.executor import Executor, local_executor
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.record import Bools, Floats
@@ -47,23 +47,23 @@ def density(targets: Floats, release: Floats) -> Floats:
     return np.asarray(-(standardised**2).sum(axis=0) / 2 - np.log(np.diag(root)).sum())
 
 
-def _rescaled(share: float, chance: float, factor: float) -> float:
+def _rescale(share: float, chance: float, factor: float) -> float:
     """If members lay `factor` times as far from the others, on the normal scale."""
     start = _NORMAL.inv_cdf(chance)
     return _NORMAL.cdf(start + factor * (_NORMAL.inv_cdf(min(max(share, 1e-6), 1 - 1e-6)) - start))
 
 
-def scaled(measure: str, attack: str, seen: Interval, chance: float, factor: float) -> Finding:
-    value, low, high = seen if factor == 1 else (_rescaled(share, chance, factor) for share in seen)
+def scale_finding(measure: str, attack: str, seen: Interval, chance: float, factor: float) -> Finding:
+    value, low, high = seen if factor == 1 else (_rescale(share, chance, factor) for share in seen)
     as_seen = None if factor == 1 else Estimate(value=seen.value)
     return Finding(
         measure=measure, subject=attack, value=value, interval=(low, high), reference=chance, synthetic=as_seen
     )
 
 
-def scored(attack: str, scores: Floats, member: Bools, confidence: float, factor: float = 1.0) -> list[Finding]:
+def score_attack(attack: str, scores: Floats, member: Bools, confidence: float, factor: float = 1.0) -> list[Finding]:
     """The AUC, and the share of members found at 1% false alarms. A higher score says member."""
-    findings = [scaled("membership", attack, auc(scores[member], scores[~member], confidence), 0.5, factor)]
+    findings = [scale_finding("membership", attack, auc(scores[member], scores[~member], confidence), 0.5, factor)]
     if (controls := int((~member).sum())) < _FEWEST_CONTROLS:
         note = f"it needs {_FEWEST_CONTROLS} control patients"
         return [*findings, Finding(measure="members_found", subject=attack, note=note)]
@@ -73,10 +73,10 @@ def scored(attack: str, scores: Floats, member: Bools, confidence: float, factor
         wilson(_FALSE_ALARMS * controls, controls, confidence),
     )
     low = max(found.low - (alarms.high - _FALSE_ALARMS), 0.0)  # the threshold is itself an estimate
-    return [*findings, scaled("members_found", attack, found._replace(low=low), _FALSE_ALARMS, factor)]
+    return [*findings, scale_finding("members_found", attack, found._replace(low=low), _FALSE_ALARMS, factor)]
 
 
-class Rehearsed(NamedTuple):
+class SplitReleases(NamedTuple):
     """Models of random halves of the patients, in pairs whose halves are each other's complement."""
 
     inside: Bools  # rehearsals x patients
@@ -98,7 +98,7 @@ def _against_own_record(scores: Floats, inside: Bools) -> Floats:
 
 
 def calibrated_attack(
-    schema: Schema, real: Patients, rehearsed: Rehearsed, targets: Bools, confidence: float, executor: Executor
+    schema: Schema, real: Patients, rehearsed: SplitReleases, targets: Bools, confidence: float, executor: Executor
 ) -> list[Finding]:
     """The intruder knows how well each target fits releases that they were not in. The result is scaled to a model of
     all the patients, and to an intruder with any number of such releases."""
@@ -110,14 +110,16 @@ def calibrated_attack(
         return -np.log(nearest + _NEAREST), density(points, released)
 
     inside = rehearsed.inside[:, targets]
-    raw = zip(*nearby(executor).map(both_scores, rehearsed.releases), strict=True)
+    raw = zip(*local_executor(executor).map(both_scores, rehearsed.releases), strict=True)
     near, dense = (_against_own_record(np.array(scores), inside).ravel() for scores in raw)
     factor = HALF_SIZE * (1 + 1 / (len(inside) // 2 - 1)) ** 0.5
-    tried = [scored(CALIBRATED, scores, inside.ravel(), confidence, factor) for scores in (near, dense, near + dense)]
+    tried = [
+        score_attack(CALIBRATED, scores, inside.ravel(), confidence, factor) for scores in (near, dense, near + dense)
+    ]
     return [max(findings, key=lambda finding: finding.value or 0) for findings in zip(*tried, strict=True)]
 
 
-def strongest(findings: Sequence[Finding], measure: str, policy: Policy, lacking: str = "") -> Finding:
+def pick_strongest(findings: Sequence[Finding], measure: str, policy: Policy, lacking: str = "") -> Finding:
     """The check's own finding: that of the attack that did best. If an attack that was due is `lacking`, for that
     reason, the others can fail the check but not pass it."""
     tried = [finding for finding in findings if finding.measure == measure]

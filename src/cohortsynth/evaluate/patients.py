@@ -8,9 +8,9 @@ import polars as pl
 
 from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.core.spec import Spec
-from cohortsynth.tables.column_types import least_shown
-from cohortsynth.tables.follow_up import FollowUp
-from cohortsynth.tables.table import Table, tally
+from cohortsynth.data.column_types import least_shown
+from cohortsynth.data.follow_up import FollowUp
+from cohortsynth.data.table import Table, count_levels
 
 _FEWEST_FOR_A_STATISTIC = 10
 _MOST_INDICATORS = 40
@@ -114,7 +114,9 @@ class Schema:
         return np.ascontiguousarray(rows.T)
 
     def mean_point(self, patients: Patients) -> Floats:
-        numbers = np.array([_drawn_in(row, self.min_shown) for row in patients.numbers]).reshape(patients.numbers.shape)
+        numbers = np.array([_clip_outliers(row, self.min_shown) for row in patients.numbers]).reshape(
+            patients.numbers.shape
+        )
         return np.asarray(self.points(replace(patients, numbers=numbers)).mean(axis=0))
 
     def code(self, table: Table) -> Patients:
@@ -157,7 +159,7 @@ def shared_range(values: Floats, min_shown: int) -> tuple[float, float]:
     return (float(present[rank - 1]), float(present[-rank])) if rank else (np.nan, np.nan)
 
 
-def _drawn_in(values: Floats, min_shown: int) -> Floats:
+def _clip_outliers(values: Floats, min_shown: int) -> Floats:
     """A far outlier would set the unit of every distance, and could be read back from their median."""
     low, high = shared_range(values, min_shown)
     width = high - low
@@ -172,10 +174,12 @@ def centre_and_spread(numbers: Iterable[Floats]) -> tuple[Floats, Floats]:
 
 def _category(name: str, tables: Sequence[Table], min_shown: int) -> Category:
     real = tables[0].columns[name].levels()
-    counts: dict[str | None, int] = dict(tally(real).items()) | ({None: real.null_count()} if real.has_nulls() else {})
+    counts: dict[str | None, int] = dict(count_levels(real).items()) | (
+        {None: real.null_count()} if real.has_nulls() else {}
+    )
     others = (level for table in tables[1:] for level in table.columns[name].levels().unique(maintain_order=True))
     levels = list(dict.fromkeys([*sorted(counts, key=lambda level: -counts[level]), *others]))
-    named = tables[0].style(name).value_labels
+    named = tables[0].format_of(name).value_labels
     labels = [
         "(missing)" if level is None else f"{level} ({named[level]})" if level in named else level
         for level in levels
@@ -190,7 +194,7 @@ def code_tables(tables: Sequence[Table]) -> tuple[Schema, list[Patients]]:
     names = [name for name in real.modelled() if real.type_of(name) != "category"]
     numbers = [real.columns[name].numbers().clip(-_LARGEST, _LARGEST) for name in names]
     min_shown = least_shown(real.spec)
-    centre, spread = centre_and_spread(_drawn_in(row, min_shown) for row in numbers)
+    centre, spread = centre_and_spread(_clip_outliers(row, min_shown) for row in numbers)
     schema = Schema(
         spec=real.spec,
         numbers=names,

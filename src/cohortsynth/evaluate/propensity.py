@@ -14,7 +14,7 @@ _MOST_ROWS = 10_000
 _FOLDS = 3
 
 
-def propensity(schema: Schema, seed: int, real: Patients, other: Patients) -> Iterator[Finding]:
+def measure_propensity(schema: Schema, seed: int, real: Patients, other: Patients) -> Iterator[Finding]:
     from sklearn.ensemble import HistGradientBoostingClassifier
     from threadpoolctl import threadpool_limits
 

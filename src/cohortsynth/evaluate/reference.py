@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.blocks import Executor, nearby
+from cohortsynth.core.executor import Executor, local_executor
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.evaluate.patients import Patients
 from cohortsynth.stats.intervals import Interval, difference
@@ -16,7 +16,7 @@ FOLDS = 8
 _T = 2.365  # Student's t for 95%, with one degree of freedom fewer than there are folds
 
 
-def measured(measure: str, subject: str, value: float, reason: str) -> Finding:
+def finding_or_reason(measure: str, subject: str, value: float, reason: str) -> Finding:
     """A finding; NaN means not measured, for the given reason."""
     if not np.isfinite(value):
         return Finding(measure=measure, subject=subject, note=reason)
@@ -41,7 +41,7 @@ def beyond_chance(measure: str, subject: str, seen: Interval, chance: Interval) 
     return excess_finding(measure, subject, difference(seen, chance), on_patients, baseline)
 
 
-class Comparison(NamedTuple):
+class TablePair(NamedTuple):
     """`splits` are halves of the real patients. Where a table is only a sample, `folds` are disjoint parts of it."""
 
     real: Patients
@@ -50,7 +50,7 @@ class Comparison(NamedTuple):
     folds: Sequence[Pair] = ()
 
 
-def folds_of(patients: Patients, is_sample: bool, rng: np.random.Generator) -> list[Patients]:
+def make_folds(patients: Patients, is_sample: bool, rng: np.random.Generator) -> list[Patients]:
     if not is_sample:
         return [patients] * FOLDS
     return [patients.take(rows) for rows in np.array_split(rng.permutation(len(patients)), FOLDS)]
@@ -76,13 +76,15 @@ def _with_interval(finding: Finding, in_folds: Sequence[float], power: int, rows
     return finding._replace(interval=(max(finding.value - half, 0), finding.value + half))
 
 
-def with_references(
-    measure: Measure, tables: Comparison, powers: Mapping[str, int], executor: Executor
+def measure_with_references(
+    measure: Measure, tables: TablePair, powers: Mapping[str, int], executor: Executor
 ) -> list[Finding]:
     """The reference is the mean over splits of the real patients into halves. Halves differ more than the two
     tables would, so it is scaled by the ratio of standard errors, to the power given for the measure (1 if none)."""
     real, synthetic, splits, folds = tables
-    whole, *others = nearby(executor).map(lambda pair: list(measure(*pair)), [(real, synthetic), *splits, *folds])
+    whole, *others = local_executor(executor).map(
+        lambda pair: list(measure(*pair)), [(real, synthetic), *splits, *folds]
+    )
     in_halves, in_folds = _scores(others[: len(splits)]), _scores(others[len(splits) :])
     ratio = np.sqrt((1 + len(real) / len(synthetic)) / 4)
     findings = []

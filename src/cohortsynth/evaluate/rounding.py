@@ -6,10 +6,10 @@ from math import ceil, floor, log
 
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.policy import Policy
-from cohortsynth.evaluate.assessment import Input, Result
 from cohortsynth.evaluate.attacks import MOST_TARGETS
-from cohortsynth.evaluate.steps import Direction, round_step, to_step
-from cohortsynth.evaluate.verdict import CHECKS, graded
+from cohortsynth.evaluate.records import Input, Result
+from cohortsynth.evaluate.round_steps import Direction, round_step, to_step
+from cohortsynth.evaluate.verdict import CHECKS, grade_finding
 
 _STEPS_IN_THE_ERROR = 4  # at most, in the reference or in half of the interval
 _STEPS_IN_THE_VALUE = 50  # at most, so that a large figure has two digits
@@ -65,7 +65,7 @@ class Rounding:
         return round_step(max(of_error, of_patients, abs(value) / _STEPS_IN_THE_VALUE, _FINEST_STEP))
 
     def _standing(self, finding: Finding) -> tuple[object, ...]:
-        grade = graded(finding._replace(grade=None)).grade
+        grade = grade_finding(finding._replace(grade=None)).grade
         return grade, self.policy.doubts(finding), self.policy.exceeded_by(finding)
 
     def _kept(self, changed: Callable[[float], Finding], exact: float, step: float, direction: Direction) -> Finding:
@@ -106,7 +106,7 @@ class Rounding:
         return shown._replace(real=real, synthetic=synthetic)
 
 
-def as_shown(result: Result) -> Result:
+def round_for_page(result: Result) -> Result:
     """What a page may be made from."""
     rounding = Rounding.of(result.inputs, result.min_shown, result.policy)
     return result._replace(findings=tuple(map(rounding, result.findings)))

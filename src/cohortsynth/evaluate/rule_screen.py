@@ -3,14 +3,14 @@
 import numpy as np
 
 from cohortsynth.core.record import Bools, Record
-from cohortsynth.tables.column_types import least_shown
-from cohortsynth.tables.rules.expression import Expr, call, column
-from cohortsynth.tables.rules.rule import Rule
-from cohortsynth.tables.rules.settle import rules_of, shortened, withholding
-from cohortsynth.tables.rules.survey import lattice_of
-from cohortsynth.tables.rules.values import Cells
-from cohortsynth.tables.study_end import DAYS_IN
-from cohortsynth.tables.table import Table, day_number
+from cohortsynth.data.column_types import least_shown
+from cohortsynth.data.rules.evidence import lattice_of
+from cohortsynth.data.rules.expression import Expr, call, column
+from cohortsynth.data.rules.resolve import bind_rules, shortened, withholding
+from cohortsynth.data.rules.rule import Rule
+from cohortsynth.data.rules.values import Cells
+from cohortsynth.data.study_end import DAYS_IN
+from cohortsynth.data.table import Table, day_number
 
 _LONGEST_TEXT = 600
 
@@ -71,7 +71,7 @@ def _shown(count: int, patients: int, min_shown: int) -> int | None:
 
 def screen_rules(real: Table, synthetic: Table) -> RuleScreen | None:
     """The rules are in the real table's spec, and the synthetic table has been aligned with it."""
-    if not (rules := list(dict.fromkeys(rules_of(real) + _of_follow_up(real)))):
+    if not (rules := list(dict.fromkeys(bind_rules(real) + _of_follow_up(real)))):
         return None
     min_shown = least_shown(real.spec)
     ours, theirs = _broken(rules, real), _broken(rules, synthetic)

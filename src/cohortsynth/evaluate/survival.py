@@ -8,16 +8,16 @@ import numpy as np
 
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.data.study_end import DAYS_IN
+from cohortsynth.data.table import day_number
 from cohortsynth.evaluate.associations import Subset, level_subsets, of_level
-from cohortsynth.evaluate.disclosure import without_few_events
+from cohortsynth.evaluate.disclosure import censor_few_events
 from cohortsynth.evaluate.hazard_ratios import CoxModel
 from cohortsynth.evaluate.margins import distribution_gaps
 from cohortsynth.evaluate.patients import Patients, Schema
-from cohortsynth.evaluate.reference import measured
+from cohortsynth.evaluate.reference import finding_or_reason
 from cohortsynth.stats.intervals import share_of
-from cohortsynth.stats.survival import at_risk, cumulative_incidence, kaplan_meier, log_rank
-from cohortsynth.tables.study_end import DAYS_IN
-from cohortsynth.tables.table import day_number
+from cohortsynth.stats.survival import cumulative_incidence, kaplan_meier, log_rank, n_at_risk
 
 POWERS = dict.fromkeys(("log_rank", "log_rank_p_value", "time_ks", "cox_overlap", "cox_mean_overlap"), 0)
 _AGE_GROUPS = (50, 60, 70, 80)
@@ -72,7 +72,7 @@ def plan_survival(schema: Schema, real: Patients, model: CoxModel) -> SurvivalPl
     dated = roles.exit is not None and schema.spec.columns[roles.exit].type == "date"
     unit = "days" if dated else None if roles.exit else roles.time_unit
     five_years = np.array([5 * 365.25 / DAYS_IN[unit][0] if unit else np.inf])
-    in_reach = at_risk(real.time, five_years)[0] >= max(schema.min_compared, 0.05 * len(real))
+    in_reach = n_at_risk(real.time, five_years)[0] >= max(schema.min_compared, 0.05 * len(real))
     horizon = float(five_years[0] if in_reach else np.median(real.time))
     strata, within = _strata(schema, real, model)
     status = next(at for at, category in enumerate(schema.categories) if category.name == roles.event)
@@ -105,7 +105,7 @@ def _impossible(schema: Schema, patients: Patients) -> Bools:
     return np.asarray(bad)
 
 
-def impossible(schema: Schema, real: Patients, other: Patients, is_sample: bool) -> Finding:
+def count_impossible(schema: Schema, real: Patients, other: Patients, is_sample: bool) -> Finding:
     """Of the tables as they were read, since top-coding moves the dates of entry. Too few real ones count as none."""
     ours = _impossible(schema, real)
     share = share_of(_impossible(schema, other), 0.95)
@@ -153,21 +153,21 @@ def _within(schema: Schema, title: str, real: Patients, other: Patients) -> Iter
     if min(len(real), len(other)) >= schema.min_compared:
         times = distribution_gaps(real.time, other.time)[1].max() / (1 / len(real) + 1 / len(other)) ** 0.5
     if _comparable(schema, real, other):
-        real = without_few_events(real, schema.min_shown)
+        real = censor_few_events(real, schema.min_shown)
         grid = _grid(real.time, schema.min_shown)
         ours, theirs = (kaplan_meier(p.time, p.event, grid) for p in (real, other))
         gap = float(np.abs(ours - theirs).max())
         time, event = np.append(real.time, other.time), np.append(real.event, other.event)
         z = log_rank(time, event, np.arange(len(time)) >= len(real))
-    yield measured("time_ks", title, times, _TOO_FEW)
-    yield measured("km_gap", title, gap, _TOO_FEW)
-    statistic = measured("log_rank", title, z**2, _TOO_FEW)
+    yield finding_or_reason("time_ks", title, times, _TOO_FEW)
+    yield finding_or_reason("km_gap", title, gap, _TOO_FEW)
+    statistic = finding_or_reason("log_rank", title, z**2, _TOO_FEW)
     remark = f"synthetic survival is {'worse' if z > 0 else 'better'}"
     yield statistic._replace(remark=remark) if abs(z) > 0 else statistic
-    yield measured("log_rank_p_value", title, erfc(abs(z) / 2**0.5), _TOO_FEW)
+    yield finding_or_reason("log_rank_p_value", title, erfc(abs(z) / 2**0.5), _TOO_FEW)
 
 
-def survival(plan: SurvivalPlan, real: Patients, other: Patients) -> Iterator[Finding]:
+def compare_survival(plan: SurvivalPlan, real: Patients, other: Patients) -> Iterator[Finding]:
     schema = plan.schema
     real, other = real.followed(), other.followed()
     yield from _strata_gaps(plan, real, other)
@@ -179,4 +179,4 @@ def survival(plan: SurvivalPlan, real: Patients, other: Patients) -> Iterator[Fi
             grid = _grid(real.time, schema.min_shown)
             ours, theirs = (cumulative_incidence(p.time, p.event, cause(p), grid) for p in (real, other))
             gap = float(np.abs(ours - theirs).max())
-        yield measured("incidence_gap", label, gap, _TOO_FEW)
+        yield finding_or_reason("incidence_gap", label, gap, _TOO_FEW)

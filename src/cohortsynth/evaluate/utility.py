@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from cohortsynth.core.streams import stream
-from cohortsynth.evaluate.associations import associations
+from cohortsynth.data.table import Table
+from cohortsynth.evaluate.associations import compare_associations
 from cohortsynth.evaluate.hazard_ratios import CoxModel
-from cohortsynth.evaluate.margins import margins
+from cohortsynth.evaluate.margins import compare_margins
 from cohortsynth.evaluate.patients import code_tables
-from cohortsynth.evaluate.propensity import propensity
-from cohortsynth.evaluate.survival import plan_survival, survival
-from cohortsynth.tables.table import Table
+from cohortsynth.evaluate.propensity import measure_propensity
+from cohortsynth.evaluate.survival import compare_survival, plan_survival
 
 _MOST_CLASSIFIED = 4000  # rows of each table
 UTILITY = {
@@ -20,12 +20,12 @@ UTILITY = {
 }
 
 
-def utility(real: Table, synthetic: Table, seed: int) -> dict[str, float]:
+def measure_utility(real: Table, synthetic: Table, seed: int) -> dict[str, float]:
     """Those that can be measured. The synthetic table has been aligned with the real one."""
     schema, (ours, theirs) = code_tables([real, synthetic])
-    found = [*margins(schema, ours, theirs), *associations(schema, {}, ours, theirs)]
-    found += propensity(schema, seed, *(side.some(_MOST_CLASSIFIED, stream(seed)) for side in (ours, theirs)))
+    found = [*compare_margins(schema, ours, theirs), *compare_associations(schema, {}, ours, theirs)]
+    found += measure_propensity(schema, seed, *(side.some(_MOST_CLASSIFIED, stream(seed)) for side in (ours, theirs)))
     if schema.spec.follow_up.event:
         plan = plan_survival(schema, ours, CoxModel.choose(schema, ours))
-        found += survival(replace(plan, groups={}, causes={}), ours, theirs)
+        found += compare_survival(replace(plan, groups={}, causes={}), ours, theirs)
     return {f.measure: f.value for f in found if f.measure in UTILITY and f.value is not None}

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection, Sequence
 
+from cohortsynth.audit.result import Loss, loss_text
 from cohortsynth.core.finding import GRADES, Finding, Grade
-from cohortsynth.core.loss_result import Loss, loss_text
-from cohortsynth.core.panel_result import Panel
 from cohortsynth.core.policy import Policy
-from cohortsynth.evaluate.assessment import NOT_SHOWN, REFUSE, RELEASE, Grades, Verdict
+from cohortsynth.evaluate.records import NOT_SHOWN, REFUSE, RELEASE, Grades, Verdict
+from cohortsynth.panel.result import Panel
 
 _CONDITIONAL = ("conditional_mean", "conditional_covariance")
 _WITHIN_5_PERCENT = ("mean", "sd", "missing", "ks", "total_variation", "wasserstein", "jensen_shannon", *_CONDITIONAL)
@@ -45,7 +45,7 @@ _TITLES = CHECKS | {"privacy_loss": "The privacy loss"}
 _STANDS_IN = {"gain": "attribute_inference"}
 
 
-def graded(finding: Finding) -> Finding:
+def grade_finding(finding: Finding) -> Finding:
     measure, value = finding.measure, finding.value
     if value is None:
         return finding
@@ -68,7 +68,7 @@ def worst_grade(findings: Sequence[Finding], measures: Sequence[str]) -> Grade |
     return max((f.grade for f in findings if f.grade and f.measure in measures), key=GRADES.index, default=None)
 
 
-def grades_of(findings: Sequence[Finding], panel: Panel | None = None) -> Grades:
+def summarise_grades(findings: Sequence[Finding], panel: Panel | None = None) -> Grades:
     return Grades(
         reliability=panel.grade if panel else None,
         representativeness=worst_grade(findings, REPRESENTATIVENESS),
@@ -76,7 +76,7 @@ def grades_of(findings: Sequence[Finding], panel: Panel | None = None) -> Grades
     )
 
 
-def unmeasured(findings: Sequence[Finding]) -> dict[str, str]:
+def find_unmeasured(findings: Sequence[Finding]) -> dict[str, str]:
     """The checks that apply to the table and have no result, each with the reason."""
     absent = {}
     for check in CHECKS:
@@ -87,7 +87,7 @@ def unmeasured(findings: Sequence[Finding]) -> dict[str, str]:
     return absent
 
 
-def leaks(findings: Sequence[Finding], fails: Callable[[Finding], bool]) -> dict[str, str]:
+def describe_leaks(findings: Sequence[Finding], fails: Callable[[Finding], bool]) -> dict[str, str]:
     """For each check, a sentence on the worst of its findings that fail."""
     failing = sorted(filter(fails, findings), key=lambda finding: finding.value or 0)
     worst = {check: finding for check in CHECKS for finding in failing if finding.measure == check}
@@ -111,9 +111,9 @@ def loss_objections(loss: Loss | None, policy: Policy) -> list[str]:
     return objections
 
 
-def lacking(findings: Sequence[Finding], loss: Loss | None, required: Collection[str]) -> list[str]:
+def describe_missing_checks(findings: Sequence[Finding], loss: Loss | None, required: Collection[str]) -> list[str]:
     """A sentence for each required check that was not measured, and for which no other stands in."""
-    absent = unmeasured(findings)
+    absent = find_unmeasured(findings)
     for check, other in _STANDS_IN.items():
         if other not in absent and any(finding.measure == other for finding in findings):
             absent.pop(check, None)
@@ -127,10 +127,10 @@ def lacking(findings: Sequence[Finding], loss: Loss | None, required: Collection
 
 def audit_objections(copies: Sequence[Finding], gains: Sequence[Finding], loss: Loss, policy: Policy) -> list[str]:
     """The loss presumes that the model drew every row, and would look harmless for a table of real patients."""
-    copied = list(leaks(copies, policy.exceeded_by).values())[:1]
+    copied = list(describe_leaks(copies, policy.exceeded_by).values())[:1]
     objections = [f"{leak} The model did not draw those, so the loss does not hold for them." for leak in copied]
-    objections += [*leaks(gains, policy.exceeded_by).values(), *loss_objections(loss, policy)]
-    return objections + lacking(gains, loss, policy.required())
+    objections += [*describe_leaks(gains, policy.exceeded_by).values(), *loss_objections(loss, policy)]
+    return objections + describe_missing_checks(gains, loss, policy.required())
 
 
 def _grade_objections(grades: Grades, policy: Policy, panel: Panel | None) -> tuple[list[str], list[str]]:
@@ -150,7 +150,7 @@ def _grade_objections(grades: Grades, policy: Policy, panel: Panel | None) -> tu
 
 def _reservations(findings: Sequence[Finding], policy: Policy) -> list[str]:
     """What a reader should know of a release that passed."""
-    absent, lines = unmeasured(findings), []
+    absent, lines = find_unmeasured(findings), []
     if accepted := [CHECKS[check].lower() for check in absent if check in policy.accept_unmeasured]:
         lines.append(f"Not measured, which the policy accepts: {'; '.join(accepted)}.")
     if "gain" in absent and "attribute_inference" not in absent:
@@ -160,23 +160,23 @@ def _reservations(findings: Sequence[Finding], policy: Policy) -> list[str]:
     return lines
 
 
-def verdict_of(
+def decide(
     findings: Sequence[Finding], grades: Grades, policy: Policy, loss: Loss | None = None, panel: Panel | None = None
 ) -> Verdict:
     """Rows may be released only when the checks that the policy needs were made, and passed."""
-    shown = leaks(findings, policy.exceeded_by)
+    shown = describe_leaks(findings, policy.exceeded_by)
     doubts = [
         f"{sentence} That is beyond chance and estimated past the limit, though within error of it."
-        for check, sentence in leaks(findings, policy.doubts).items()
+        for check, sentence in describe_leaks(findings, policy.doubts).items()
         if check not in shown
     ]
     low_grades, no_grades = _grade_objections(grades, policy, panel)
     unmet = [*loss_objections(loss, policy), *low_grades]
-    unknown = [*lacking(findings, loss, policy.required()), *no_grades]
+    unknown = [*describe_missing_checks(findings, loss, policy.required()), *no_grades]
     reasons = (*shown.values(), *unmet, *doubts, *unknown)
     if shown:
         return Verdict(outcome="leakage", title=REFUSE, reasons=reasons)
     if reasons:
         return Verdict(outcome="policy not met", title=REFUSE if unmet else NOT_SHOWN, reasons=reasons)
-    clear = "membership" not in unmeasured(findings)
+    clear = "membership" not in find_unmeasured(findings)
     return Verdict(outcome="passed", clear=clear, title=RELEASE, reasons=tuple(_reservations(findings, policy)))

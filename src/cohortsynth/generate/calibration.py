@@ -21,7 +21,7 @@ MOST_PATIENTS = _POOL // 4  # with more, the pool's own noise is as large as the
 _ROUNDS = 6
 
 
-def _corrected(regression: Regression, codes: Ints, weights: Floats) -> Regression:
+def _correct_intercepts(regression: Regression, codes: Ints, weights: Floats) -> Regression:
     """By iterative proportional fitting. A softmax's offset is the log of the real shares."""
     if not regression.predictor.terms:
         return regression
@@ -32,24 +32,26 @@ def _corrected(regression: Regression, codes: Ints, weights: Floats) -> Regressi
     return regression._replace(correction=np.log(factor))
 
 
-def _corrected_hazards(step: FollowUpStep, codes: Ints, entry: Floats, rng: np.random.Generator) -> FollowUpStep:
+def _correct_hazards(step: FollowUpStep, codes: Ints, entry: Floats, rng: np.random.Generator) -> FollowUpStep:
     """A hazard's offset is the log of the real crude rate in each interval."""
-    etas = [cause.regression.eta(codes) for cause in step.causes]
+    etas = [transition.regression.eta(codes) for transition in step.transitions]
     corrections = [np.zeros(len(eta)) for eta in etas]
     targets = rng.exponential(size=(len(etas), len(entry)))
     for _ in range(_ROUNDS):
-        time = step.clock.limit(entry)
-        for cause, eta, correction, target in zip(step.causes, etas, corrections, targets, strict=True):
-            time = np.minimum(time, invert_hazard(eta + correction[:, None], cause.starts, cause.stops, target))
-        for cause, eta, correction in zip(step.causes, etas, corrections, strict=True):
-            exposure = time_at_risk(cause.starts, cause.stops, time) + 1e-12
+        time = step.time_scale.limit(entry)
+        for transition, eta, correction, target in zip(step.transitions, etas, corrections, targets, strict=True):
+            time = np.minimum(
+                time, invert_hazard(eta + correction[:, None], transition.starts, transition.stops, target)
+            )
+        for transition, eta, correction in zip(step.transitions, etas, corrections, strict=True):
+            exposure = time_at_risk(transition.starts, transition.stops, time) + 1e-12
             crude = (exposure * np.exp(eta.clip(-50, 50))).sum(axis=1) / exposure.sum(axis=1)
-            correction[:] = (cause.regression.predictor.offset - np.log(crude)).clip(-2, 2)
-    causes = (
-        cause._replace(regression=cause.regression._replace(correction=correction))
-        for cause, correction in zip(step.causes, corrections, strict=True)
+            correction[:] = (transition.regression.predictor.offset - np.log(crude)).clip(-2, 2)
+    transitions = (
+        transition._replace(regression=transition.regression._replace(correction=correction))
+        for transition, correction in zip(step.transitions, corrections, strict=True)
     )
-    return step._replace(causes=tuple(causes))
+    return step._replace(transitions=tuple(transitions))
 
 
 def calibrate(
@@ -59,13 +61,13 @@ def calibrate(
     rng, codes = stream(0), np.zeros((len(steps), _POOL), dtype=np.int64)
     entry, everyone, done = np.zeros(_POOL), np.ones(_POOL), []
     for at, step in enumerate(steps):
-        if plan.recipe(step.name).search:
-            kind = step.kind and _corrected(step.kind, codes, everyone)
+        if plan.formula(step.name).search:
+            kind = step.kind and _correct_intercepts(step.kind, codes, everyone)
             has_value = np.exp(log_softmax(kind.eta(codes))[0]) if kind and step.bin else everyone
-            step = step._replace(kind=kind, bin=step.bin and _corrected(step.bin, codes, has_value))
+            step = step._replace(kind=kind, bin=step.bin and _correct_intercepts(step.bin, codes, has_value))
         codes[at] = step.draw_codes(codes, rng)
-        entry = step.scale.draw_numbers(codes[at], rng) if step.name == entry_name else entry
+        entry = step.discretiser.draw_numbers(codes[at], rng) if step.name == entry_name else entry
         done.append(step)
-    if follow_up and plan.event and (recipe := plan.recipe(plan.event)).search and not recipe.df_baseline:
-        follow_up = _corrected_hazards(follow_up, codes, entry, rng)
+    if follow_up and plan.event and (formula := plan.formula(plan.event)).search and not formula.df_baseline:
+        follow_up = _correct_hazards(follow_up, codes, entry, rng)
     return done, follow_up

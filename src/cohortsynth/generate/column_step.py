@@ -6,21 +6,21 @@ import numpy as np
 
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.record import Bools, Floats, Ints, Record, expect
-from cohortsynth.generate.encodings import Menu, bin_menu, level_menu
-from cohortsynth.generate.obeying.masks import Box
-from cohortsynth.generate.plan import Recipe
+from cohortsynth.generate.bases import CandidateBases, bin_bases, level_bases
+from cohortsynth.generate.constraints.masks import Box
+from cohortsynth.generate.discretiser import Discretiser
+from cohortsynth.generate.plan import StepFormula
 from cohortsynth.generate.regression import Fitting, Regression, fit_regression, stated_terms
-from cohortsynth.generate.scales import Scale
-from cohortsynth.stats.design import BARRED, Encoding, Factor, Likelihood, Predictor, Term, features
-from cohortsynth.stats.families import Seen, Softmax, draw_outcomes, make_blocks
+from cohortsynth.stats.design import BARRED, Basis, Factor, Likelihood, Predictor, Term, features
+from cohortsynth.stats.families import Response, Softmax, draw_outcomes, make_blocks
 
 _MOST_OUTCOMES = 300
 
 
-def _kinds(scale: Scale) -> Ints:
+def _kinds(discretiser: Discretiser) -> Ints:
     """For each code, its outcome in the first regression. All bins share one, as do the rarest of very many
     levels; the missing level, which comes last, keeps its own."""
-    kinds = np.maximum(np.arange(scale.size) - max(scale.bins - 1, 0), 0)
+    kinds = np.maximum(np.arange(discretiser.size) - max(discretiser.bins - 1, 0), 0)
     return np.append(np.minimum(kinds[:-1], _MOST_OUTCOMES - 2), min(kinds[-1], _MOST_OUTCOMES - 1))
 
 
@@ -29,15 +29,15 @@ class ColumnStep(Record):
     value's bin. Apart, the chance of being missing owes nothing to how large the value would have been."""
 
     name: str
-    scale: Scale
+    discretiser: Discretiser
     kind: Regression | None
     bin: Regression | None
 
     def regressions(self) -> list[Regression]:
         return [regression for regression in (self.kind, self.bin) if regression]
 
-    def check(self, earlier: Sequence[Scale]) -> None:
-        for regression, outcomes in ((self.kind, _kinds(self.scale)[-1] + 1), (self.bin, self.scale.bins)):
+    def check(self, earlier: Sequence[Discretiser]) -> None:
+        for regression, outcomes in ((self.kind, _kinds(self.discretiser)[-1] + 1), (self.bin, self.discretiser.bins)):
             expect((regression is not None) == (outcomes > 1), "a column and its regressions")
             if regression:
                 regression.check(outcomes, earlier)
@@ -45,30 +45,33 @@ class ColumnStep(Record):
     def with_regressions(self, others: Iterator[Regression]) -> "ColumnStep":
         return self._replace(kind=self.kind and next(others), bin=self.bin and next(others))
 
-    def observe(self, own: Ints) -> list[Seen]:
+    def observe(self, own: Ints) -> list[Response]:
         """What each regression sees of patients with these codes."""
-        binned, ones = own < self.scale.bins, np.ones(len(own))
-        kind, bins = Seen(_kinds(self.scale)[own], ones, ones), Seen(own * binned, ones * binned, ones * binned)
-        return [seen for seen, regression in ((kind, self.kind), (bins, self.bin)) if regression]
+        binned, ones = own < self.discretiser.bins, np.ones(len(own))
+        kind, bins = (
+            Response(_kinds(self.discretiser)[own], ones, ones),
+            Response(own * binned, ones * binned, ones * binned),
+        )
+        return [response for response, regression in ((kind, self.kind), (bins, self.bin)) if regression]
 
-    def without_barred(self, seen: Sequence[Seen], codes: Ints) -> Iterator[Seen]:
+    def without_barred(self, response: Sequence[Response], codes: Ints) -> Iterator[Response]:
         """As in the fit, a patient whose outcome a rule bars has no part in it."""
-        for regression, one in zip(self.regressions(), seen, strict=True):
+        for regression, one in zip(self.regressions(), response, strict=True):
             predictor = regression.predictor
             if predictor.barriers or predictor.offset.min() <= BARRED:
                 allowed = _allowed(predictor.barriers, codes, one.outcome) & (predictor.offset[one.outcome] > BARRED)
-                one = Seen(one.outcome, one.counts * allowed, one.exposure * allowed)
+                one = Response(one.outcome, one.counts * allowed, one.exposure * allowed)
             yield one
 
     def draw_codes(self, codes: Ints, rng: np.random.Generator) -> Ints:
-        rows, kinds = int(codes.shape[1]), _kinds(self.scale)
+        rows, kinds = int(codes.shape[1]), _kinds(self.discretiser)
         kind = draw_outcomes(self.kind.eta(codes), rng.random(rows)) if self.kind else np.zeros(rows, np.int64)
         drawn = np.searchsorted(kinds, kind)
         if self.bin:
             drawn = np.where(kind == 0, draw_outcomes(self.bin.eta(codes), rng.random(rows)), drawn)
         pooled = np.flatnonzero(kinds == _MOST_OUTCOMES - 2)
         if len(pooled) > 1:
-            shares = self.scale.shares[pooled]
+            shares = self.discretiser.shares[pooled]
             drawn = np.where(kind == _MOST_OUTCOMES - 2, rng.choice(pooled, rows, p=shares / shares.sum()), drawn)
         return drawn
 
@@ -92,38 +95,48 @@ def _barriers(boxes: Sequence[Box], outcomes: Ints, size: int) -> tuple[list[Ter
             factors = (
                 Factor(column=at, name="barrier", table=np.c_[codes].astype(float)) for at, codes in earlier.items()
             )
-            terms.append(Term(factors=tuple(factors), basis=Encoding(name="barrier", table=barred[:, None] * 1.0)))
+            terms.append(Term(factors=tuple(factors), basis=Basis(name="barrier", table=barred[:, None] * 1.0)))
     return terms, never
 
 
 def _fit_softmax(
-    fitting: Fitting, recipe: Recipe, codes: Ints, outcome: Ints, menu: Menu, boxes: Sequence[Box], outcomes: Ints
+    fitting: Fitting,
+    formula: StepFormula,
+    codes: Ints,
+    outcome: Ints,
+    offered: CandidateBases,
+    boxes: Sequence[Box],
+    outcomes: Ints,
 ) -> Regression:
     barriers, never = _barriers(boxes, outcomes, int(outcomes[-1]) + 1)
     weights: Floats = (_allowed(barriers, codes, outcome) & ~never[outcome]).astype(float)
     if not weights.any():
-        raise InputError(f"The rules on {recipe.name!r} cannot be met: every real patient breaks one. Correct them.")
-    menus, counts = fitting.menus(recipe), np.bincount(outcome, weights, len(never))
+        raise InputError(f"The rules on {formula.name!r} cannot be met: every real patient breaks one. Correct them.")
+    column_bases, counts = fitting.column_bases(formula), np.bincount(outcome, weights, len(never))
     offset = np.where(counts > 0, np.log(np.maximum(counts, 1) / counts.sum()), BARRED)
-    terms = stated_terms(recipe.terms, menus, menu.main + menu.flags)
+    terms = stated_terms(formula.terms, column_bases, offered.main + offered.flags)
     predictor = Predictor(offset=offset, terms=tuple(terms), barriers=tuple(barriers))
-    blocks = make_blocks(codes, sorted({*menus, *predictor.columns}), outcome, weights, weights)
+    blocks = make_blocks(codes, sorted({*column_bases, *predictor.columns}), outcome, weights, weights)
     likelihood = Likelihood(Softmax(), blocks, fitting.executor)
-    return fit_regression(fitting, recipe, likelihood, predictor, menus, menu, int(counts.sum() - counts.max()))
+    return fit_regression(
+        fitting, formula, likelihood, predictor, column_bases, offered, int(counts.sum() - counts.max())
+    )
 
 
 def fit_column(fitting: Fitting, at: int, boxes: Sequence[Box] = ()) -> ColumnStep:
     """`boxes` are what the rules bar in this step."""
-    name, scale, own = fitting.plan.order[at], fitting.scales[at], fitting.codes[at]
-    recipe, kinds, earlier = fitting.plan.recipe(name), _kinds(scale), fitting.codes[:at]
+    name, discretiser, own = fitting.plan.order[at], fitting.discretisers[at], fitting.codes[at]
+    formula, kinds, earlier = fitting.plan.formula(name), _kinds(discretiser), fitting.codes[:at]
     kind = bins = None
     if kinds[-1]:
-        kind = _fit_softmax(fitting, recipe, earlier, kinds[own], level_menu(int(kinds[-1]) + 1), boxes, kinds)
-    if scale.margin and scale.bins > 1:
+        kind = _fit_softmax(fitting, formula, earlier, kinds[own], level_bases(int(kinds[-1]) + 1), boxes, kinds)
+    if discretiser.margin and discretiser.bins > 1:
         if fitting.plan.by_periods(name):
-            menu = level_menu(scale.bins, scale.bins)
+            offered = level_bases(discretiser.bins, discretiser.bins)
         else:
-            menu = bin_menu(scale.shares[: scale.bins], scale.margin.masses)
-        binned = own < scale.bins
-        bins = _fit_softmax(fitting, recipe, earlier[:, binned], own[binned], menu, boxes, np.arange(scale.bins))
-    return ColumnStep(name=name, scale=scale, kind=kind, bin=bins)
+            offered = bin_bases(discretiser.shares[: discretiser.bins], discretiser.margin.masses)
+        binned = own < discretiser.bins
+        bins = _fit_softmax(
+            fitting, formula, earlier[:, binned], own[binned], offered, boxes, np.arange(discretiser.bins)
+        )
+    return ColumnStep(name=name, discretiser=discretiser, kind=kind, bin=bins)

@@ -7,18 +7,18 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from cohortsynth.core.blocks import Serial
-from cohortsynth.core.errors import InputError, counted
+from cohortsynth.core.errors import InputError, format_count
+from cohortsynth.core.executor import Serial
 from cohortsynth.core.record import Bools, Floats, Ints, IntVector, Record, Vector, expect
 from cohortsynth.core.spec import FollowUpSpec
-from cohortsynth.generate.clock import Clock, fit_clock
-from cohortsynth.generate.hazards import Cause, fit_cause, share_lived, time_within_tick
+from cohortsynth.data.follow_up import FollowUp
+from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.table import Column, Table, count_levels, day_of
+from cohortsynth.generate.discretiser import Discretiser
+from cohortsynth.generate.hazards import Transition, fit_transition, share_lived, time_within_tick
 from cohortsynth.generate.regression import Fitting, Regression
-from cohortsynth.generate.scales import Scale
-from cohortsynth.stats.families import Seen, draw_outcomes, invert_hazard
-from cohortsynth.tables.follow_up import FollowUp
-from cohortsynth.tables.layout import Style
-from cohortsynth.tables.table import Column, Table, day_of, tally
+from cohortsynth.generate.time_scale import TimeScale, fit_time_scale
+from cohortsynth.stats.families import Response, draw_outcomes, invert_hazard
 
 _REDRAWS = 20
 _NARROW = 10  # columns: a block is then too little work to share out, so the causes are fitted side by side
@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     exit: Floats | None
 
 
-class Reach(NamedTuple):
+class CensoringLimits(NamedTuple):
     """How far each patient's follow-up went, in ticks, beside how far it could have gone."""
 
     recorded: Ints
@@ -44,21 +44,21 @@ class Reach(NamedTuple):
     capped: Bools  # by the longest follow-up, before the end of the study
 
     @classmethod
-    def of(cls, clock: Clock, follow_up: FollowUp) -> "Reach":
+    def of(cls, time_scale: TimeScale, follow_up: FollowUp) -> "CensoringLimits":
         entry = np.zeros(len(follow_up.time)) if follow_up.entry is None else follow_up.entry
-        recorded, end_tick = clock.span.lattice.ticks(follow_up.time), np.floor(clock.until_end(entry))
-        slack = 0 if clock.exits else clock.span.slack(dated=True)
-        beyond = (recorded > clock.last) | (recorded > end_tick + slack)
-        at_limit = (recorded >= clock.last) | (recorded >= end_tick - slack)
-        capped = (recorded == clock.last) & (end_tick - slack > clock.last)
-        return cls(recorded, clock.limit(entry), beyond, at_limit, capped)
+        recorded, end_tick = time_scale.span.lattice.ticks(follow_up.time), np.floor(time_scale.until_end(entry))
+        slack = 0 if time_scale.exits else time_scale.span.slack(dated=True)
+        beyond = (recorded > time_scale.last) | (recorded > end_tick + slack)
+        at_limit = (recorded >= time_scale.last) | (recorded >= end_tick - slack)
+        capped = (recorded == time_scale.last) & (end_tick - slack > time_scale.last)
+        return cls(recorded, time_scale.limit(entry), beyond, at_limit, capped)
 
     def at_risk(
-        self, clock: Clock, follow_up: FollowUp, closing: Collection[str], lived: Lived = None
+        self, time_scale: TimeScale, follow_up: FollowUp, closing: Collection[str], lived: Lived = None
     ) -> tuple[Floats, Bools]:
         """Each patient's time at risk, and who was still followed when follow-up stopped."""
         stays = (self.beyond & bool(closing)) | (self.at_limit & follow_up.status.is_in(list(closing)).to_numpy())
-        ticks = self.recorded.clip(clock.first, clock.last)
+        ticks = self.recorded.clip(time_scale.first, time_scale.last)
         share = time_within_tick(ticks, ~stays) if lived is None else np.interp(ticks, *lived)
         return np.where(stays, self.limit, np.minimum(ticks + share, self.limit)), stays
 
@@ -70,8 +70,8 @@ class FollowUpStep(Record):
     follow-up is moved to `earliest_survivor`.
     """
 
-    clock: Clock
-    causes: tuple[Cause, ...]
+    time_scale: TimeScale
+    transitions: tuple[Transition, ...]
     closing: tuple[str, ...]
     closing_shares: Vector
     earliest_survivor: float | None = None
@@ -79,66 +79,73 @@ class FollowUpStep(Record):
 
     @property
     def statuses(self) -> list[str]:
-        return [*(cause.status for cause in self.causes), *self.closing]
+        return [*(transition.to_state for transition in self.transitions), *self.closing]
 
-    def check(self, earlier: Sequence[Scale]) -> None:
+    def check(self, earlier: Sequence[Discretiser]) -> None:
         expect(self.statuses and len(self.closing) == len(self.closing_shares), "the statuses")
         expect((self.closing_shares > 0).all(), "the closing shares")
-        for cause in self.causes:
-            cause.regression.check(len(cause.starts), earlier)
+        for transition in self.transitions:
+            transition.regression.check(len(transition.starts), earlier)
 
     def with_regressions(self, others: Iterator[Regression]) -> "FollowUpStep":
-        return self._replace(causes=tuple(cause._replace(regression=next(others)) for cause in self.causes))
+        return self._replace(
+            transitions=tuple(transition._replace(regression=next(others)) for transition in self.transitions)
+        )
 
     def timed_by(self, follow_up: FollowUp) -> "FollowUpStep":
         """Ready to observe blocks. The share of a tick that is lived depends on the hazard, of which one block of a
         sorted file says little, so it is taken from these patients."""
-        reach = Reach.of(self.clock, follow_up)
+        reach = CensoringLimits.of(self.time_scale, follow_up)
         ticks, stays = (
-            reach.recorded.clip(self.clock.first, self.clock.last),
-            reach.at_risk(self.clock, follow_up, self.closing)[1],
+            reach.recorded.clip(self.time_scale.first, self.time_scale.last),
+            reach.at_risk(self.time_scale, follow_up, self.closing)[1],
         )
         distinct, first = np.unique(ticks, return_index=True)
         return self._replace(lived=(distinct, time_within_tick(ticks, ~stays)[first]))
 
-    def observe(self, follow_up: FollowUp) -> list[Seen]:
+    def observe(self, follow_up: FollowUp) -> list[Response]:
         """What each hazard sees of these patients."""
-        time, stays = Reach.of(self.clock, follow_up).at_risk(self.clock, follow_up, self.closing, self.lived)
-        return [cause.observe(time, (follow_up.status == cause.status).to_numpy() & ~stays) for cause in self.causes]
+        time, stays = CensoringLimits.of(self.time_scale, follow_up).at_risk(
+            self.time_scale, follow_up, self.closing, self.lived
+        )
+        return [
+            transition.observe(time, (follow_up.status == transition.to_state).to_numpy() & ~stays)
+            for transition in self.transitions
+        ]
 
-    def observe_drawn(self, follow_up: FollowUp, codes: Ints) -> list[Seen]:
+    def observe_drawn(self, follow_up: FollowUp, codes: Ints) -> list[Response]:
         """The same of patients whom these hazards generated. Only the tick in which each left is recorded, so they are
         given the time within it that their own hazard expects, which makes the score that of the tick.
 
         A status that both has a hazard and closes follow-up says nothing of that hazard in the closing tick.
         """
-        reach = Reach.of(self.clock, follow_up)
-        time, stays = reach.at_risk(self.clock, follow_up, self.closing, self.lived)
-        tick = np.minimum(np.floor(time), reach.recorded.clip(self.clock.first))
+        reach = CensoringLimits.of(self.time_scale, follow_up)
+        time, stays = reach.at_risk(self.time_scale, follow_up, self.closing, self.lived)
+        tick = np.minimum(np.floor(time), reach.recorded.clip(self.time_scale.first))
         width = np.minimum(reach.limit - tick, 1)
-        rate = sum((cause.rate_at(tick, codes) for cause in self.causes), np.zeros(len(time)))
+        rate = sum((transition.rate_at(tick, codes) for transition in self.transitions), np.zeros(len(time)))
         time = np.where(stays, time, tick + width * share_lived(rate * width))
-        seen = []
-        for cause in self.causes:
-            own_time = np.where(stays, tick, time) if cause.status in self.closing else time
-            seen.append(cause.observe(own_time, (follow_up.status == cause.status).to_numpy() & ~stays))
-        return seen
+        response = []
+        for transition in self.transitions:
+            own_time = np.where(stays, tick, time) if transition.to_state in self.closing else time
+            response.append(transition.observe(own_time, (follow_up.status == transition.to_state).to_numpy() & ~stays))
+        return response
 
     def draw(self, codes: Ints, entry: Floats, rng: np.random.Generator) -> Outcome:
-        rows, limit = len(entry), self.clock.limit(entry)
-        etas = [cause.regression.eta(codes) for cause in self.causes]
+        rows, limit = len(entry), self.time_scale.limit(entry)
+        etas = [transition.regression.eta(codes) for transition in self.transitions]
         times = np.full((len(etas) + 1, rows), np.inf)
         open_: Bools = np.ones(rows, dtype=bool)
         # With no status for survivors, everyone must leave before the end: draw again until they do.
         for _ in range(1 if self.closing else _REDRAWS):
-            for at, (cause, eta) in enumerate(zip(self.causes, etas, strict=True)):
+            for at, (transition, eta) in enumerate(zip(self.transitions, etas, strict=True)):
                 times[at, open_] = invert_hazard(
                     eta if open_.all() else eta.compress(open_, axis=1),
-                    cause.starts,
-                    cause.stops,
+                    transition.starts,
+                    transition.stops,
                     rng.exponential(size=open_.sum()),
                 )
-            open_ = (times.min(axis=0) >= limit) & (limit < self.clock.last)
+            open_ = (times.min(axis=0) >= limit) & (limit < self.time_scale.last)
         stays = times.min(axis=0) >= limit
         if self.closing:
             last = len(etas) + draw_outcomes(np.log(self.closing_shares)[:, None], rng.random(rows))
@@ -146,30 +153,33 @@ class FollowUpStep(Record):
             last = draw_outcomes(np.array([eta[-1] for eta in etas]), rng.random(rows))
         if self.earliest_survivor is not None:
             entry = np.where(stays, np.maximum(entry, self.earliest_survivor), entry)
-            limit = self.clock.limit(entry)
+            limit = self.time_scale.limit(entry)
         ticks = np.floor(np.where(stays, limit, times.min(axis=0))).astype(np.int64)
-        at_end = stays & (self.clock.until_end(entry) < self.clock.last + 1) & bool(self.closing)
+        at_end = stays & (self.time_scale.until_end(entry) < self.time_scale.last + 1) & bool(self.closing)
         status = np.where(stays, last, times.argmin(axis=0))
-        return Outcome(status, entry, *self.clock.columns(ticks, entry, at_end, rng))
+        return Outcome(status, entry, *self.time_scale.columns(ticks, entry, at_end, rng))
 
     def completed(
-        self, columns: dict[str, Column], outcome: Outcome, styles: Mapping[str, Style], roles: FollowUpSpec
+        self, columns: dict[str, Column], outcome: Outcome, formats: Mapping[str, ColumnFormat], roles: FollowUpSpec
     ) -> dict[str, Column]:
         """The patients' other columns, with those of their follow-up."""
         assert roles.event
-        own = {roles.event: Column.of_levels(pl.Series(self.statuses).gather(outcome.status), styles[roles.event])}
+        own = {roles.event: Column.of_levels(pl.Series(self.statuses).gather(outcome.status), formats[roles.event])}
         for name, values in ((roles.entry, outcome.entry), (roles.time, outcome.time), (roles.exit, outcome.exit)):
             if name and values is not None:
-                own[name] = Column.of_numbers(values, styles[name], columns[name].marks if name in columns else None)
+                own[name] = Column.of_numbers(values, formats[name], columns[name].marks if name in columns else None)
         return columns | own
 
     def summary(self, roles: FollowUpSpec) -> list[str]:
         kinds = dict.fromkeys(roles.event_values, "event")
-        named = [f"{cause.status!r} ({kinds.get(cause.status, 'censoring')})" for cause in self.causes]
+        named = [
+            f"{transition.to_state!r} ({kinds.get(transition.to_state, 'censoring')})"
+            for transition in self.transitions
+        ]
         return [f"hazards: {', '.join(named)}"] if named else []
 
 
-def _closing(censored: dict[str, Bools], at_limit: Bools, min_count: int) -> dict[str, int]:
+def _find_closing_statuses(censored: dict[str, Bools], at_limit: Bools, min_count: int) -> dict[str, int]:
     """The kinds of censoring that the end of follow-up brings about, with the patients of each."""
     closed = {status: int((rows & at_limit).sum()) for status, rows in censored.items()}
     tied = {s: count for s, count in closed.items() if count >= max(min_count, censored[s].sum() / 2)}
@@ -179,36 +189,44 @@ def _closing(censored: dict[str, Bools], at_limit: Bools, min_count: int) -> dic
 def fit_follow_up(fitting: Fitting, table: Table) -> FollowUpStep:
     roles, min_count, follow_up = table.spec.follow_up, table.spec.model.min_count, FollowUp.of(table)
     assert roles.event
-    entry_scale = fitting.scales[fitting.plan.order.index(roles.entry)] if roles.entry else None
-    clock = fit_clock(table, follow_up, entry_scale)
-    reach = Reach.of(clock, follow_up)
+    entry_scale = fitting.discretisers[fitting.plan.order.index(roles.entry)] if roles.entry else None
+    time_scale = fit_time_scale(table, follow_up, entry_scale)
+    reach = CensoringLimits.of(time_scale, follow_up)
 
-    common = [status for status, count in tally(follow_up.status).items() if count >= min_count]
+    common = [status for status, count in count_levels(follow_up.status).items() if count >= min_count]
     rows = {status: (follow_up.status == status).to_numpy() for status in common}
-    closing = _closing({s: rows[s] for s in common if s not in roles.event_values}, reach.at_limit, min_count)
-    time, stays = reach.at_risk(clock, follow_up, closing)
+    closing = _find_closing_statuses(
+        {s: rows[s] for s in common if s not in roles.event_values}, reach.at_limit, min_count
+    )
+    time, stays = reach.at_risk(time_scale, follow_up, closing)
     leaving = {status: gone for status in common if (gone := rows[status] & ~stays).sum() >= min_count}
     if not leaving and not closing:
         raise InputError(f"No value of {roles.event!r} is shared by {min_count} patients. Check --event.")
 
-    def own_cause(status: str) -> tuple[Cause, list[str]]:
-        own, recipe = fitting.noting([]), fitting.plan.recipe(roles.event or "")
-        return fit_cause(own, recipe, clock, status, time, leaving[status], status in roles.event_values), own.notes
+    def fit_one(status: str) -> tuple[Transition, list[str]]:
+        own, formula = fitting.noting([]), fitting.plan.formula(roles.event or "")
+        return fit_transition(
+            own, formula, time_scale, status, time, leaving[status], status in roles.event_values
+        ), own.notes
 
-    causes = []
-    for cause, said in (fitting.executor if len(fitting.scales) <= _NARROW else Serial()).map(own_cause, [*leaving]):
-        causes.append(cause)
+    transitions = []
+    for transition, said in (fitting.executor if len(fitting.discretisers) <= _NARROW else Serial()).map(
+        fit_one, [*leaving]
+    ):
+        transitions.append(transition)
         fitting.notes.extend(said)
     capped = np.count_nonzero(stays & reach.capped) >= min_count
     tied_to_end = entry_scale and closing and not capped and not closing.keys() & leaving.keys()
     step = FollowUpStep(
-        clock=clock,
-        causes=tuple(causes),
+        time_scale=time_scale,
+        transitions=tuple(transitions),
         closing=tuple(closing),
         closing_shares=np.array(list(closing.values())) / max(sum(closing.values()), 1),
-        earliest_survivor=clock.earliest_entry_to_reach_the_end(entry_scale) if tied_to_end and entry_scale else None,
+        earliest_survivor=time_scale.earliest_entry_to_reach_the_end(entry_scale)
+        if tied_to_end and entry_scale
+        else None,
     )
-    moved = (reach.beyond & bool(closing)) | (reach.recorded < clock.first) | (reach.recorded > clock.last)
+    moved = (reach.beyond & bool(closing)) | (reach.recorded < time_scale.first) | (reach.recorded > time_scale.last)
     fitting.notes.extend(_notes(step, table, follow_up, int(moved.sum())))
     return step
 
@@ -216,15 +234,15 @@ def fit_follow_up(fitting: Fitting, table: Table) -> FollowUpStep:
 def _notes(step: FollowUpStep, table: Table, follow_up: FollowUp, moved: int) -> list[str]:
     roles, notes = table.spec.follow_up, []
     if moved:
-        notes.append(f"{roles.exit or roles.time!r}: extreme values of {counted(moved, 'patient')} pulled in.")
+        notes.append(f"{roles.exit or roles.time!r}: extreme values of {format_count(moved, 'patient')} pulled in.")
     if rare := int((~follow_up.status.is_in(step.statuses)).sum()):
-        notes.append(f"{roles.event!r}: a rare status of {counted(rare, 'patient')} counted as censored.")
+        notes.append(f"{roles.event!r}: a rare status of {format_count(rare, 'patient')} counted as censored.")
     if not set(step.statuses) & set(roles.event_values):
         notes.append(f"{roles.event!r} has no events, or too few to model, so no synthetic patient has one.")
     if roles.entry and table.type_of(roles.entry) == "date" and not roles.end_of_study:
-        if step.clock.end is None:
+        if step.time_scale.end is None:
             remedy = "Give --time-unit to keep follow-up within the dates of the data, or --end-of-study."
         else:
-            remedy = f"Follow-up stops by {day_of(step.clock.end)}, which several patients reached."
+            remedy = f"Follow-up stops by {day_of(step.time_scale.end)}, which several patients reached."
         notes.append(f"No end of study was given or found, so censoring has a hazard of its own. {remedy}")
     return notes

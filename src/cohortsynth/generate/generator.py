@@ -8,30 +8,36 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from cohortsynth.core.blocks import Executor, Progress
-from cohortsynth.core.clearance import Clearance
-from cohortsynth.core.errors import InputError, listed
-from cohortsynth.core.keys import keyed
-from cohortsynth.core.loss_result import Budget
+from cohortsynth.audit.result import Budget
+from cohortsynth.core.errors import InputError, format_names
+from cohortsynth.core.executor import Executor, Progress
+from cohortsynth.core.keys import mix_with_key
 from cohortsynth.core.record import Bools, Record, expect
 from cohortsynth.core.spec import AssessSpec, Spec
 from cohortsynth.core.streams import Streams, stream
-from cohortsynth.generate.obeying.balance import Balance, fit_balance
-from cohortsynth.generate.obeying.derived import Derived, Solved
-from cohortsynth.generate.obeying.given import condition_of
-from cohortsynth.generate.obeying.masks import Mask, masks_of
-from cohortsynth.generate.obeying.planning import plan_reduction
-from cohortsynth.generate.obeying.redraw import Drawn as Drawn
-from cohortsynth.generate.obeying.redraw import breaches, cannot_be_met, draw_obeying, obeying, redraw_notes
-from cohortsynth.generate.obeying.reduction import Reduction
-from cohortsynth.generate.sequential import Sequential, calibrated, fit_sequential
-from cohortsynth.generate.vae.model import Vae, fit_vae
-from cohortsynth.tables.follow_up import FollowUp, role_columns
-from cohortsynth.tables.identifiers import FreshIds
-from cohortsynth.tables.layout import Layout
-from cohortsynth.tables.rules.expression import Expr
-from cohortsynth.tables.rules.settle import spec_of
-from cohortsynth.tables.table import Column, Table, nulls, tally
+from cohortsynth.data.follow_up import FollowUp, role_columns
+from cohortsynth.data.identifiers import FreshIds
+from cohortsynth.data.layout import Layout
+from cohortsynth.data.rules.expression import Expr
+from cohortsynth.data.rules.resolve import rules_to_spec
+from cohortsynth.data.table import Column, Table, count_levels, nulls
+from cohortsynth.generate.clearance import Clearance
+from cohortsynth.generate.constraints.balance import Balance, fit_balance
+from cohortsynth.generate.constraints.derived import Derived, Solved
+from cohortsynth.generate.constraints.given import bind_condition
+from cohortsynth.generate.constraints.masks import Mask, build_masks
+from cohortsynth.generate.constraints.planning import plan_reduction
+from cohortsynth.generate.constraints.redraw import (
+    Drawn,
+    draw_obeying,
+    find_breaches,
+    obeys_all,
+    redraw_notes,
+    unmeetable_rule_error,
+)
+from cohortsynth.generate.constraints.reduction import Reduction
+from cohortsynth.generate.sequential import Sequential, calibrate_core, fit_sequential
+from cohortsynth.vae.model import Vae, fit_vae
 
 _PARAMETERS, _ROWS = 0, 1
 _RESTORING = 2**20  # a stream that no core uses
@@ -62,7 +68,7 @@ class Generator(Record):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         named = {*self.ids, *role_columns(self.spec.follow_up).values()}
-        expect(named <= self.layout.styles.keys() == self.spec.columns.keys(), "the columns")
+        expect(named <= self.layout.formats.keys() == self.spec.columns.keys(), "the columns")
         return self
 
     def reduced(self, table: Table) -> Table:
@@ -73,31 +79,31 @@ class Generator(Record):
     def masks(self) -> list[Mask]:
         """What the rules bar among the codes of the regressions."""
         assert isinstance(self.core, Sequential)
-        names, scales = [step.name for step in self.core.steps], [step.scale for step in self.core.steps]
-        return masks_of(self.reduction.forbidden(), names, scales, self.reduction.styles(self.layout.styles))
+        names, discretisers = [step.name for step in self.core.steps], [step.discretiser for step in self.core.steps]
+        return build_masks(self.reduction.forbidden(), names, discretisers, self.reduction.formats(self.layout.formats))
 
-    def timed_by(self, survey: Table) -> "Generator":
-        """Ready to observe blocks of the patients whom `survey` stands for."""
+    def timed_by(self, sample: Table) -> "Generator":
+        """Ready to observe blocks of the patients whom `sample` stands for."""
         if not isinstance(self.core, Sequential) or not self.core.follow_up:
             return self
         return self._replace(
-            core=self.core._replace(follow_up=self.core.follow_up.timed_by(FollowUp.of(self.reduced(survey))))
+            core=self.core._replace(follow_up=self.core.follow_up.timed_by(FollowUp.of(self.reduced(sample))))
         )
 
     def draw_core(self, size: int, streams: Streams) -> dict[str, Column]:
-        styles, roles = self.reduction.styles(self.layout.styles), self.reduction.spec(self.spec).follow_up
-        return self.core.draw(size, streams, styles, roles)
+        formats, roles = self.reduction.formats(self.layout.formats), self.reduction.spec(self.spec).follow_up
+        return self.core.draw(size, streams, formats, roles)
 
     def unauditable(self) -> str | None:
         """Why the core's likelihood is not that of the data as sampled, if it is not."""
         if not isinstance(self.core, Sequential):
             return "the VAE has no likelihood that can be evaluated"
-        if self.core.follow_up and not self.core.follow_up.closing and self.core.follow_up.clock.end is not None:
+        if self.core.follow_up and not self.core.follow_up.closing and self.core.follow_up.time_scale.end is not None:
             return "no patient is censored, so times are redrawn until they fit the study, which the likelihood omits"
         if self.redrawn > _NEGLIGIBLE:
             return f"about {self.redrawn:.1%} of the patients break a rule and are redrawn, which the likelihood omits"
         if self.replaced:
-            return f"{listed(self.replaced)} is modelled and then replaced by its formula, which the likelihood omits"
+            return f"{format_names(self.replaced)} is modelled and then replaced by its formula, which the likelihood omits"
         return None
 
     def summary(self) -> list[str]:
@@ -117,8 +123,8 @@ class Generator(Record):
             levels = self.reduction.levels(self.core.levels(self.reduction.spec(self.spec).follow_up))
             computed = {rule.target for rule in self.reduction.rules if rule.lattice}
             known = {name: own for name, own in levels.items() if name not in computed}
-            condition = condition_of(given, self.spec, self.layout, known)
-        seed = keyed(seed, self.key)
+            condition = bind_condition(given, self.spec, self.layout, known)
+        seed = mix_with_key(seed, self.key)
         return Sampler(self._replace(core=self.core.drawn(stream(seed, _PARAMETERS, copy))), seed, copy, condition)
 
 
@@ -136,7 +142,7 @@ class Sampler:
             return stream(self.seed, _ROWS, self.copy, step, number, *[attempt] * bool(attempt))
 
         made, rng = self.generator, streams(_RESTORING)
-        return made.reduction.restored(made.draw_core(size, streams), made.layout.styles, rng), rng
+        return made.reduction.restored(made.draw_core(size, streams), made.layout.formats, rng), rng
 
     def block(self, number: int, size: int) -> Drawn:
         made = self.generator
@@ -146,46 +152,48 @@ class Sampler:
         return redraw_notes(counts, self.generator.reduction.rules, self.given is not None)
 
 
-def _publishable(table: Table, generated: dict[str, set[str]], ids: dict[str, FreshIds]) -> tuple[Spec, Layout]:
+def _withhold_rare_levels(
+    table: Table, generated: dict[str, set[str]], ids: dict[str, FreshIds]
+) -> tuple[Spec, Layout]:
     """The spec and the layout, without the seed and without a trace of any level that is not generated."""
-    styles = {}
-    for name, style in table.layout.styles.items():
-        levels = table.columns[name].levels() if style.value_labels or style.categories else nulls(0)
-        seen, common = tally(levels), generated.get(name, set())
+    formats = {}
+    for name, column_format in table.layout.formats.items():
+        levels = table.columns[name].levels() if column_format.value_labels or column_format.categories else nulls(0)
+        seen, common = count_levels(levels), generated.get(name, set())
         if table.type_of(name) in ("number", "date") or name in table.spec.rules.derive:
             common = common | {code for code, count in seen.items() if count >= table.spec.model.min_count}
-        styles[name] = style.showing_only(common, seen)
+        formats[name] = column_format.showing_only(common, seen)
         if name in ids:
-            styles[name] = ids[name].styled(styles[name])
+            formats[name] = ids[name].adapt_format(formats[name])
     roles = table.spec.follow_up
     events = tuple(value for value in roles.event_values if value in generated[roles.event or ""])
     spec = table.spec._replace(seed=None, key=None, assess=AssessSpec(), follow_up=roles._replace(event_values=events))
-    return spec, table.layout._replace(styles=styles)
+    return spec, table.layout._replace(formats=formats)
 
 
-def _tried_out(generator: Generator, table: Table) -> Generator:
+def _try_out_rules(generator: Generator, table: Table) -> Generator:
     """With what a generated pool shows of the rules: what the core gets wrong, and the balance that makes up for it."""
-    reduction, roles, styles = generator.reduction, table.spec.follow_up, generator.layout.styles
+    reduction, roles, formats = generator.reduction, table.spec.follow_up, generator.layout.formats
 
     def pool(size: int) -> tuple[dict[str, Column], dict[str, Column], Bools]:
         drawn = generator.draw_core(size, partial(stream, 0))
-        columns = reduction.restored(drawn, styles, stream(1))
-        return drawn, columns, breaches(reduction.rules, columns)
+        columns = reduction.restored(drawn, formats, stream(1))
+        return drawn, columns, find_breaches(reduction.rules, columns)
 
     drawn, columns, broken = pool(_TRIAL)
     solved = {step.rule.target for step in reduction.steps if isinstance(step, Solved)}
     kept = [s for s in reduction.steps if isinstance(s, Derived) and s.in_core == "itself" and s.name not in solved]
-    replaced = {s.name: float(breaches([s.rule], columns | {s.name: drawn[s.name]}).mean()) for s in kept}
+    replaced = {s.name: float(find_breaches([s.rule], columns | {s.name: drawn[s.name]}).mean()) for s in kept}
     generator = generator._replace(replaced=tuple(name for name, share in replaced.items() if share > _NEGLIGIBLE))
     if (redrawn := float(broken.any(axis=0).mean())) <= _BALANCED_FROM:
         return generator._replace(redrawn=redrawn)
     _, columns, broken = pool(_POOL)
-    obeys, worst = obeying(broken), np.argsort(-broken.sum(axis=1), kind="stable")
+    obeys, worst = obeys_all(broken), np.argsort(-broken.sum(axis=1), kind="stable")
     if obeys.mean() < 0.01:
-        raise cannot_be_met(reduction.rules[worst[0]])
+        raise unmeetable_rule_error(reduction.rules[worst[0]])
     names = [name for at in worst if broken[at].mean() > _NEGLIGIBLE / 5 for name in reduction.rules[at].columns()]
     names += [name for name in (roles.time, roles.exit, roles.entry) if name and roles.event in names]
-    real = table.filter(obeying(breaches([rule for rule in reduction.rules if not rule.target], table.columns)))
+    real = table.filter(obeys_all(find_breaches([rule for rule in reduction.rules if not rule.target], table.columns)))
     names = names or reduction.rules[worst[0]].columns()
     balance = fit_balance(
         real, {name: own.filter(obeys) for name, own in columns.items()}, [*dict.fromkeys(names)], redrawn
@@ -203,8 +211,8 @@ def fit_generator(table: Table, executor: Executor, progress: Progress) -> Gener
     else:
         core, notes = fit_sequential(reduced, executor, progress, reduction.forbidden())
     ids = {name: FreshIds.avoiding(c) for name, c in table.columns.items() if table.type_of(name) == "id"}
-    table = replace(table, spec=table.spec._replace(rules=spec_of(reduction.rules)))
-    spec, layout = _publishable(table, reduction.levels(core.levels(reduced.spec.follow_up)), ids)
+    table = replace(table, spec=table.spec._replace(rules=rules_to_spec(reduction.rules)))
+    spec, layout = _withhold_rare_levels(table, reduction.levels(core.levels(reduced.spec.follow_up)), ids)
     return Generator(
         spec=spec,
         layout=layout,
@@ -216,8 +224,8 @@ def fit_generator(table: Table, executor: Executor, progress: Progress) -> Gener
     )
 
 
-def finished(generator: Generator, table: Table) -> Generator:
+def finish_generator(generator: Generator, table: Table) -> Generator:
     """Once its coefficients are final: with its intercepts calibrated and its rules tried out."""
     if isinstance(generator.core, Sequential) and len(table) >= generator.rows:
-        generator = generator._replace(core=calibrated(generator.core, generator.reduced(table)))
-    return _tried_out(generator, table) if generator.reduction.rules else generator
+        generator = generator._replace(core=calibrate_core(generator.core, generator.reduced(table)))
+    return _try_out_rules(generator, table) if generator.reduction.rules else generator

@@ -7,17 +7,17 @@ import numpy as np
 from pydantic import model_validator
 
 from cohortsynth.core.record import Bools, Floats, Ints, Record, Vector, expect
-from cohortsynth.generate.clock import Clock
-from cohortsynth.generate.encodings import log_time_spline, time_menu
-from cohortsynth.generate.plan import Recipe
+from cohortsynth.generate.bases import log_time_spline, time_bases
+from cohortsynth.generate.plan import StepFormula
 from cohortsynth.generate.regression import Fitting, Regression, fit_regression, is_crowded, stated_terms
+from cohortsynth.generate.time_scale import TimeScale
 from cohortsynth.stats import cuts
-from cohortsynth.stats.design import Encoding, Likelihood, Predictor
-from cohortsynth.stats.families import Hazard, Seen, make_blocks
+from cohortsynth.stats.design import Basis, Likelihood, Predictor
+from cohortsynth.stats.families import Hazard, Response, make_blocks
 
 
-class Cause(Record):
-    status: str
+class Transition(Record):
+    to_state: str
     starts: Vector
     stops: Vector
     regression: Regression
@@ -27,8 +27,8 @@ class Cause(Record):
         expect(len(self.starts) == len(self.stops) > 0 and (self.starts < self.stops).all(), "the intervals")
         return self
 
-    def observe(self, time: Floats, leaves: Bools) -> Seen:
-        return _placed(self.starts, self.stops, time, leaves)
+    def observe(self, time: Floats, leaves: Bools) -> Response:
+        return _place_on_grid(self.starts, self.stops, time, leaves)
 
     def rate_at(self, ticks: Floats, codes: Ints) -> Floats:
         """Each patient's hazard, as it is sampled."""
@@ -37,7 +37,7 @@ class Cause(Record):
         return np.asarray(within * np.exp(self.regression.eta(codes)[interval, np.arange(len(ticks))].clip(-50, 50)))
 
 
-def _placed(starts: Floats, stops: Floats, time: Floats, leaves: Bools) -> Seen:
+def _place_on_grid(starts: Floats, stops: Floats, time: Floats, leaves: Bools) -> Response:
     """Patients on a grid of intervals. One who leaves where there is none does so in the nearest."""
     ticks = np.floor(time[leaves])
     before = (np.searchsorted(starts, ticks, side="right") - 1).clip(0)
@@ -48,7 +48,7 @@ def _placed(starts: Floats, stops: Floats, time: Floats, leaves: Bools) -> Seen:
         time[leaves] % 1 > 0, time[leaves] % 1, 0.01
     )
     interval = (np.searchsorted(starts, time, side="right") - 1).clip(0)
-    return Seen(interval, leaves.astype(float), (np.minimum(time, stops[interval]) - starts[interval]).clip(0))
+    return Response(interval, leaves.astype(float), (np.minimum(time, stops[interval]) - starts[interval]).clip(0))
 
 
 def share_lived(rate: Floats) -> Floats:
@@ -69,13 +69,13 @@ def time_within_tick(ticks: Ints, leaves: Bools) -> Floats:
     return share_lived(rate)[tick]
 
 
-def _spikes(ticks: Ints, clock: Clock, min_count: int) -> Ints:
+def _find_spikes(ticks: Ints, time_scale: TimeScale, min_count: int) -> Ints:
     """The ticks that many share, in order. The extremes that were pulled in to the first tick are none."""
     spikes = np.sort(cuts.spikes(ticks, min_count))
-    return np.asarray(spikes[(spikes != clock.first) | (cuts.count_at(ticks, spikes) >= 3 * min_count)])
+    return np.asarray(spikes[(spikes != time_scale.first) | (cuts.count_at(ticks, spikes) >= 3 * min_count)])
 
 
-def _gathered(ticks: Ints, spikes: Ints, min_count: int) -> Ints:
+def _move_strays_to_spikes(ticks: Ints, spikes: Ints, min_count: int) -> Ints:
     """Where too few events lie between two spikes for an interval of their own, they join the nearer."""
     if not len(spikes):
         return ticks
@@ -85,7 +85,7 @@ def _gathered(ticks: Ints, spikes: Ints, min_count: int) -> Ints:
     return ticks
 
 
-def _grid(ticks: Ints, spikes: Ints, first: int, last: int, min_count: int) -> tuple[Floats, Floats]:
+def _make_grid(ticks: Ints, spikes: Ints, first: int, last: int, min_count: int) -> tuple[Floats, Floats]:
     """Starts and stops of intervals with enough events each. A spike is one, and an empty stretch is a gap."""
     wanted = cuts.quantile_cuts(ticks, cuts.tail_heavy_shares(int(np.clip(1.2 * len(ticks) ** 0.5, 1, 60))), min_count)
     edges: list[tuple[int, int]] = []
@@ -97,42 +97,52 @@ def _grid(ticks: Ints, spikes: Ints, first: int, last: int, min_count: int) -> t
     return starts, stops
 
 
-def fit_cause(
-    fitting: Fitting, recipe: Recipe, clock: Clock, status: str, time: Floats, leaves: Bools, is_event: bool
-) -> Cause:
+def fit_transition(
+    fitting: Fitting,
+    formula: StepFormula,
+    time_scale: TimeScale,
+    status: str,
+    time: Floats,
+    leaves: Bools,
+    is_event: bool,
+) -> Transition:
     """`time` is every patient's time at risk, and `leaves` marks those who left in this way."""
     min_count = fitting.plan.settings.min_count
-    ticks = np.floor(time[leaves]).astype(np.int64).clip(clock.first)
-    spikes = _spikes(np.sort(ticks), clock, min_count)
+    ticks = np.floor(time[leaves]).astype(np.int64).clip(time_scale.first)
+    spikes = _find_spikes(np.sort(ticks), time_scale, min_count)
     # Censoring often cannot happen before some time, such as the last recruit's follow-up.
-    first = clock.first if is_event else min([cuts.bounds(np.sort(ticks), min_count)[0], *spikes[:1].tolist()])
-    ticks = _gathered(ticks.clip(first), spikes, min_count)
-    starts, stops = _grid(np.sort(ticks), spikes, first, clock.last, min_count)
-    menus, family, seen = fitting.menus(recipe), Hazard(stops - starts), _placed(starts, stops, time, leaves)
-    blocks = make_blocks(fitting.codes, list(menus), *seen)
-    events = np.bincount(seen.outcome, leaves).astype(float)
+    first = time_scale.first if is_event else min([cuts.bounds(np.sort(ticks), min_count)[0], *spikes[:1].tolist()])
+    ticks = _move_strays_to_spikes(ticks.clip(first), spikes, min_count)
+    starts, stops = _make_grid(np.sort(ticks), spikes, first, time_scale.last, min_count)
+    column_bases, family, response = (
+        fitting.column_bases(formula),
+        Hazard(stops - starts),
+        _place_on_grid(starts, stops, time, leaves),
+    )
+    blocks = make_blocks(fitting.codes, list(column_bases), *response)
+    events = np.bincount(response.outcome, leaves).astype(float)
     exposure = np.sum([family.exposure(block).sum(axis=1) for block in blocks], axis=0)
-    offset, menu, patients = np.log(events / np.maximum(exposure, 1e-9)), time_menu(events), int(leaves.sum())
+    offset, offered, patients = np.log(events / np.maximum(exposure, 1e-9)), time_bases(events), int(leaves.sum())
 
     # The ladder's splines and interactions describe the events; censoring keeps a free baseline.
-    full = is_event or recipe.stated
-    terms = stated_terms([term for term in recipe.terms if full or len(term) == 1], menus, menu.main)
-    if recipe.search and is_event:  # every main effect, so that no hazard ratio is selected away
-        others = [(at,) for at in menus if (at,) not in recipe.terms]
-        if not is_crowded(mains := stated_terms(others, menus, menu.main, flags=False), patients):
+    full = is_event or formula.stated
+    terms = stated_terms([term for term in formula.terms if full or len(term) == 1], column_bases, offered.main)
+    if formula.search and is_event:  # every main effect, so that no hazard ratio is selected away
+        others = [(at,) for at in column_bases if (at,) not in formula.terms]
+        if not is_crowded(mains := stated_terms(others, column_bases, offered.main, flags=False), patients):
             terms += mains
-    zero = min(float(clock.span.lattice.position(np.zeros(1))[0]), clock.first)
+    zero = min(float(time_scale.span.lattice.position(np.zeros(1))[0]), time_scale.first)
     middles = (starts + stops) / 2 - zero
-    if full and (spline := log_time_spline(middles, events, recipe.df_time_varying)).size:
-        basis = Encoding(name="spline of log time", table=spline, scale=0.4 / spline.shape[1] ** 0.5)
-        terms += stated_terms(recipe.time_varying, menus, [basis], flags=False)
+    if full and (spline := log_time_spline(middles, events, formula.df_time_varying)).size:
+        basis = Basis(name="spline of log time", table=spline, scale=0.4 / spline.shape[1] ** 0.5)
+        terms += stated_terms(formula.time_varying, column_bases, [basis], flags=False)
     baseline = None
-    if is_event and recipe.df_baseline and len(events) > recipe.df_baseline + len(spikes) + 1:
-        smooth = log_time_spline(middles, events, recipe.df_baseline)
+    if is_event and formula.df_baseline and len(events) > formula.df_baseline + len(spikes) + 1:
+        smooth = log_time_spline(middles, events, formula.df_baseline)
         baseline = np.column_stack([np.ones(len(events)), smooth, np.eye(len(events))[:, np.isin(starts, spikes)]])
         offset = np.full(len(events), np.log(events.sum() / exposure.sum()))
 
     predictor = Predictor(offset=offset, baseline=baseline, terms=tuple(terms))
     likelihood = Likelihood(family, blocks, fitting.executor)
-    regression = fit_regression(fitting, recipe, likelihood, predictor, menus, menu, patients)
-    return Cause(status=status, starts=starts, stops=stops, regression=regression)
+    regression = fit_regression(fitting, formula, likelihood, predictor, column_bases, offered, patients)
+    return Transition(to_state=status, starts=starts, stops=stops, regression=regression)

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
-from cohortsynth.core.errors import InputError, listed, require_column
+from cohortsynth.core.errors import InputError, format_names, require_column
 from cohortsynth.core.spec import ModelSpec, StepSpec
-from cohortsynth.tables.table import Table
+from cohortsynth.data.table import Table
 
 Names = tuple[str, ...]
 _PARTS = ("age", "sex", "stage", "period")
 
 
-class _Rung(NamedTuple):
+class _LadderModel(NamedTuple):
     interactions: tuple[Names, ...]
     time_varying: Names
     df_age: int = 4
@@ -22,17 +22,17 @@ class _Rung(NamedTuple):
 
 _ALL = ("age", "sex", "stage")
 _LADDER = {
-    "marginals": _Rung((), ()),
-    "1": _Rung((), ()),
-    "2": _Rung((("age", "stage"),), ("age", "stage"), df_time_varying=2),
-    "3": _Rung(tuple(combinations(_ALL, 2)), _ALL),
-    "4": _Rung((_ALL,), _ALL),
-    "5": _Rung((_ALL,), _ALL, 6, 8, 6),
+    "marginals": _LadderModel((), ()),
+    "1": _LadderModel((), ()),
+    "2": _LadderModel((("age", "stage"),), ("age", "stage"), df_time_varying=2),
+    "3": _LadderModel(tuple(combinations(_ALL, 2)), _ALL),
+    "4": _LadderModel((_ALL,), _ALL),
+    "5": _LadderModel((_ALL,), _ALL, 6, 8, 6),
 }
 
 
 @dataclass(frozen=True)
-class Recipe:
+class StepFormula:
     """One step. Terms are tuples of positions in the order of drawing."""
 
     name: str
@@ -74,7 +74,7 @@ class Plan:
             "To name one, set it under [model] in the spec."
         ]
 
-    def recipe(self, name: str) -> Recipe:
+    def formula(self, name: str) -> StepFormula:
         earlier = self.order if name == self.event else self.order[: self.order.index(name)]
         model, step = self.settings, self.settings.steps.get(name, StepSpec())
         rung = _LADDER.get(model.name)
@@ -100,7 +100,7 @@ class Plan:
                 step.time_varying, model.time_varying, rung and played(tuple((p,) for p in rung.time_varying))
             )
         varying = varying if name == self.event else ()
-        return Recipe(
+        return StepFormula(
             name=name,
             earlier=len(earlier),
             terms=closed(terms + varying),
@@ -109,11 +109,13 @@ class Plan:
             stated=step.terms is not None,
             df=({self.parts["age"]: rung.df_age} if rung and "age" in self.parts else {}) | model.df | step.df,
             df_baseline=step.df_baseline or model.df_baseline or (rung.df_baseline if rung else None),
-            df_time_varying=step.df_time_varying or model.df_time_varying or (rung or _Rung((), ())).df_time_varying,
+            df_time_varying=step.df_time_varying
+            or model.df_time_varying
+            or (rung or _LadderModel((), ())).df_time_varying,
         )
 
 
-def _named(table: Table) -> dict[str, list[str]]:
+def _columns_by_key(table: Table) -> dict[str, list[str]]:
     """The columns under each key of [model]."""
     model, roles = table.spec.model, table.spec.follow_up
     named = {"order": list(model.order), "steps": [name for name in model.steps if name != roles.event]}
@@ -135,13 +137,13 @@ def columns_in_terms(table: Table) -> set[str]:
     parts -= {"period"} if roles.entry and table.type_of(roles.entry) == "date" else set()
     parts |= {"year"} if "period" in parts else set()
     parts &= {"age"} if model.name == "auto" or model.method == "vae" else parts
-    named = {name for key, names in _named(table).items() if key != "order" for name in names}
+    named = {name for key, names in _columns_by_key(table).items() if key != "order" for name in names}
     return named | {name for name in table.modelled() if name.casefold() in parts}
 
 
 def _check_names(table: Table, modelled: list[str]) -> None:
     model, roles = table.spec.model, table.spec.follow_up
-    for key, names in _named(table).items():
+    for key, names in _columns_by_key(table).items():
         for name in names:
             require_column(name, table.columns, f"model.{key} in the spec")
             if name not in modelled:
@@ -162,7 +164,7 @@ def make_plan(table: Table) -> Plan:
     modelled = [name for name in table.modelled() if name not in outcome]
     if not modelled and not roles.event:
         raise InputError(
-            f"Nothing is left to model: {listed(table.columns)} count as identifiers. Set a column's type in the spec."
+            f"Nothing is left to model: {format_names(table.columns)} count as identifiers. Set a column's type in the spec."
         )
     _check_names(table, modelled)
     folded = {name.casefold(): name for name in reversed(modelled)}
@@ -179,7 +181,7 @@ def make_plan(table: Table) -> Plan:
         used = {column for term in (step.terms or ()) + (step.interactions or ()) for column in term}
         if name in order and (late := used - set(order[: order.index(name)])):
             raise InputError(
-                f"The step for {name!r} uses {listed(sorted(late))}, not drawn before it. Change its terms, or "
+                f"The step for {name!r} uses {format_names(sorted(late))}, not drawn before it. Change its terms, or "
                 "the order under [model]."
             )
     return Plan(model, order, played, roles.event)

@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.blocks import Executor, Progress, Serial
+from cohortsynth.core.executor import Executor, Progress, Serial
 from cohortsynth.core.record import Floats, Ints
+from cohortsynth.data.dataset import RowBlocks
+from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.regression import Regression
 from cohortsynth.generate.sequential import Sequential
@@ -19,8 +21,6 @@ from cohortsynth.stats.design import Derivatives, Design, Likelihood
 from cohortsynth.stats.draws import covariance_search
 from cohortsynth.stats.families import make_blocks
 from cohortsynth.stats.newton import Search, newton_search
-from cohortsynth.tables.parts import Parts
-from cohortsynth.tables.table import Table
 
 # Of the log likelihood, for each coefficient. Sampling error alone costs 0.5, and the step that would gain less than
 # this is still taken, which leaves far less.
@@ -49,13 +49,15 @@ class _Pass:
         core = self.generator.core
         assert isinstance(core, Sequential)
         regressions, families, sums = core.regressions(), core.families(), {}
-        codes, seen = core.observe(self.generator.reduced(table))
+        codes, response = core.observe(self.generator.reduced(table))
         for at, points in self.points.items():
             predictor = regressions[at].predictor
-            blocks = make_blocks(codes, predictor.columns, *seen[at])
+            blocks = make_blocks(codes, predictor.columns, *response[at])
             derivatives = partial(Likelihood(families[at], blocks, Serial()).derivatives, Design(predictor))
             sums[at] = reduce(Derivatives.plus, map(derivatives, points))
-        return _Sums(sums, [np.bincount(own, minlength=s.scale.size) for s, own in zip(core.steps, codes, strict=True)])
+        return _Sums(
+            sums, [np.bincount(own, minlength=s.discretiser.size) for s, own in zip(core.steps, codes, strict=True)]
+        )
 
 
 def _refit(regression: Regression) -> Search[Regression | None]:
@@ -88,21 +90,23 @@ def _groups(regressions: Iterable[Regression]) -> Iterator[list[int]]:
     yield group
 
 
-def refitted(generator: Generator, survey: Table, parts: Parts, executor: Executor, progress: Progress) -> Generator:
-    """`survey` is the sample that the generator was fitted to."""
-    core, sample = generator.core, f"a random sample of {len(survey):,} of the {parts.rows:,} patients"
+def refit_on_all_rows(
+    generator: Generator, sample: Table, blocks: RowBlocks, executor: Executor, progress: Progress
+) -> Generator:
+    """`sample` is the sample that the generator was fitted to."""
+    core, of_sample = generator.core, f"a random sample of {len(sample):,} of the {blocks.rows:,} patients"
     if not isinstance(core, Sequential):
-        return generator._replace(rows=parts.rows, notes=(*generator.notes, f"The model was trained on {sample}."))
+        return generator._replace(rows=blocks.rows, notes=(*generator.notes, f"The model was trained on {of_sample}."))
     regressions, failed, passes = core.regressions(), 0, 0
-    timed = generator.timed_by(survey)
+    timed = generator.timed_by(sample)
     counts: list[Ints] = []
     for group in _groups(list(regressions)):
         searches = {at: _refit(regressions[at]) for at in group}
         points = {at: next(search) for at, search in searches.items()}
         while points:
             task = f"Fitting all rows, pass {(passes := passes + 1)}"
-            blocks = parts.map(_Pass(timed, points), executor, progress, task)
-            sums, counts = reduce(_Sums.plus, filter(None, blocks))
+            of_blocks = blocks.map(_Pass(timed, points), executor, progress, task)
+            sums, counts = reduce(_Sums.plus, filter(None, of_blocks))
             points = {}
             for at, derivatives in sums.items():
                 try:
@@ -110,15 +114,15 @@ def refitted(generator: Generator, survey: Table, parts: Parts, executor: Execut
                 except StopIteration as done:
                     regressions[at], failed = done.value or regressions[at], failed + (done.value is None)
     steps = [
-        step._replace(scale=step.scale._replace(shares=np.maximum(own, 1) / parts.rows))
+        step._replace(discretiser=step.discretiser._replace(shares=np.maximum(own, 1) / blocks.rows))
         for step, own in zip(core.steps, counts, strict=False)
     ]
     core = core._replace(steps=tuple(steps) or core.steps).with_regressions(regressions)
     notes = [
-        f"The coefficients were fitted to all patients. Terms, bins and bounds were chosen on {sample}, and so "
+        f"The coefficients were fitted to all patients. Terms, bins and bounds were chosen on {of_sample}, and so "
         "the counts of rare and extreme values are of that sample."
     ]
     notes += [f"{failed} of the regressions did not converge on all patients, and keep the sample's fit."] * bool(
         failed
     )
-    return generator._replace(core=core, rows=parts.rows, notes=(*generator.notes, *notes))
+    return generator._replace(core=core, rows=blocks.rows, notes=(*generator.notes, *notes))

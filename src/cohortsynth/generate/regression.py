@@ -10,17 +10,17 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from cohortsynth.core.blocks import Executor
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.executor import Executor
 from cohortsynth.core.record import Floats, Ints, Matrix, Record, Vector, expect
-from cohortsynth.generate.encodings import Menu, predictor_menu
-from cohortsynth.generate.plan import Plan, Recipe
-from cohortsynth.generate.scales import Scale
+from cohortsynth.generate.bases import CandidateBases, predictor_bases
+from cohortsynth.generate.discretiser import Discretiser
+from cohortsynth.generate.plan import Plan, StepFormula
 from cohortsynth.stats.design import (
     BARRED,
+    Basis,
     Derivatives,
     Design,
-    Encoding,
     Factor,
     Likelihood,
     Predictor,
@@ -43,7 +43,7 @@ _MOST_INTERACTING = 10
 _STATED_LEVELS, _STATED_OUTCOMES = 50, 12  # of a category that enters level by level: the commonest
 
 
-class _Charges(NamedTuple):
+class _SelectionPenalty(NamedTuple):
     """What a term must gain in deviance: so much a parameter, and so much for its kind."""
 
     parameter: float
@@ -53,8 +53,8 @@ class _Charges(NamedTuple):
 
 
 # A main effect is nearly free. Hazards pay more for the rest, since chance terms there shift hazard ratios.
-_COLUMN_CHARGES = _Charges(1, -0.9, 2, 8)
-_HAZARD_CHARGES = _Charges(2, -1.9, 3, 7)
+_COLUMN_CHARGES = _SelectionPenalty(1, -0.9, 2, 8)
+_HAZARD_CHARGES = _SelectionPenalty(2, -1.9, 3, 7)
 
 
 class Regression(Record):
@@ -78,7 +78,7 @@ class Regression(Record):
         expect(self.correction is None or len(self.correction) == len(self.predictor.offset), "the intercepts")
         return self
 
-    def check(self, outcomes: int, earlier: Sequence[Scale]) -> None:
+    def check(self, outcomes: int, earlier: Sequence[Discretiser]) -> None:
         expect(len(self.predictor.offset) == outcomes, "a regression and its outcomes")
         for factor in (factor for term in self.predictor.terms + self.predictor.barriers for factor in term.factors):
             expect(0 <= factor.column < len(earlier), "a regression and the columns before it")
@@ -99,39 +99,46 @@ class Fitting:
     """What the regressions of one fit share. `codes` is columns x patients."""
 
     plan: Plan
-    scales: Sequence[Scale]
+    discretisers: Sequence[Discretiser]
     codes: Ints
     executor: Executor
     notes: list[str]
-    _menus: dict[tuple[int, int | None], Menu] = field(default_factory=dict, repr=False)
+    _column_bases: dict[tuple[int, int | None], CandidateBases] = field(default_factory=dict, repr=False)
 
     def noting(self, notes: list[str]) -> "Fitting":
         """For a step that is fitted beside others, so that the notes keep their order."""
         return replace(self, notes=notes)
 
-    def menus(self, recipe: Recipe) -> dict[int, Menu]:
+    def column_bases(self, formula: StepFormula) -> dict[int, CandidateBases]:
         """For the columns that this step may use."""
-        used = range(recipe.earlier) if recipe.search else sorted({at for term in recipe.terms for at in term})
-        keys = {at: (at, recipe.df.get(self.plan.order[at])) for at in used}
+        used = range(formula.earlier) if formula.search else sorted({at for term in formula.terms for at in term})
+        keys = {at: (at, formula.df.get(self.plan.order[at])) for at in used}
         for at, df in keys.values():
-            if (at, df) not in self._menus:
-                self._menus[at, df] = predictor_menu(self.scales[at], df, self.plan.by_periods(self.plan.order[at]))
-        return {at: self._menus[key] for at, key in keys.items()}
+            if (at, df) not in self._column_bases:
+                self._column_bases[at, df] = predictor_bases(
+                    self.discretisers[at], df, self.plan.by_periods(self.plan.order[at])
+                )
+        return {at: self._column_bases[key] for at, key in keys.items()}
 
 
-def _factors(column: int, encodings: Sequence[Encoding]) -> list[Factor]:
+def _factors(column: int, encodings: Sequence[Basis]) -> list[Factor]:
     return [Factor.model_construct(column=column, name=e.name, table=e.table, scale=e.scale) for e in encodings]
 
 
 def stated_terms(
-    terms: Sequence[tuple[int, ...]], menus: dict[int, Menu], bases: Sequence[Encoding], flags: bool = True
+    terms: Sequence[tuple[int, ...]],
+    column_bases: dict[int, CandidateBases],
+    bases: Sequence[Basis],
+    flags: bool = True,
 ) -> list[Term]:
     """Each tuple of columns, in its main encodings, times each basis."""
     made = []
     for columns in terms:
         alone = len(columns) == 1
         most = _STATED_LEVELS if alone else _STATED_OUTCOMES
-        options = [_factors(at, menus[at].main[:most] + menus[at].flags * (alone and flags)) for at in columns]
+        options = [
+            _factors(at, column_bases[at].main[:most] + column_bases[at].flags * (alone and flags)) for at in columns
+        ]
         made += [
             Term(factors=factors, basis=basis) for factors in product(*options) for basis in bases[:_STATED_OUTCOMES]
         ]
@@ -139,26 +146,28 @@ def stated_terms(
 
 
 def _candidates(
-    menus: dict[int, Menu],
+    column_bases: dict[int, CandidateBases],
     factors: dict[int, list[Factor]],
-    outcome: Menu,
+    outcome: CandidateBases,
     predictor: Predictor,
-    cost: _Charges,
+    cost: _SelectionPenalty,
     surcharge: float,
 ) -> Candidates:
     """`factors` are everything on each column's menu."""
 
-    def choice(menu: Menu) -> float:
+    def choice(offered: CandidateBases) -> float:
         """The extra charge for picking one level out of many."""
-        return 2 * log(max(len(menu.main), 1))
+        return 2 * log(max(len(offered.main), 1))
 
     products: list[Product] = []
     charges = []
-    for at, menu in menus.items():
+    for at, offered in column_bases.items():
         products += [(factor,) for factor in factors[at]]
-        charges += [cost.main + choice(menu)] * len(menu.main) + [cost.finer] * len(menu.flags + menu.finer)
+        charges += [cost.main + choice(offered)] * len(offered.main) + [cost.finer] * len(offered.flags + offered.finer)
     present = dict.fromkeys(factor.column for term in predictor.terms for factor in term.factors)
-    single = [at for at in (*present, *(at for at in menus if at not in present)) if len(menus[at].main) == 1]
+    single = [
+        at for at in (*present, *(at for at in column_bases if at not in present)) if len(column_bases[at].main) == 1
+    ]
     for pair in combinations(sorted(single[:_MOST_INTERACTING]), 2):
         products.append(tuple(factors[at][0] for at in pair))
         charges.append(cost.interaction)
@@ -174,11 +183,11 @@ def is_crowded(terms: Sequence[Term], patients: int) -> bool:
 
 def fit_regression(
     fitting: Fitting,
-    recipe: Recipe,
+    formula: StepFormula,
     likelihood: Likelihood,
     predictor: Predictor,
-    menus: dict[int, Menu],
-    outcome: Menu,
+    column_bases: dict[int, CandidateBases],
+    outcome: CandidateBases,
     patients: int,
 ) -> Regression:
     """Fit the predictor's terms, and search for more if the recipe allows.
@@ -188,7 +197,7 @@ def fit_regression(
     stated, stated_count = predictor.size - predictor.intercepts, len(predictor.terms)
     if stated > _MOST_STATED:
         raise InputError(
-            f"The step for {recipe.name!r} would have {stated:,} parameters, and the limit is {_MOST_STATED:,}. "
+            f"The step for {formula.name!r} would have {stated:,} parameters, and the limit is {_MOST_STATED:,}. "
             "Use --model auto, or give the step fewer terms."
         )
     # With more parameters than the patients can carry, a weak prior would let draws run wild.
@@ -205,7 +214,9 @@ def fit_regression(
         return np.concatenate([intercepts, *slopes])
 
     # Where the step or the table is wide for its patients, cheap terms would learn the patients by heart.
-    widths = np.array([len(menus) / max(patients, 1), 2 * len(fitting.scales) / fitting.codes.shape[1] - 0.1])
+    widths = np.array(
+        [len(column_bases) / max(patients, 1), 2 * len(fitting.discretisers) / fitting.codes.shape[1] - 0.1]
+    )
     surcharge = float(np.clip(20 * (widths - 0.1), 0, 5).sum())
     coefficients = np.zeros(predictor.size)
     known: Derivatives | None = None
@@ -224,13 +235,13 @@ def fit_regression(
             return near
         return newton(partial(likelihood.derivatives, design), near.coefficients, precisions, tolerance)
 
-    searching = recipe.search and outcome.everything and any(menu.everything for menu in menus.values())
-    factors = {at: _factors(at, menu.everything) for at, menu in menus.items() if searching}
+    searching = formula.search and outcome.everything and any(offered.everything for offered in column_bases.values())
+    factors = {at: _factors(at, offered.everything) for at, offered in column_bases.items() if searching}
     cost = _COLUMN_CHARGES if softmax else _HAZARD_CHARGES
     for _ in range(_MOST_ROUNDS if searching else 0):
         coefficients = solved(quick, 1.0, exact=False).coefficients
         room = min(_MOST_SEARCHED, patients // _PATIENTS_PER_PARAMETER + 2) - (predictor.size - predictor.intercepts)
-        candidates = _candidates(menus, factors, outcome, predictor, cost, surcharge)
+        candidates = _candidates(column_bases, factors, outcome, predictor, cost, surcharge)
         found, gain, known = select_terms(quick, predictor, coefficients, prior(), candidates, room)
         if not found:
             break
@@ -243,7 +254,7 @@ def fit_regression(
     derivatives = partial(likelihood.derivatives, Design(predictor))
     root = covariance_root(derivatives, solution, precisions) if fitting.plan.draws else None
     if not solution.converged:
-        fitting.notes.append(f"The step for {recipe.name!r} did not converge. Raise penalty, or give it fewer terms.")
+        fitting.notes.append(f"The step for {formula.name!r} did not converge. Raise penalty, or give it fewer terms.")
     searched = len(predictor.terms) - stated_count
     return Regression(
         predictor=predictor, prior=precisions, coefficients=solution.coefficients, root=root, searched=searched

@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from cohortsynth.core.blocks import Executor, Progress, Serial, silent, slices
-from cohortsynth.generate.generator import Drawn, Generator, Sampler
-from cohortsynth.tables import limits
-from cohortsynth.tables.parts import Parts, Surveyed
-from cohortsynth.tables.table import Column, Table, nulls
+from cohortsynth.core.executor import Executor, Progress, Serial, no_progress, slices
+from cohortsynth.data import limits
+from cohortsynth.data.dataset import Dataset, RowBlocks
+from cohortsynth.data.table import Column, Table, nulls
+from cohortsynth.generate.constraints.redraw import Drawn
+from cohortsynth.generate.generator import Generator, Sampler
 
 _ROWS_PER_BLOCK = 8192  # part of what a seed means: changing it changes every sample
 
@@ -34,18 +35,18 @@ class _Part:
             blocks.append(block)
             progress("Sampling", len(blocks), len(wanted))
         columns = {}
-        for name, style in generator.layout.styles.items():
+        for name, column_format in generator.layout.formats.items():
             if name in generator.ids:
                 columns[name] = generator.ids[name].make(self.total, self.rows)
             elif name in blocks[0].columns:
                 columns[name] = Column.joined([block.columns[name] for block in blocks])
             else:
-                columns[name] = Column.of_levels(nulls(size), style)
+                columns[name] = Column.of_levels(nulls(size), column_format)
         notes = self.sampler.notes(sum((block.counts for block in blocks), Counter()), size)
         return Table(columns, generator.layout, generator.spec, start + np.arange(size), tuple(notes))
 
     def __call__(self) -> Table:
-        return self.draw(Serial(), silent)
+        return self.draw(Serial(), no_progress)
 
 
 def sample_table(
@@ -64,13 +65,13 @@ def _in_blocks(rows: int) -> int:
     return max(rows // _ROWS_PER_BLOCK, 1) * _ROWS_PER_BLOCK
 
 
-def sample_parts(generator: Generator, rows: int, seed: int, copy: int, given: str | None = None) -> Parts:
+def sample_blocks(generator: Generator, rows: int, seed: int, copy: int, given: str | None = None) -> RowBlocks:
     """The same rows as `sample_table` gives, none of them drawn yet."""
-    sampler, size = generator.sampler(seed, copy, given), _in_blocks(limits.block_rows(len(generator.layout.styles)))
-    return Parts([_Part(sampler, rows, part) for part in slices(rows, size)], rows)
+    sampler, size = generator.sampler(seed, copy, given), _in_blocks(limits.block_rows(len(generator.layout.formats)))
+    return RowBlocks([_Part(sampler, rows, part) for part in slices(rows, size)], rows)
 
 
-def sample_surveyed(
+def sample_dataset(
     generator: Generator,
     rows: int,
     seed: int,
@@ -78,11 +79,13 @@ def sample_surveyed(
     executor: Executor,
     progress: Progress,
     given: str | None = None,
-) -> Surveyed:
+) -> Dataset:
     """Patients are drawn independently, so the first rows of a long data set are a random sample of it."""
-    columns = len(generator.layout.styles)
-    if not limits.is_long(rows, columns) or rows <= (first := _in_blocks(limits.survey_rows(columns))):
-        return Surveyed(table := sample_table(generator, rows, seed, copy, executor, progress, given), Parts.of(table))
+    columns = len(generator.layout.formats)
+    if not limits.is_long(rows, columns) or rows <= (first := _in_blocks(limits.sample_rows(columns))):
+        return Dataset(
+            table := sample_table(generator, rows, seed, copy, executor, progress, given), RowBlocks.of(table)
+        )
     table = _Part(generator.sampler(seed, copy, given), rows, slice(0, first)).draw(executor, progress)
     notes = tuple(f"{note} That is among the first {first:,} rows." for note in table.notes)
-    return Surveyed(replace(table, notes=notes), sample_parts(generator, rows, seed, copy, given))
+    return Dataset(replace(table, notes=notes), sample_blocks(generator, rows, seed, copy, given))

@@ -6,23 +6,23 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from pydantic import model_validator
 
-from cohortsynth.core.blocks import Executor, Progress, Serial
-from cohortsynth.core.errors import counted, listed
+from cohortsynth.core.errors import format_count, format_names
+from cohortsynth.core.executor import Executor, Progress, Serial
 from cohortsynth.core.record import Ints, Record
 from cohortsynth.core.spec import FollowUpSpec, Spec
 from cohortsynth.core.streams import Streams
+from cohortsynth.data.follow_up import FollowUp
+from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.rules.expression import Expr
+from cohortsynth.data.table import Column, Table
 from cohortsynth.generate.calibration import MOST_PATIENTS, calibrate
 from cohortsynth.generate.column_step import ColumnStep, fit_column
+from cohortsynth.generate.constraints.masks import build_boxes, build_masks, find_edges
+from cohortsynth.generate.discretiser import fit_discretiser
 from cohortsynth.generate.follow_up_step import FollowUpStep, fit_follow_up
-from cohortsynth.generate.obeying.masks import boxes_of, edges_of, masks_of
 from cohortsynth.generate.plan import make_plan
 from cohortsynth.generate.regression import Fitting, Regression
-from cohortsynth.generate.scales import fit_scale
-from cohortsynth.stats.families import Family, Hazard, Seen, Softmax
-from cohortsynth.tables.follow_up import FollowUp
-from cohortsynth.tables.layout import Style
-from cohortsynth.tables.rules.expression import Expr
-from cohortsynth.tables.table import Column, Table
+from cohortsynth.stats.families import Family, Hazard, Response, Softmax
 
 _SIDE_BY_SIDE = 12  # from so many columns on, their steps are fitted in parallel
 
@@ -31,7 +31,7 @@ class Observed(NamedTuple):
     """Patients as the likelihood sees them."""
 
     codes: Ints  # columns x patients
-    seen: list[Seen]  # by each regression
+    response: list[Response]  # by each regression
 
 
 class Sequential(Record):
@@ -41,20 +41,24 @@ class Sequential(Record):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        scales = [step.scale for step in self.steps]
+        discretisers = [step.discretiser for step in self.steps]
         for at, step in enumerate(self.steps):
-            step.check(scales[:at])
+            step.check(discretisers[:at])
         if self.follow_up:
-            self.follow_up.check(scales)
+            self.follow_up.check(discretisers)
         return self
 
     def regressions(self) -> list[Regression]:
-        hazards = [cause.regression for cause in self.follow_up.causes] if self.follow_up else []
+        hazards = [transition.regression for transition in self.follow_up.transitions] if self.follow_up else []
         return [regression for step in self.steps for regression in step.regressions()] + hazards
 
     def families(self) -> list[Family]:
         """Of each regression."""
-        hazards = [Hazard(cause.stops - cause.starts) for cause in self.follow_up.causes] if self.follow_up else []
+        hazards = (
+            [Hazard(transition.stops - transition.starts) for transition in self.follow_up.transitions]
+            if self.follow_up
+            else []
+        )
         return [*(Softmax() for step in self.steps for _ in step.regressions()), *hazards]
 
     def with_regressions(self, regressions: Iterable[Regression]) -> "Sequential":
@@ -66,13 +70,13 @@ class Sequential(Record):
         """The patients that it was fitted to, or else those `drawn` from it."""
         codes = np.zeros((len(self.steps), len(table)), dtype=np.int64)
         for at, column in enumerate(self.steps):
-            codes[at] = column.scale.encode(table.columns[column.name])
+            codes[at] = column.discretiser.encode(table.columns[column.name])
         hazards = []
         if step := self.follow_up:
             hazards = step.observe_drawn(FollowUp.of(table), codes) if drawn else step.observe(FollowUp.of(table))
         return Observed(codes, self.seen_in_columns(codes) + hazards)
 
-    def seen_in_columns(self, codes: Ints) -> list[Seen]:
+    def seen_in_columns(self, codes: Ints) -> list[Response]:
         """By every regression but the hazards."""
         steps = zip(self.steps, codes, strict=True)
         return [one for step, own in steps for one in step.without_barred(step.observe(own), codes)]
@@ -81,23 +85,25 @@ class Sequential(Record):
         """At one data set's own parameters, if the model draws them."""
         return self.with_regressions([regression.drawn(rng) for regression in self.regressions()])
 
-    def draw(self, size: int, streams: Streams, styles: Mapping[str, Style], roles: FollowUpSpec) -> dict[str, Column]:
+    def draw(
+        self, size: int, streams: Streams, formats: Mapping[str, ColumnFormat], roles: FollowUpSpec
+    ) -> dict[str, Column]:
         codes = np.zeros((len(self.steps), size), dtype=np.int64)
         columns, entry = {}, np.zeros(size)
         for at, step in enumerate(self.steps):
             rng = streams(at)
             codes[at] = step.draw_codes(codes[:at], rng)
-            numbers = step.scale.draw_numbers(codes[at], rng)
-            columns[step.name] = step.scale.column(codes[at], numbers, styles[step.name])
+            numbers = step.discretiser.draw_numbers(codes[at], rng)
+            columns[step.name] = step.discretiser.column(codes[at], numbers, formats[step.name])
             entry = numbers if step.name == roles.entry else entry
         if not self.follow_up:
             return columns
         outcome = self.follow_up.draw(codes, entry, streams(len(self.steps)))
-        return self.follow_up.completed(columns, outcome, styles, roles)
+        return self.follow_up.completed(columns, outcome, formats, roles)
 
     def levels(self, roles: FollowUpSpec) -> dict[str, set[str]]:
         """The levels and marks that can be generated, by column."""
-        levels = {step.name: {level for level in step.scale.levels if level is not None} for step in self.steps}
+        levels = {step.name: {level for level in step.discretiser.levels if level is not None} for step in self.steps}
         return levels | ({roles.event: set(self.follow_up.statuses)} if self.follow_up and roles.event else {})
 
     def description(self, spec: Spec) -> str:
@@ -112,15 +118,15 @@ class Sequential(Record):
         regressions = self.regressions()
         parameters = sum(regression.predictor.size for regression in regressions)
         lines = [
-            f"model {spec.model.name}: {counted(len(regressions), 'regression')}, "
-            f"{counted(parameters, 'parameter')}, {self._sampled()}"
+            f"model {spec.model.name}: {format_count(len(regressions), 'regression')}, "
+            f"{format_count(parameters, 'parameter')}, {self._sampled()}"
         ]
         if self.steps:
-            lines.append(f"order: {listed((step.name for step in self.steps), 16)}")
+            lines.append(f"order: {format_names((step.name for step in self.steps), 16)}")
         return lines + (self.follow_up.summary(spec.follow_up) if self.follow_up else [])
 
 
-def calibrated(core: Sequential, table: Table) -> Sequential:
+def calibrate_core(core: Sequential, table: Table) -> Sequential:
     """With its intercepts corrected, if it is a model that gets that. `table` is what it was fitted to."""
     plan = make_plan(table)
     if plan.on_ladder or len(table) > MOST_PATIENTS:
@@ -134,26 +140,28 @@ def fit_sequential(
 ) -> tuple[Sequential, list[str]]:
     """The core, and what was done to rare values. What is `forbidden` gets no chance, as far as codes can tell it."""
     plan = make_plan(table)
-    notes, scales, total = plan.notes(), [], len(plan.order) + bool(plan.event)
+    notes, discretisers, total = plan.notes(), [], len(plan.order) + bool(plan.event)
     codes = np.zeros((len(plan.order), len(table)), dtype=np.int64)
     for at, name in enumerate(plan.order):
         progress("Binning", at, len(plan.order))
         kind, column = table.type_of(name), table.columns[name]
         assert kind not in ("id", "omit")
-        scale, said = fit_scale(
-            name, kind, column, plan.settings.min_count, plan.by_periods(name), edges_of(name, forbidden)
+        discretiser, said = fit_discretiser(
+            name, kind, column, plan.settings.min_count, plan.by_periods(name), find_edges(name, forbidden)
         )
-        scales.append(scale)
+        discretisers.append(discretiser)
         notes += said
-        codes[at] = scale.encode(column)
-    boxes = boxes_of(masks_of(forbidden, plan.order, scales, table.layout.styles), len(scales))
-    fitting, steps, follow_up = Fitting(plan, scales, codes, executor, notes), list[ColumnStep](), None
+        codes[at] = discretiser.encode(column)
+    boxes = build_boxes(build_masks(forbidden, plan.order, discretisers, table.layout.formats), len(discretisers))
+    fitting, steps, follow_up = Fitting(plan, discretisers, codes, executor, notes), list[ColumnStep](), None
 
     def own_step(at: int) -> tuple[ColumnStep, list[str]]:
         own: list[str] = []
         return fit_column(fitting.noting(own), at, boxes[at]), own
 
-    for step, said in (executor if len(plan.order) >= _SIDE_BY_SIDE else Serial()).map(own_step, range(len(scales))):
+    for step, said in (executor if len(plan.order) >= _SIDE_BY_SIDE else Serial()).map(
+        own_step, range(len(discretisers))
+    ):
         progress("Fitting", len(steps), total)
         steps.append(step)
         notes += said

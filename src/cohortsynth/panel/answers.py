@@ -6,10 +6,10 @@ from typing import Literal
 
 from pydantic import AwareDatetime, StrictBool
 
-from cohortsynth.core.errors import counted
-from cohortsynth.core.panel_result import FileState
+from cohortsynth.core.errors import format_count
 from cohortsynth.core.record import Record
 from cohortsynth.panel.key import Key
+from cohortsynth.panel.result import FileState
 from cohortsynth.panel.stored import Unusable, parse
 
 Judgement = Literal["consistent", "inconsistent", "cannot say"]
@@ -66,7 +66,7 @@ def _progress(key: Key, reviewer: int, answers: Answers) -> tuple[FileState, str
     who = f"{'scripted ' * answers.scripted}reviewer {reviewer}"
     if (cards, trends) == (len(key.cards), len(key.trends)):
         return "complete", who
-    done = f"{cards} of {counted(len(key.cards), 'card')} and {trends} of {counted(len(key.trends), 'trend')}"
+    done = f"{cards} of {format_count(len(key.cards), 'card')} and {trends} of {format_count(len(key.trends), 'trend')}"
     return "partial", f"{who} finished {done}; what is answered counts"
 
 

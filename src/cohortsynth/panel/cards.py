@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortsynth.core.record import Floats, Ints
-from cohortsynth.panel.parts import Parts
+from cohortsynth.data.follow_up import FollowUp
+from cohortsynth.data.study_end import DAYS_IN
+from cohortsynth.data.table import Table
+from cohortsynth.panel.columns import CardColumns
 from cohortsynth.panel.wording import date_text, level_text, number_text, precision_of, title_of
-from cohortsynth.tables.follow_up import FollowUp
-from cohortsynth.tables.study_end import DAYS_IN
-from cohortsynth.tables.table import Table
 
 SECTIONS = ("Patient and diagnosis", "Treatment", "Outcome")
 _Point = tuple[float, str, str]  # where, what, and when in words
@@ -49,7 +49,7 @@ def _numbers(table: Table, name: str, rows: Ints) -> Floats:
 class Printer:
     """Writes the cards of any table that is aligned with the real one."""
 
-    def __init__(self, real: Table, parts: Parts) -> None:
+    def __init__(self, real: Table, parts: CardColumns) -> None:
         self._real, self._parts, self._roles = real, parts, real.spec.follow_up
         self._names = real.modelled()
         self._precisions = {name: precision_of(real, name) for name in self._names if real.type_of(name) == "number"}
@@ -84,11 +84,11 @@ class Printer:
     def _spelled(self, name: str, value: float) -> str:
         if name not in self._precisions:
             return date_text(value)
-        style, text = self._real.style(name), number_text(value, self._precisions[name].decimals)
-        if text in style.value_labels:
-            return f"{text} ({style.value_labels[text]})"
-        unit = f" {self._roles.time_unit}" if name == self._roles.time and self._days else style.suffix
-        return f"{style.prefix}{text}{unit}"
+        column_format, text = self._real.format_of(name), number_text(value, self._precisions[name].decimals)
+        if text in column_format.value_labels:
+            return f"{text} ({column_format.value_labels[text]})"
+        unit = f" {self._roles.time_unit}" if name == self._roles.time and self._days else column_format.suffix
+        return f"{column_format.prefix}{text}{unit}"
 
     def _sections(self, texts: dict[str, str]) -> dict[str, list[Fact]]:
         parts = self._parts

@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from cohortsynth.core.record import Floats, Ints
+from cohortsynth.data.column_types import common_levels, least_shown
+from cohortsynth.data.table import Table
 from cohortsynth.panel.wording import MISSING, level_text, title_of
-from cohortsynth.tables.column_types import common_levels, least_shown
-from cohortsynth.tables.table import Table
 
 OTHER = "another value"
 _SPREAD = (("local", "lokal"), ("regional",), ("distant", "fjern"))
@@ -31,10 +31,10 @@ def _used(title: str, labels: list[str], codes: list[Ints]) -> Grouping:
 
 
 def _in_order(real: Table, name: str, levels: list[str]) -> list[str]:
-    style = real.style(name)
-    if style.holds == "number":
-        return sorted(levels, key=lambda level: np.inf if level in style.marks else float(level))
-    stated = {level: at for at, level in enumerate(style.categories)}
+    column_format = real.format_of(name)
+    if column_format.holds == "number":
+        return sorted(levels, key=lambda level: np.inf if level in column_format.marks else float(level))
+    stated = {level: at for at, level in enumerate(column_format.categories)}
 
     def rank(level: str) -> tuple[int, int, str]:
         spread = next((at for at, stems in enumerate(_SPREAD) if level.casefold().startswith(stems)), len(_SPREAD))
@@ -101,7 +101,7 @@ def _by_band(real: Table, synthetic: Table, name: str, is_age: bool) -> Grouping
     return _used(title_of(real, name), [*labels, OTHER, MISSING], codes)
 
 
-def grouping(real: Table, synthetic: Table, name: str, *, most: int = 6, is_age: bool = False) -> Grouping:
+def make_grouping(real: Table, synthetic: Table, name: str, *, most: int = 6, is_age: bool = False) -> Grouping:
     """A category by its `most` commonest levels, a date by years, and a number by thirds or by ages."""
     if real.type_of(name) == "category":
         return _by_level(real, synthetic, name, most)

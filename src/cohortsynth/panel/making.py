@@ -7,19 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.errors import counted, listed
+from cohortsynth.core.errors import format_count, format_names
 from cohortsynth.core.streams import stream
+from cohortsynth.data.column_types import least_shown
+from cohortsynth.data.table import Table, day_number
 from cohortsynth.panel.cards import Card, Printer
-from cohortsynth.panel.groups import grouping
+from cohortsynth.panel.columns import CardColumns, find_card_columns
+from cohortsynth.panel.crossed import effective_size
+from cohortsynth.panel.groups import make_grouping
 from cohortsynth.panel.key import Entry, Key, Page
-from cohortsynth.panel.parts import Parts, find_parts
 from cohortsynth.panel.patterns import traits
-from cohortsynth.panel.sample import PLANNED_SHARE, cards_needed, margin, stratified
-from cohortsynth.panel.trends import Trend, trends
+from cohortsynth.panel.sample import PLANNED_SHARE, cards_needed, margin, sample_stratified
+from cohortsynth.panel.trends import Trend, find_trends
 from cohortsynth.panel.wording import date_text, is_bare_code
-from cohortsynth.stats.crossed import effective_size
-from cohortsynth.tables.column_types import least_shown
-from cohortsynth.tables.table import Table, day_number
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Order:
 @dataclass(frozen=True)
 class Deck:
     key: Key
-    parts: Parts
+    parts: CardColumns
     closed: str | None  # the end of the study
     trends: list[Trend]
     cards: list[Card]  # in the key's order
@@ -54,7 +54,7 @@ def _notes(key: Key, real: Table) -> Iterator[str]:
     size = effective_size(np.array(key.strata)[strata] / np.bincount(strata)[strata])
     needs = ", ".join(f"{cards_needed(points / 100):,} for {points}" for points in (10, 5, 3, 2))
     yield (
-        f"{counted(len(strata), 'synthetic card')} give the share to within about {100 * margin(size):.1f} points "
+        f"{format_count(len(strata), 'synthetic card')} give the share to within about {100 * margin(size):.1f} points "
         f"either way if {PLANNED_SHARE:.0%} pass, and {100 * margin(size, 0.75):.1f} if 75% do. Cards needed at "
         f"{PLANNED_SHARE:.0%}: {needs} points. Reviewers who differ in strictness widen that; more of them narrow it."
     )
@@ -64,22 +64,22 @@ def _notes(key: Key, real: Table) -> Iterator[str]:
     if roles.time and not roles.time_unit:
         yield f"The cards show {roles.time!r} without a unit. Give --time-unit."
     if bare := [name for name in real.modelled() if name != roles.event and is_bare_code(real, name)]:
-        yield f"The cards show {listed(bare)} as numbers without labels. Tell the reviewers what any codes mean."
+        yield f"The cards show {format_names(bare)} as numbers without labels. Tell the reviewers what any codes mean."
     if not key.trends:
         yield "The pages show no trends: the table lacks their columns, or has too few patients in each cell."
     yield from key.notes
 
 
 def assemble(real: Table, synthetic: Table, order: Order) -> Deck:
-    parts, mark = find_parts(real, order.treatment), fingerprint(synthetic)
+    parts, mark = find_card_columns(real, order.treatment), fingerprint(synthetic)
     # The real cells go into the seed, so that a reviewer who guesses --seed cannot repeat the shuffle.
     secret = hashlib.sha256(repr((order, real.digest(), mark, parts, real.spec.follow_up)).encode())
     rng = stream(int(secret.hexdigest(), 16))
 
     names = dict.fromkeys(filter(None, (parts.stage, real.spec.follow_up.event, parts.age, *parts.treatment[:1])))
-    groupings = [grouping(real, synthetic, name, is_age=name == parts.age) for name in names]
-    made = stratified([own.synthetic for own in groupings], len(synthetic), order.cards, rng)
-    true = stratified([own.real for own in groupings], len(real), order.real_cards, rng)
+    groupings = [make_grouping(real, synthetic, name, is_age=name == parts.age) for name in names]
+    made = sample_stratified([own.synthetic for own in groupings], len(synthetic), order.cards, rng)
+    true = sample_stratified([own.real for own in groupings], len(real), order.real_cards, rng)
     found = [(name, has) for name, has in traits(real, synthetic, parts, made.rows) if 0 < has.sum() < len(has)]
     entries = [
         Entry(
@@ -95,7 +95,7 @@ def assemble(real: Table, synthetic: Table, order: Order) -> Deck:
         for row, stratum in zip(true.rows, true.strata, strict=True)
     ]
 
-    printer, shown = Printer(real, parts), list(trends(real, synthetic, parts))
+    printer, shown = Printer(real, parts), list(find_trends(real, synthetic, parts))
     rounded = printer.rounded(synthetic, made.rows)
     key = Key(
         panel=rng.bytes(8).hex(),
@@ -110,7 +110,7 @@ def assemble(real: Table, synthetic: Table, order: Order) -> Deck:
             Page(token=rng.bytes(8).hex(), order=tuple(rng.permutation(len(entries)).tolist()))
             for _ in range(order.reviewers)
         ),
-        notes=(f"The cards show {listed(rounded)} rounded to the real table's decimals.",) * bool(rounded),
+        notes=(f"The cards show {format_names(rounded)} rounded to the real table's decimals.",) * bool(rounded),
     )
     cards = printer.cards(synthetic, made.rows) + printer.cards(real, true.rows)
     end = real.spec.follow_up.end_of_study

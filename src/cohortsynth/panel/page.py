@@ -20,7 +20,7 @@ def _template() -> Template:
     return environment.from_string(source, {"style": style, "script": script, "script_hash": script_hash})
 
 
-def pages(deck: Deck) -> Iterator[str]:
+def render_pages(deck: Deck) -> Iterator[str]:
     key = deck.key
     for reviewer, page in enumerate(key.pages, 1):
         yield _template().render(

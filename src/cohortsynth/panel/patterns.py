@@ -5,22 +5,22 @@ from itertools import combinations
 
 import numpy as np
 
-from cohortsynth.core.panel_result import Pattern
 from cohortsynth.core.record import Bools, Floats, Ints
-from cohortsynth.panel.groups import grouping
-from cohortsynth.panel.parts import Parts
+from cohortsynth.data.table import Table
+from cohortsynth.panel.columns import CardColumns
+from cohortsynth.panel.groups import make_grouping
+from cohortsynth.panel.result import Pattern
 from cohortsynth.panel.wording import title_of
-from cohortsynth.tables.table import Table
 
 _BY_CHANCE = 0.05
 _MOST_PATTERNS = 5
 _MOST_DATES = 12
 
 
-def traits(real: Table, synthetic: Table, parts: Parts, rows: Ints) -> Iterator[tuple[str, Bools]]:
+def traits(real: Table, synthetic: Table, parts: CardColumns, rows: Ints) -> Iterator[tuple[str, Bools]]:
     """What can be said of these synthetic patients: a level or a band, a negative value, the order of two dates."""
     for name in real.modelled():
-        groups = grouping(real, synthetic, name, most=1000, is_age=name == parts.age)
+        groups = make_grouping(real, synthetic, name, most=1000, is_age=name == parts.age)
         for code in np.unique(groups.synthetic[rows]):
             yield f"{groups.title}: {groups.labels[code]}", groups.synthetic[rows] == code
         if real.type_of(name) == "number":
@@ -54,7 +54,7 @@ def _strongest(has: Bools, rejected: Bools, least: int) -> tuple[int, int] | Non
     return (int(first[best]), int(second[best])) if chance[best] < _BY_CHANCE else None
 
 
-def patterns(names: Sequence[str], has: Bools, rejected: Bools, least: int) -> Iterator[Pattern]:
+def find_patterns(names: Sequence[str], has: Bools, rejected: Bools, least: int) -> Iterator[Pattern]:
     """`has` is cards x traits. The cards that a pattern explains are set aside before the next is sought."""
     left = np.ones(len(rejected), dtype=bool)
     common = np.flatnonzero(has.sum(axis=0) >= least)

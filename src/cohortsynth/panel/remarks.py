@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
+from cohortsynth.data.cells.spell import guard_formulas
 from cohortsynth.panel.answers import ASPECTS, Answers
 from cohortsynth.panel.key import Key
-from cohortsynth.tables.cells.spell import guard_formulas
 
 _COLUMNS = ("reviewer", "about", "card on the page", "data row", "inconsistent", "comment")
 

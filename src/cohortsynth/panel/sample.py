@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortsynth.core.record import Ints
-from cohortsynth.stats.crossed import clopper_pearson
+from cohortsynth.panel.crossed import clopper_pearson
 
 CONFIDENCE = 0.95
 PLANNED_SHARE = 0.9
@@ -25,7 +25,7 @@ def cards_needed(precision: float) -> int:
     return bisect_left(range(10**7), True, lo=1, key=lambda cards: margin(cards) <= precision)
 
 
-class Sample(NamedTuple):
+class CardSample(NamedTuple):
     rows: Ints
     strata: Ints  # of each card
     sizes: Ints  # patients in each stratum
@@ -40,7 +40,7 @@ def _allocation(sizes: Ints, cards: int) -> Ints:
     return taken
 
 
-def stratified(groupings: Sequence[Ints], patients: int, cards: int, rng: np.random.Generator) -> Sample:
+def sample_stratified(groupings: Sequence[Ints], patients: int, cards: int, rng: np.random.Generator) -> CardSample:
     """The groupings are crossed in turn, as long as there are cards enough for the strata."""
     strata = np.zeros(patients, dtype=np.int64)
     used: list[int] = []
@@ -54,4 +54,4 @@ def stratified(groupings: Sequence[Ints], patients: int, cards: int, rng: np.ran
         for stratum, count in enumerate(_allocation(sizes, cards))
     ]
     rows = np.concatenate(chosen)
-    return Sample(rows, strata[rows], sizes, used)
+    return CardSample(rows, strata[rows], sizes, used)

@@ -6,16 +6,16 @@ from typing import Literal
 
 import numpy as np
 
-from cohortsynth.core.errors import counted
+from cohortsynth.core.errors import format_count
 from cohortsynth.core.finding import Estimate
-from cohortsynth.core.panel_result import Agreement, Consistency, Panel, Reliability, Share, TrendVotes
 from cohortsynth.core.record import Bools, Floats, Record
+from cohortsynth.panel.agreement import measure_agreement
 from cohortsynth.panel.answers import ASPECTS, AnswerFile, Answers, CardAnswer, Judgement
+from cohortsynth.panel.crossed import crossed_share
 from cohortsynth.panel.key import Key
-from cohortsynth.panel.patterns import patterns
+from cohortsynth.panel.patterns import find_patterns
+from cohortsynth.panel.result import Agreement, Consistency, Panel, Reliability, Share, TrendVotes
 from cohortsynth.panel.sample import CONFIDENCE
-from cohortsynth.stats.agreement import agreement
-from cohortsynth.stats.crossed import crossed_share
 
 _UNSURE = 0.5
 _CODES = {"consistent": 1.0, "inconsistent": 0.0, "cannot say": _UNSURE, None: np.nan}
@@ -130,7 +130,7 @@ def _votes(key: Key, answers: Mapping[int, Answers]) -> Iterator[TrendVotes]:
 
 def _notes(sheet: _Sheet, synthetic: Consistency, reviewers: int) -> Iterator[str]:
     if absent := len(sheet.key.pages) - reviewers:
-        yield f"No answers came from {absent} of the {counted(len(sheet.key.pages), 'page')}."
+        yield f"No answers came from {absent} of the {format_count(len(sheet.key.pages), 'page')}."
     overall = synthetic.overall
     if overall.estimate and overall.estimate.interval:
         low, high = map(grade_of, overall.estimate.interval)
@@ -154,7 +154,7 @@ def score(key: Key, answers: Mapping[int, Answers], files: Sequence[AnswerFile])
     has = np.zeros((len(key.cards), len(key.traits)), dtype=bool)
     for row, card in zip(has, key.cards, strict=True):
         row[list(card.traits)] = True
-    synthetic, agreed = _consistency(sheet, ~sheet.real), agreement(decided)
+    synthetic, agreed = _consistency(sheet, ~sheet.real), measure_agreement(decided)
     result = Panel(
         reviewers=len(answers),
         scripted=sum(own.scripted for own in answers.values()),
@@ -167,7 +167,7 @@ def score(key: Key, answers: Mapping[int, Answers], files: Sequence[AnswerFile])
         trends=tuple(_votes(key, answers)),
         judged=int(judged.sum()),
         rejected=int(rejected.sum()),
-        patterns=tuple(patterns(key.traits, has[judged], rejected, key.min_count)),
+        patterns=tuple(find_patterns(key.traits, has[judged], rejected, key.min_count)),
         files=Counter(file.state for file in files),
         notes=tuple(_notes(sheet, synthetic, len(answers))),
     )

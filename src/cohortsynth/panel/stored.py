@@ -7,7 +7,7 @@ from typing import TypeVar
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.files import require_file
 from cohortsynth.core.record import Record
-from cohortsynth.core.versions import NewerFormat, upgraded
+from cohortsynth.core.versions import NewerFormat, upgrade
 
 _MOST_BYTES = 50_000_000
 _Stored = TypeVar("_Stored", bound=Record)
@@ -29,7 +29,7 @@ def parse(kind: type[_Stored], path: Path) -> _Stored:
     if not isinstance(content, dict) or content.get("kind") != wanted:
         raise Unusable(f"is not a file of the kind {wanted!r}")
     try:
-        return kind.model_validate(upgraded(wanted, content))
+        return kind.model_validate(upgrade(wanted, content))
     except NewerFormat:
         raise Unusable("has a newer format, and needs an upgrade of cohortsynth") from None
     except ValueError:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from cohortsynth.core.panel_result import Consistency
 from cohortsynth.panel.answers import ASPECTS
+from cohortsynth.panel.result import Consistency
 from cohortsynth.panel.scoring import Score
 
 
@@ -17,7 +17,7 @@ def _consistency(kind: str, own: Consistency) -> Iterator[str]:
     yield "  " + ", ".join(f"{n} {f'{e.value:.1%}' if e else 'not measured'}" for n, e in shares.items())
 
 
-def summary(score: Score) -> Iterator[str]:
+def summarise(score: Score) -> Iterator[str]:
     result = score.result
     caveat = ". A script is not a panel of medical experts" * bool(result.scripted)
     yield f"Reliability {result.synthetic.grade or 'not measured'}, by {result.who}{caveat}."

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortsynth.core.record import Bools, Floats, Ints
-from cohortsynth.panel.groups import Grouping, grouping
-from cohortsynth.panel.parts import Parts
+from cohortsynth.data.column_types import common_levels, least_shown
+from cohortsynth.data.follow_up import FollowUp
+from cohortsynth.data.study_end import DAYS_IN
+from cohortsynth.data.table import Table
+from cohortsynth.panel.columns import CardColumns
+from cohortsynth.panel.groups import Grouping, make_grouping
 from cohortsynth.panel.wording import level_text, title_of
 from cohortsynth.stats.survival import kaplan_meier
-from cohortsynth.tables.column_types import common_levels, least_shown
-from cohortsynth.tables.follow_up import FollowUp
-from cohortsynth.tables.study_end import DAYS_IN
-from cohortsynth.tables.table import Table
 
 _MOST_TREATMENTS = 4
 _ALL = "All patients"
@@ -106,9 +106,9 @@ def _survival(real: Table, synthetic: Table, across: Grouping, down: Grouping, l
         yield from _trend(_by(f"Survival at {name}", down, across), reading, across, down, cells)
 
 
-def trends(real: Table, synthetic: Table, parts: Parts) -> Iterator[Trend]:
+def find_trends(real: Table, synthetic: Table, parts: CardColumns) -> Iterator[Trend]:
     """Stage by age, each treatment by stage, and survival by stage and period, as far as the table has them."""
-    least, grouped = least_shown(real.spec), partial(grouping, real, synthetic)
+    least, grouped = least_shown(real.spec), partial(make_grouping, real, synthetic)
     everyone = Grouping("", (_ALL,), np.zeros(len(real), np.int64), np.zeros(len(synthetic), np.int64))
     age = grouped(parts.age, is_age=True) if parts.age else everyone
     stage = grouped(parts.stage) if parts.stage else age

@@ -5,7 +5,7 @@ from math import floor, log10
 
 import numpy as np
 
-from cohortsynth.tables.table import Table, day_of
+from cohortsynth.data.table import Table, day_of
 
 MISSING = "not recorded"
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -13,22 +13,22 @@ _DIGITS = 4
 
 
 def title_of(real: Table, name: str) -> str:
-    return real.style(name).label or name
+    return real.format_of(name).label or name
 
 
 def is_bare_code(real: Table, name: str) -> bool:
-    style = real.style(name)
-    return real.type_of(name) == "category" and style.holds == "number" and not style.value_labels
+    column_format = real.format_of(name)
+    return real.type_of(name) == "category" and column_format.holds == "number" and not column_format.value_labels
 
 
 def level_text(real: Table, name: str, level: str | None) -> str:
-    style = real.style(name)
-    if level is None or not level.strip() or style.declares_missing(level):
+    column_format = real.format_of(name)
+    if level is None or not level.strip() or column_format.declares_missing(level):
         return MISSING
     roles = real.spec.follow_up
     if name == roles.event and is_bare_code(real, name):
         return f"{level} ({'event' if level in roles.event_values else 'no event'})"
-    return style.value_labels.get(level) or level
+    return column_format.value_labels.get(level) or level
 
 
 def date_text(day: float) -> str:

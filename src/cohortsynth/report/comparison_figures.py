@@ -12,9 +12,9 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cohortsynth.evaluate.comparison import RESAMPLING, Study, title_of
+from cohortsynth.audit.comparison import RESAMPLING, Study, title_of
+from cohortsynth.core.svg import shorten
 from cohortsynth.evaluate.utility import UTILITY
-from cohortsynth.report.svg import shortened
 
 _BLUE, _PALE, _ORANGE, _GREY = "#0072b2", "#9ccbe8", "#d55e00", "#dddddd"
 
@@ -24,7 +24,7 @@ def _finite(study: Study, model: str, measure: str) -> list[float]:
 
 
 def _loss_title(study: Study) -> str:
-    return f"Highest privacy loss for {shortened(', '.join(study.secrets), 50)}"
+    return f"Highest privacy loss for {shorten(', '.join(study.secrets), 50)}"
 
 
 def _boxes(axes: Axes, study: Study, measure: str, title: str) -> None:

@@ -6,9 +6,9 @@ from math import ceil, log
 from markupsafe import Markup
 
 from cohortsynth.core.finding import Finding
-from cohortsynth.evaluate.assessment import Distribution, Pair, Plot
-from cohortsynth.evaluate.steps import round_step
-from cohortsynth.report.svg import Canvas, linear, shortened
+from cohortsynth.core.svg import Canvas, linear, shorten
+from cohortsynth.evaluate.records import Distribution, Pair, Plot
+from cohortsynth.evaluate.round_steps import round_step
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#000000")
 _LETTERS = "ABCDE"
@@ -26,7 +26,7 @@ def _bars(chart: Distribution) -> Markup:
     x = linear(0, max((share or 0 for share in chart.real + chart.synthetic), default=1), 0, 120)
     for at, (label, real, made) in enumerate(zip(chart.labels, chart.real, chart.synthetic, strict=True)):
         y = 4 + 20 * at
-        canvas.text(100, y + 12, shortened(label, 15), "end")
+        canvas.text(100, y + 12, shorten(label, 15), "end")
         canvas.box(105, y, x(real or 0), 16, class_="real")
         canvas.box(105, y + 3, x(made or 0), 10, class_="synthetic")
         canvas.text(290, y + 12, " / ".join("\u2013" if s is None else f"{s:.0%}" for s in (real, made)), "end")
@@ -72,10 +72,10 @@ def correlation_map(pairs: Sequence[Pair]) -> Markup:
     canvas = Canvas(max(150 + cell * rows, 330), cell * rows + 120, "Differences in correlation")
     for at, name in enumerate(names):
         if at:
-            canvas.text(125, cell * (at - 0.5) + 4, shortened(name, 22), "end")
+            canvas.text(125, cell * (at - 0.5) + 4, shorten(name, 22), "end")
         if at < rows:
             x, y = 130 + cell * (at + 0.5), cell * rows + 12
-            canvas.text(x, y, shortened(name, 22), "end", transform=f"rotate(-45 {x} {y})")
+            canvas.text(x, y, shorten(name, 22), "end", transform=f"rotate(-45 {x} {y})")
     for pair in (pair for pair in pairs if pair.first in kept and pair.second in kept):
         column, row = sorted((names.index(pair.first), names.index(pair.second)))
         gap, x, y = pair.synthetic - pair.real, 130 + cell * column, cell * (row - 1)
@@ -110,7 +110,7 @@ def curves(plot: Plot) -> Markup:
                 canvas.text(x(time) + 2, y(height) - 4, _LETTERS[at])
             left, line = 50 + 195 * (at % 2), 258 + 16 * (at // 2)
             canvas.box(left, line - 6, 12, 4, fill=colour)
-            canvas.text(left + 16, line, f"{_LETTERS[at]}: {shortened(curve.label, 25)}")
+            canvas.text(left + 16, line, f"{_LETTERS[at]}: {shorten(curve.label, 25)}")
     return canvas.markup()
 
 
@@ -145,7 +145,7 @@ def forest(terms: Sequence[Finding]) -> Markup:
         canvas.text(left, 12, title, font_weight="bold")
     for at, (finding, real, made) in enumerate(rows):
         y = 37 + 26 * at
-        canvas.text(210, y + 4, shortened(finding.subject, 38), "end")
+        canvas.text(210, y + 4, shorten(finding.subject, 38), "end")
         for estimate, shift, kind, left in ((real, -5, "real", 555), (made, 5, "synthetic", 675)):
             lower, upper = estimate.interval or (estimate.value,) * 2
             canvas.line(x(lower), y + shift, x(upper), y + shift, f"{kind}-line")

@@ -1,7 +1,7 @@
 """A methods paragraph for a paper. It states only what was measured."""
 
-from cohortsynth.evaluate.assessment import Result
-from cohortsynth.evaluate.loss_words import gain_headline, loss_method
+from cohortsynth.audit.wording import gain_headline, loss_method
+from cohortsynth.evaluate.records import Result
 from cohortsynth.evaluate.verdict import CHECKS
 
 

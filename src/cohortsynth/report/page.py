@@ -4,17 +4,19 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cohortsynth.core.errors import counted
+from cohortsynth.audit import figures as loss_figures
+from cohortsynth.audit import wording as loss_words
+from cohortsynth.audit.result import loss_text
+from cohortsynth.core.errors import format_count
 from cohortsynth.core.finding import GRADES, Finding
-from cohortsynth.core.loss_result import loss_text
-from cohortsynth.evaluate import loss_words
-from cohortsynth.evaluate.assessment import Result
-from cohortsynth.evaluate.rounding import as_shown
+from cohortsynth.core.svg import shorten
+from cohortsynth.evaluate.records import Result
+from cohortsynth.evaluate.rounding import round_for_page
 from cohortsynth.evaluate.utility import UTILITY
 from cohortsynth.evaluate.verdict import CHECKS, CONFIDENTIALITY, REPRESENTATIVENESS
-from cohortsynth.report import figures, latent_figure, loss_figures
+from cohortsynth.report import figures
 from cohortsynth.report.methods import methods_paragraph
-from cohortsynth.report.svg import shortened
+from cohortsynth.vae import figures as latent_figure
 
 MOST_SUBJECTS = 120  # in one table or one grid of figures, which keeps the page under 2 MB
 
@@ -81,14 +83,14 @@ class _View:
         worst = max(
             own, key=lambda f: (_rank(f), (f.value or 0) * (score == "representativeness" and f.measure != "frobenius"))
         )
-        where = f" for {shortened(worst.subject, 40)}" if worst.subject else ""
+        where = f" for {shorten(worst.subject, 40)}" if worst.subject else ""
         return (
             f"The weakest figure: {TITLES[worst.measure]}{where}, {number(worst.value)}. "
             f"Real patients score {number(worst.reference)} against each other."
         )
 
 
-def filled(template: str, **values: object) -> str:
+def fill_template(template: str, **values: object) -> str:
     environment = Environment(
         loader=PackageLoader("cohortsynth.report", ""),
         autoescape=True,
@@ -96,12 +98,12 @@ def filled(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "short": lambda text: shortened(text, 80)}
+    environment.filters |= {"number": number, "short": lambda text: shorten(text, 80)}
     return environment.get_template(template).render(
         style=(files("cohortsynth.report") / "page.css").read_text(encoding="utf-8"),
         titles=TITLES,
         most=MOST_SUBJECTS,
-        counted=counted,
+        counted=format_count,
         loss_text=loss_text,
         loss_figures=loss_figures,
         words=loss_words,
@@ -110,8 +112,8 @@ def filled(template: str, **values: object) -> str:
 
 
 def render(result: Result) -> str:
-    result = as_shown(result)
-    return filled(
+    result = round_for_page(result)
+    return fill_template(
         "page.html",
         result=result,
         view=_View(result),

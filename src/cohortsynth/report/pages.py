@@ -4,9 +4,9 @@ from base64 import b64encode
 from collections.abc import Mapping
 from importlib.metadata import version
 
-from cohortsynth.evaluate.assessment import AuditResult
-from cohortsynth.evaluate.comparison import Study, title_of
-from cohortsynth.report.page import filled
+from cohortsynth.audit.comparison import Study, title_of
+from cohortsynth.evaluate.records import AuditResult
+from cohortsynth.report.page import fill_template
 
 _CAPTIONS = {
     "trade-off": (
@@ -19,12 +19,14 @@ _CAPTIONS = {
 }
 
 
-def audit_page(result: AuditResult) -> str:
-    return filled("audit.html", result=result, gains=result.gains, gain_limit=result.gain_limit)
+def render_audit(result: AuditResult) -> str:
+    return fill_template("audit.html", result=result, gains=result.gains, gain_limit=result.gain_limit)
 
 
-def comparison_page(study: Study, files: Mapping[str, bytes]) -> str:
+def render_comparison(study: Study, files: Mapping[str, bytes]) -> str:
     """`files` are the figures, by file name."""
     drawn = [name for name in _CAPTIONS if f"{name}.svg" in files]
     pictures = [(*_CAPTIONS[name], b64encode(files[f"{name}.svg"]).decode()) for name in drawn]
-    return filled("comparison.html", study=study, pictures=pictures, title_of=title_of, version=version("cohortsynth"))
+    return fill_template(
+        "comparison.html", study=study, pictures=pictures, title_of=title_of, version=version("cohortsynth")
+    )

@@ -15,9 +15,9 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 from pydantic import model_validator
 
-from cohortsynth.core.blocks import Executor, slices
+from cohortsynth.core.executor import Executor, slices
 from cohortsynth.core.record import Floats, Ints, Matrix, Record, Vector, expect
-from cohortsynth.stats.families import Block, Family, RowWise
+from cohortsynth.stats.families import Family, PatternBlock, RowWise
 
 _Key = TypeVar("_Key")
 _MOST_DENSE = 16
@@ -25,7 +25,7 @@ _MOST_REMEMBERED = 300  # columns
 BARRED = -1e4  # added to eta, this makes a probability exactly 0
 
 
-class Encoding(Record):
+class Basis(Record):
     """A table with a row for each code. `scale` is its part in the prior SD of a coefficient."""
 
     name: str
@@ -37,7 +37,7 @@ class Encoding(Record):
         return int(self.table.shape[1])
 
 
-class Factor(Encoding):
+class Factor(Basis):
     """An encoding of an earlier column."""
 
     column: int
@@ -66,7 +66,7 @@ def features(products: Sequence[Product], codes: Ints) -> Floats:
     return np.concatenate([np.empty((0, codes.shape[1])), *(_looked_up(factors, codes) for factors in products)])
 
 
-def block_features(products: Sequence[Product], keys: Sequence[object], block: Block, rough: bool) -> Floats:
+def block_features(products: Sequence[Product], keys: Sequence[object], block: PatternBlock, rough: bool) -> Floats:
     """Rough ones are in single precision, and so is all that is worked out from them. A search asks for the same
     ones again and again, so the block remembers them by their products' keys."""
     if not rough:
@@ -82,7 +82,7 @@ class Term(Record):
     """A product of factors times a basis over the outcomes. Its coefficients run basis-fastest."""
 
     factors: Product
-    basis: Encoding
+    basis: Basis
 
     @property
     def size(self) -> int:
@@ -237,7 +237,7 @@ class Derivatives(NamedTuple):
 
 
 def block_sums(
-    family: Family, design: Design, coefficients: Floats, curved: bool, block: Block, x: Floats
+    family: Family, design: Design, coefficients: Floats, curved: bool, block: PatternBlock, x: Floats
 ) -> Derivatives:
     """As if every outcome had its own intercept. Unless `curved`, the information is left empty."""
     rows = family.evaluate(design.eta(coefficients, x), block)
@@ -246,13 +246,13 @@ def block_sums(
 
 
 def _on_block(
-    family: Family, design: Design, coefficients: Floats, curved: bool, rough: bool, block: Block
+    family: Family, design: Design, coefficients: Floats, curved: bool, rough: bool, block: PatternBlock
 ) -> Derivatives:
     x = block_features(design.products, design.keys, block, rough)
     return block_sums(family, design, coefficients, curved, block, x)
 
 
-def added_up(design: Design, blocks: Iterable[Derivatives]) -> Derivatives:
+def sum_derivatives(design: Design, blocks: Iterable[Derivatives]) -> Derivatives:
     """The blocks' sums, in the predictor's own coefficients."""
     loglik, gradient, information = reduce(Derivatives.plus, blocks)
     reduced = partial(on_baseline, design.predictor.baseline)
@@ -268,13 +268,13 @@ class Likelihood:
     """A family, its data, and who does the sums. Rough sums take half the time, and are good to six digits."""
 
     family: Family
-    blocks: Sequence[Block]
+    blocks: Sequence[PatternBlock]
     executor: Executor
     rough: bool = False
 
     def _sums(self, design: Design, coefficients: Floats, curved: bool) -> Derivatives:
         on_block = partial(_on_block, self.family, design, coefficients, curved, self.rough)
-        return added_up(design, self.executor.map(on_block, self.blocks))
+        return sum_derivatives(design, self.executor.map(on_block, self.blocks))
 
     def derivatives(self, design: Design, coefficients: Floats) -> Derivatives:
         return self._sums(design, coefficients, curved=True)

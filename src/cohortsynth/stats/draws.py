@@ -7,7 +7,7 @@ import numpy as np
 from cohortsynth.core.record import Floats
 from cohortsynth.core.streams import stream
 from cohortsynth.stats.design import Derivatives
-from cohortsynth.stats.newton import Search, Solution, finished, penalised
+from cohortsynth.stats.newton import Search, Solution, add_penalty, run_search
 
 _PROBES = 4
 _REACH = 2.5  # standard deviations
@@ -15,7 +15,7 @@ _STEEP = 3.0
 
 
 def covariance_root(derivatives: Callable[[Floats], Derivatives], solution: Solution, prior: Floats) -> Floats:
-    return finished(covariance_search(solution, prior), derivatives)
+    return run_search(covariance_search(solution, prior), derivatives)
 
 
 def covariance_search(solution: Solution, prior: Floats) -> Search[Floats]:
@@ -31,7 +31,7 @@ def covariance_search(solution: Solution, prior: Floats) -> Search[Floats]:
     for _ in range(2):
         steps = _REACH * rng.standard_normal((_PROBES, len(root))) @ root.T
         far = yield [solution.coefficients + step for step in (*steps, *-steps)]
-        steepness, axes = np.linalg.eigh(root.T @ penalised(far.information / (2 * _PROBES), prior) @ root)
+        steepness, axes = np.linalg.eigh(root.T @ add_penalty(far.information / (2 * _PROBES), prior) @ root)
         steep = steepness > _STEEP
         if not steep.any():
             break

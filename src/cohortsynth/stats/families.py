@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cohortsynth.core.blocks import slices
+from cohortsynth.core.executor import slices
 from cohortsynth.core.record import Floats, Ints
 
 _ROWS_PER_CHUNK = 2**18
@@ -17,7 +17,7 @@ _PATTERNS_PER_BLOCK = 2048
 
 
 @dataclass(frozen=True)
-class Block:
+class PatternBlock:
     """Patients, grouped by their pattern of covariates."""
 
     patterns: Ints  # columns x patterns: the codes
@@ -65,7 +65,7 @@ def pattern_keys(columns: Iterable[NDArray[np.integer]], length: int) -> tuple[I
 
 def make_blocks(
     codes: Ints, columns: list[int], outcome: Ints, count: Floats, exposure: Floats, patients: Floats | None = None
-) -> list[Block]:
+) -> list[PatternBlock]:
     """Blocks in which patients who agree on these columns share a pattern. `codes` is columns x patients."""
     blocks, patients = [], np.ones(len(outcome)) if patients is None else patients
     for chunk in slices(len(outcome), _ROWS_PER_CHUNK):
@@ -79,11 +79,11 @@ def make_blocks(
             here = slice(*np.searchsorted(pattern, [part.start, part.stop]))
             cell = outcome[rows[here]] * (part.stop - part.start) + pattern[here] - part.start
             patterns = codes.take(first[part] + chunk.start, axis=1)
-            blocks.append(Block(patterns, cell, count[rows[here]], exposure[rows[here]], patients[rows[here]]))
+            blocks.append(PatternBlock(patterns, cell, count[rows[here]], exposure[rows[here]], patients[rows[here]]))
     return blocks
 
 
-class Seen(NamedTuple):
+class Response(NamedTuple):
     """What one regression sees of each patient, as in a block. One who takes no part has no count and no exposure."""
 
     outcome: Ints
@@ -101,7 +101,7 @@ class RowWise(NamedTuple):
 
 
 class Family(Protocol):
-    def evaluate(self, eta: Floats, block: Block) -> RowWise: ...
+    def evaluate(self, eta: Floats, block: PatternBlock) -> RowWise: ...
 
 
 def log_softmax(eta: Floats) -> Floats:
@@ -112,7 +112,7 @@ def log_softmax(eta: Floats) -> Floats:
 class Softmax:
     """One of several outcomes."""
 
-    def evaluate(self, eta: Floats, block: Block) -> RowWise:
+    def evaluate(self, eta: Floats, block: PatternBlock) -> RowWise:
         cells, counts = block.occupied
         patients = np.bincount(cells % eta.shape[1], counts, eta.shape[1])
         mean = eta - eta.max(axis=0)
@@ -129,15 +129,15 @@ class Hazard:
 
     widths: Floats
 
-    def exposure(self, block: Block, precision: DTypeLike = np.float64) -> Floats:
+    def exposure(self, block: PatternBlock, precision: DTypeLike = np.float64) -> Floats:
         """Intervals x patterns. It is worked out once for each block, so it must not be changed."""
         if (key := (self.widths.tobytes(), np.dtype(precision))) not in block.remembered:
-            leaving = _accumulated(block.tally(block.patients, len(self.widths)))
+            leaving = _accumulate(block.tally(block.patients, len(self.widths)))
             passing = (leaving[-1] - leaving) * self.widths[:, None]
             block.remembered[key] = (passing + block.tally(block.exposure, len(self.widths))).astype(precision)
         return block.remembered[key]
 
-    def evaluate(self, eta: Floats, block: Block) -> RowWise:
+    def evaluate(self, eta: Floats, block: PatternBlock) -> RowWise:
         cells, counts = block.occupied
         mean = np.minimum(eta, 200 if eta.dtype == np.float64 else 30)
         np.exp(mean, out=mean)
@@ -147,7 +147,7 @@ class Hazard:
         )
 
 
-def _accumulated(rows: Floats) -> Floats:
+def _accumulate(rows: Floats) -> Floats:
     """Running sums down the rows, in place. Row by row is several times quicker than cumsum along this axis."""
     if rows.shape[1] < 64:
         return np.cumsum(rows, axis=0, out=rows)
@@ -163,7 +163,7 @@ def _passed(cumulative: Floats, target: Floats) -> Ints:
 
 def draw_outcomes(eta: Floats, uniform: Floats) -> Ints:
     odds = np.asarray(eta - eta.max(axis=0), dtype=float)
-    cumulative = _accumulated(np.exp(odds, out=odds))
+    cumulative = _accumulate(np.exp(odds, out=odds))
     return _passed(cumulative, uniform * cumulative[-1])
 
 
@@ -177,6 +177,6 @@ def invert_hazard(eta: Floats, starts: Floats, stops: Floats, target: Floats) ->
     reached = np.clip(eta, -200.0, 200.0, order="C")
     np.exp(reached, out=reached)
     reached *= (stops - starts)[:, None]
-    interval, rows = _passed(_accumulated(reached), target), np.arange(len(target))
+    interval, rows = _passed(_accumulate(reached), target), np.arange(len(target))
     before, rate = np.where(interval > 0, reached[interval - 1, rows], 0), np.exp(eta[interval, rows].clip(-200, 200))
     return np.where(target < reached[-1], starts[interval] + (target - before) / rate, np.inf)

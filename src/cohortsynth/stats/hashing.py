@@ -11,7 +11,7 @@ from cohortsynth.core.record import Floats
 Hashes = NDArray[np.uint64]
 
 
-def mixed(keys: Hashes, more: NDArray[Any]) -> Hashes:
+def mix_hashes(keys: Hashes, more: NDArray[Any]) -> Hashes:
     """The keys with one more column of whole numbers worked in, by the finaliser of SplitMix64."""
     x = keys + more.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from cohortsynth.core.blocks import Executor, Serial, slices
+from cohortsynth.core.executor import Executor, Serial, slices
 from cohortsynth.core.record import Floats, Ints
 
 _MOST_FOR_A_TREE = 16

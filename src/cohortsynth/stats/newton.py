@@ -25,12 +25,12 @@ class Solution(NamedTuple):
     converged: bool
 
 
-def penalised(information: Floats, prior: Floats) -> Floats:
+def add_penalty(information: Floats, prior: Floats) -> Floats:
     """The posterior precision, nudged so that aliased terms still solve when the penalty is 0."""
     return information + np.diag(prior + 1e-10 * np.abs(np.diag(information)) + 1e-8)
 
 
-def finished(search: Search[_Found], derivatives: Callable[[Floats], Derivatives]) -> _Found:
+def run_search(search: Search[_Found], derivatives: Callable[[Floats], Derivatives]) -> _Found:
     points = next(search)
     while True:
         here = reduce(Derivatives.plus, map(derivatives, points))
@@ -48,7 +48,7 @@ def newton_search(
     loose tolerance needs a stricter one, `in_strides`, for as long as some coefficient still moves far."""
     at, here = start, here or (yield [start])
     for _ in range(_MOST_STEPS):
-        precision = penalised(here.information, prior)
+        precision = add_penalty(here.information, prior)
         gradient = here.gradient - prior * at
         step = np.linalg.solve(precision, gradient)
         if abs(step @ gradient) / 2 < (in_strides if in_strides and np.abs(step).max() > _STRIDE else tolerance):
@@ -63,14 +63,14 @@ def newton_search(
         else:
             break
         at, here = at + step, there
-    return Solution(at, penalised(here.information, prior), False)
+    return Solution(at, add_penalty(here.information, prior), False)
 
 
 def newton(
     derivatives: Callable[[Floats], Derivatives], start: Floats, prior: Floats, tolerance: float = 1e-6
 ) -> Solution:
     """Maximise loglik(b) - sum(prior * b^2) / 2. Stops after a step that gains less than the tolerance."""
-    return finished(newton_search(start, prior, tolerance), derivatives)
+    return run_search(newton_search(start, prior, tolerance), derivatives)
 
 
 def approach(
@@ -78,7 +78,7 @@ def approach(
 ) -> Solution:
     """Towards the same maximum by gradients alone, which cost far less: the information that is known at the start is
     only updated (BFGS). Where that does not serve it stops short, at the best point so far."""
-    precision = penalised(here.information, prior)
+    precision = add_penalty(here.information, prior)
     height, gradient = here.loglik - prior @ at**2 / 2, here.gradient - prior * at
     for _ in range(_MOST_CHEAP_STEPS):
         step = np.linalg.solve(precision, gradient)

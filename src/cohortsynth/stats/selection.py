@@ -9,9 +9,9 @@ import numpy as np
 
 from cohortsynth.core.record import Floats, Ints
 from cohortsynth.stats.design import (
+    Basis,
     Derivatives,
     Design,
-    Encoding,
     Likelihood,
     Predictor,
     Product,
@@ -20,8 +20,8 @@ from cohortsynth.stats.design import (
     product_key,
     product_width,
 )
-from cohortsynth.stats.families import Block, Family
-from cohortsynth.stats.newton import penalised
+from cohortsynth.stats.families import Family, PatternBlock
+from cohortsynth.stats.newton import add_penalty
 
 _SHORTLIST_PARAMETERS = 300
 _SCREEN_SHARE = 0.4  # of its charge: the screen ignores collinearity, and so understates most tests
@@ -34,7 +34,7 @@ class Candidates:
     """Every product times every basis, with what each must gain in deviance. Infinity rules one out."""
 
     products: Sequence[Product]
-    bases: Sequence[Encoding]
+    bases: Sequence[Basis]
     charges: Floats
 
     @cached_property
@@ -43,7 +43,7 @@ class Candidates:
 
 
 def _screen_block(
-    family: Family, design: Design, coefficients: Floats, candidates: Candidates, rough: bool, block: Block
+    family: Family, design: Design, coefficients: Floats, candidates: Candidates, rough: bool, block: PatternBlock
 ) -> Floats:
     rows = family.evaluate(design.eta(coefficients, block_features(design.products, design.keys, block, rough)), block)
     x = block_features(candidates.products, candidates.keys, block, rough)
@@ -107,7 +107,7 @@ def select_terms(
         return Selection([], 0, None)
     wider, old = predictor.with_terms([term for term, _ in shortlist]), predictor.size
     loglik, gradient, joint = likelihood.derivatives(Design(wider), np.pad(coefficients, (0, wider.size - old)))
-    adjust = np.linalg.solve(penalised(joint[:old, :old], prior), joint[:old, old:])
+    adjust = np.linalg.solve(add_penalty(joint[:old, :old], prior), joint[:old, old:])
     score = gradient[old:] - adjust.T @ (gradient[:old] - prior * coefficients)
     variance = joint[old:, old:] - joint[old:, :old] @ adjust + _TEST_PRECISION * np.eye(len(score))
 

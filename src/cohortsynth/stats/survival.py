@@ -10,13 +10,13 @@ from cohortsynth.stats.design import Derivatives
 from cohortsynth.stats.newton import newton
 
 
-def at_risk(time: Floats, at: Floats) -> Ints:
+def n_at_risk(time: Floats, at: Floats) -> Ints:
     return len(time) - np.searchsorted(np.sort(time), at)
 
 
 def kaplan_meier(time: Floats, event: Bools, at: Floats) -> Floats:
     times, events = np.unique(time[event], return_counts=True)
-    curve = np.append(1.0, np.cumprod(1 - events / at_risk(time, times)))
+    curve = np.append(1.0, np.cumprod(1 - events / n_at_risk(time, times)))
     return np.asarray(curve[np.searchsorted(times, at, side="right")])
 
 
@@ -24,15 +24,15 @@ def cumulative_incidence(time: Floats, event: Bools, cause: Bools, at: Floats) -
     """Aalen-Johansen. `event` marks every cause, `cause` the one asked about."""
     times = np.unique(time[event])
     before = np.append(1.0, kaplan_meier(time, event, times))[:-1]
-    curve = np.append(0.0, np.cumsum(before * count_at(np.sort(time[cause]), times) / at_risk(time, times)))
+    curve = np.append(0.0, np.cumsum(before * count_at(np.sort(time[cause]), times) / n_at_risk(time, times)))
     return np.asarray(curve[np.searchsorted(times, at, side="right")])
 
 
 def log_rank(time: Floats, event: Bools, second: Bools) -> float:
     """The standardised excess of events in the second group; its square is chi-squared. NaN with no information."""
     times, events = np.unique(time[event], return_counts=True)
-    everyone = at_risk(time, times)
-    share = at_risk(time[second], times) / everyone
+    everyone = n_at_risk(time, times)
+    share = n_at_risk(time[second], times) / everyone
     variance = np.sum(events * share * (1 - share) * (everyone - events) / np.maximum(everyone - 1, 1))
     return float(((event & second).sum() - events @ share) / np.sqrt(variance)) if variance > 0 else np.nan
 

@@ -1,0 +1,153 @@
+"""A fitted model's regressions, set up again on the real patients and on what was released."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from cohortsynth.audit.influence import Fit, LogRatioExpansion
+from cohortsynth.audit.sums import Expansion, RegressionRows, Sums, on_own_columns
+from cohortsynth.audit.tallies import Tally
+from cohortsynth.audit.weighing import Weighing
+from cohortsynth.core.errors import format_count
+from cohortsynth.core.executor import Executor, local_executor
+from cohortsynth.core.record import Floats
+from cohortsynth.data.dataset import RowBlocks
+from cohortsynth.data.table import Table
+from cohortsynth.generate.generator import Generator
+from cohortsynth.generate.regression import Regression
+from cohortsynth.generate.sequential import Observed, Sequential
+from cohortsynth.stats.design import Design
+from cohortsynth.stats.families import Family
+
+_MOST_CELLS = 60_000_000  # of the tallies of one table: under a gigabyte
+_FARTHEST = 1.0  # standard deviations, from the model's coefficients to those that the real table gives
+
+Weighings = Mapping[int, Weighing | None]
+
+
+class Unmeasurable(Exception):
+    """The message says why the loss is not measured."""
+
+
+class FittedToOthers(Unmeasurable):
+    """The real table does not give the model's coefficients back."""
+
+
+def require_likelihood(generator: Generator) -> None:
+    if reason := generator.unauditable():
+        raise Unmeasurable(reason)
+
+
+def core_of(generator: Generator) -> Sequential:
+    assert isinstance(generator.core, Sequential)
+    return generator.core
+
+
+def columns_of(generator: Generator) -> list[list[int]]:
+    return [regression.predictor.columns for regression in core_of(generator).regressions()]
+
+
+def observe(generator: Generator, table: Table, drawn: bool = False) -> Observed:
+    return core_of(generator).observe(generator.reduced(table), drawn)
+
+
+def rows_of(observed: Observed, columns: Sequence[list[int]], at: int) -> RegressionRows:
+    return RegressionRows(observed.codes[columns[at]], observed.response[at])
+
+
+def _tally_part(generator: Generator, weighings: Weighings, as_sampled: bool, table: Table) -> dict[int, Tally]:
+    if not len(table):
+        return {}
+    observed, columns, tallies = observe(generator, table, as_sampled), columns_of(generator), {}
+    for at, weighing in weighings.items():
+        rows = rows_of(observed, columns, at)
+        tallies[at] = Tally.of(*rows, weighing.weights(rows) if weighing else 1.0)
+    return tallies
+
+
+def _sums(regression: Regression, family: Family, as_sampled: bool, tally: Tally, others: Expansion | None) -> Sums:
+    predictor = on_own_columns(regression.predictor)
+    if as_sampled and regression.correction is not None:
+        predictor = predictor._replace(offset=predictor.offset + regression.correction)
+    return Sums(family, Design(predictor), tally.blocks(), others=others)
+
+
+def sum_likelihoods(
+    generator: Generator,
+    blocks: RowBlocks,
+    executor: Executor,
+    weighings: Weighings | None = None,
+    as_sampled: bool = False,
+) -> list[Sums]:
+    """The likelihood of each regression in `weighings`, by default of all. When the tallies outgrow their room, those
+    so far give way to an expansion about the model's coefficients."""
+    regressions, families = core_of(generator).regressions(), core_of(generator).families()
+    weighings = dict.fromkeys(range(len(regressions))) if weighings is None else weighings
+    tallies: dict[int, Tally] = {}
+    others: dict[int, Expansion] = {}
+
+    def so_far(at: int) -> Sums:
+        return _sums(regressions[at], families[at], as_sampled, tallies[at], others.get(at))
+
+    def expanded(at: int) -> Expansion:
+        return Expansion(regressions[at].coefficients, so_far(at)(regressions[at].coefficients))
+
+    for part in filter(None, blocks.map(partial(_tally_part, generator, weighings, as_sampled), executor)):
+        if sum(tally.codes.size for tally in tallies.values()) > _MOST_CELLS:
+            others = dict(zip(tallies, local_executor(executor).map(expanded, list(tallies)), strict=True))
+            tallies = {}
+        tallies = {at: Tally.merged([tallies[at], own]) if at in tallies else own for at, own in part.items()}
+    return list(local_executor(executor).map(so_far, list(tallies)))
+
+
+def _fit(step: tuple[Sums, Floats, Floats, Floats | None, Weighing | None]) -> Fit:
+    return Fit.of(*step)
+
+
+def fit_unweighted(generator: Generator, real: RowBlocks, executor: Executor) -> list[Fit]:
+    steps = zip(sum_likelihoods(generator, real, executor), core_of(generator).regressions(), strict=True)
+    return list(
+        local_executor(executor).map(_fit, [(sums, r.prior, r.coefficients, r.root, None) for sums, r in steps])
+    )
+
+
+def fit_weighted(
+    generator: Generator, unweighted: Sequence[Fit], caps: Mapping[int, float], real: RowBlocks, executor: Executor
+) -> list[Fit]:
+    """`caps` go by the place of the regression. The others stay as they are."""
+    if not caps:
+        return list(unweighted)
+    weighings = {at: unweighted[at].capped_at(cap) for at, cap in caps.items()}
+    roots = [regression.root for regression in core_of(generator).regressions()]
+    steps = [
+        (sums, unweighted[at].prior, unweighted[at].estimate.coefficients, roots[at], weighings[at])
+        for at, sums in zip(caps, sum_likelihoods(generator, real, executor, weighings), strict=True)
+    ]
+    weighted = dict(zip(caps, local_executor(executor).map(_fit, steps), strict=True))
+    return [weighted.get(at, fit) for at, fit in enumerate(unweighted)]
+
+
+def recover_fits(generator: Generator, real: RowBlocks, executor: Executor) -> list[Fit]:
+    """Refuses any table but the one that the model was fitted to."""
+    require_likelihood(generator)
+    if real.rows != generator.rows:
+        raise FittedToOthers(f"the model was fitted to {format_count(generator.rows, 'patient')}, not {real.rows:,}")
+    if not (regressions := core_of(generator).regressions()):
+        raise Unmeasurable("the model has no regression, since no column varies")
+    caps = {at: regression.cap for at, regression in enumerate(regressions) if regression.cap}
+    fits = fit_weighted(generator, fit_unweighted(generator, real, executor), caps, real, executor)
+    if any(fit.distance_to(own.coefficients) > _FARTHEST for fit, own in zip(fits, regressions, strict=True)):
+        raise FittedToOthers("the model was not fitted to this real table, or its fit did not converge")
+    return fits
+
+
+def _exposure(step: tuple[Fit, Sequence[Sums]]) -> LogRatioExpansion:
+    return LogRatioExpansion.of(*step)
+
+
+def expand_log_ratios(
+    generator: Generator, fits: Sequence[Fit], copies: Sequence[RowBlocks], executor: Executor
+) -> list[LogRatioExpansion]:
+    if all(fit.narrowing is None for fit in fits):  # with no draws, the copies are one large release
+        copies = [RowBlocks.joined(copies)]
+    releases = zip(*(sum_likelihoods(generator, copy, executor, as_sampled=True) for copy in copies), strict=True)
+    return list(local_executor(executor).map(_exposure, list(zip(fits, releases, strict=True))))

@@ -1,0 +1,106 @@
+"""From a table to a generator that exposes no patient more than it may."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortsynth.audit.budget import shrink_to_budget
+from cohortsynth.audit.fits import columns_of, core_of, fit_unweighted, rows_of
+from cohortsynth.audit.forecast import Forecast
+from cohortsynth.audit.gain_limit import GainLimit, Protected
+from cohortsynth.audit.influence import Fit
+from cohortsynth.audit.penalties import shrink_by_evidence
+from cohortsynth.audit.secrets import check_secrets, gain_secrets
+from cohortsynth.audit.targets import choose_targets
+from cohortsynth.core.errors import InputError, format_count
+from cohortsynth.core.executor import Executor, Progress, local_executor
+from cohortsynth.data.dataset import Dataset
+from cohortsynth.generate.generator import Generator, finish_generator, fit_generator
+from cohortsynth.generate.refit import refit_on_all_rows
+from cohortsynth.generate.regression import Regression
+from cohortsynth.generate.sequential import Sequential
+from cohortsynth.stats.draws import covariance_root
+from cohortsynth.stats.newton import Solution
+
+
+class Fitted(NamedTuple):
+    """A generator, with what its fit showed of the exposure. The VAE has no `fits` and no forecast."""
+
+    generator: Generator
+    fits: Sequence[Fit] = ()
+    forecast: Forecast | None = None
+
+
+def _stored(step: tuple[Regression, Fit]) -> Regression:
+    regression, fit = step
+    if not fit.weighing and (fit.prior == regression.prior).all():
+        return regression
+    solution = Solution(fit.estimate.coefficients, fit.estimate.precision, True)
+    return regression._replace(
+        prior=fit.prior,
+        coefficients=solution.coefficients,
+        root=None if regression.root is None else covariance_root(fit.real, solution, fit.prior),
+        cap=fit.weighing.cap if fit.weighing else None,
+    )
+
+
+def _notes(limit: GainLimit, protected: Protected) -> list[str]:
+    columns, lighter = columns_of(limit.generator), np.zeros(len(limit.targets.table), dtype=bool)
+    for at, fit in enumerate(protected.fits):
+        lighter |= fit.weights(rows_of(limit.targets.observed, columns, at)) < 1
+    aim = f"To keep an intruder's gain within {limit.limit:g} in {format_count(limit.rows * limit.copies, 'released row')}"
+    notes = []
+    if lighter.any():
+        notes.append(f"{aim}, unusual patients weigh less in some regressions.")
+    if protected.tightened:
+        notes.append(f"{aim}, some effects were shrunk towards none. Fewer rows or copies would need less of that.")
+    return notes
+
+
+def _check_request(real: Dataset, rows: int, copies: int) -> None:
+    spec = real.table.spec
+    check_secrets(real.table, spec.audit.secrets)
+    if spec.model.method == "vae" and (spec.model.shrink or spec.audit.max_loss is not None):
+        raise InputError("--shrink and --max-loss need a likelihood, which the VAE lacks. Leave them out.")
+    if min(rows, copies) < 1:
+        raise InputError("--rows and --copies must be at least 1.")
+
+
+def fit_protected(
+    real: Dataset, rows: int, copies: int, most_gain: float | None, executor: Executor, progress: Progress
+) -> Fitted:
+    """As the table's spec asks, for a release of `copies` data sets of `rows`. `auto` is shrunk by evidence and made to
+    meet the limit on the gain. The ladder stays as published, so its gain is only forecast."""
+    _check_request(real, rows, copies)
+    table, settings = real.table, real.table.spec.model
+    generator = fit_generator(real.sample_with_coverage_rows(), local_executor(executor), progress)
+    if real.is_sample:
+        generator = refit_on_all_rows(generator, table, real.blocks, executor, progress)
+    if not isinstance(generator.core, Sequential) or not generator.core.regressions():
+        return Fitted(finish_generator(generator, real.sample_with_coverage_rows()))
+    progress("Shrinking", 0, 1)
+    timed, is_auto = generator.timed_by(table), settings.name == "auto"
+    fits = fit_unweighted(timed, real.blocks, executor)
+    if settings.shrink or (is_auto and settings.penalty > 0):
+        fits = shrink_by_evidence(timed, fits, executor, every_term=settings.shrink)
+    budget, forecast, notes = None, None, []
+    if table.spec.audit.max_loss is not None:
+        fits, budget = shrink_to_budget(timed, fits, real, rows, copies, executor, progress)
+    if most_gain is not None and most_gain < 1:
+        secrets = gain_secrets(table)
+        targets = choose_targets(timed, fits, real, secrets, executor)
+        limit = GainLimit(timed, real, targets, secrets, most_gain, rows, copies, executor)
+        if is_auto:
+            # Weights could raise the loss of an unlikely alternative, which a budget has just settled.
+            protected = limit.met(fits, may_weigh=budget is None, progress=progress)
+            fits, forecast, notes = protected.fits, protected.forecast, _notes(limit, protected)
+        else:
+            forecast = limit.forecast(fits)
+    regressions = local_executor(executor).map(_stored, list(zip(core_of(generator).regressions(), fits, strict=True)))
+    core = core_of(generator).with_regressions(regressions)
+    generator = generator._replace(core=core, budget=budget, notes=(*generator.notes, *notes))
+    generator = finish_generator(generator, real.sample_with_coverage_rows())
+    if budget and (reason := generator.unauditable()):
+        raise InputError(f"--max-loss cannot be used here: {reason}. Leave it out.")
+    return Fitted(generator, fits, forecast)

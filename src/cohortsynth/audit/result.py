@@ -1,0 +1,101 @@
+"""The privacy loss as the report shows it, and the budget for it. Aggregates only."""
+
+from math import inf
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from cohortsynth.core.errors import InputError, format_count
+from cohortsynth.core.record import Record
+
+EstimatorName = Literal["refit", "importance"]
+LOSS_EDGES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)  # of the bins; the outer two are open
+
+
+class Budget(Record):
+    """What a model was shrunk to meet. `tightening` multiplied the penalties on the secret's terms, and is None
+    if the model met the budget as it was. `predicted` is the loss that 99% of releases stay under."""
+
+    secrets: tuple[str, ...]
+    max_loss: Annotated[float, Field(gt=0)]
+    rows: Annotated[int, Field(ge=1)]
+    copies: Annotated[int, Field(ge=1)]
+    tightening: float | None
+    predicted: float
+
+    @property
+    def covers(self) -> str:
+        return f"{format_count(self.copies, 'data set')} of {format_count(self.rows, 'row')}"
+
+    def check(self, rows: int, copy: int) -> None:
+        if rows > self.rows or copy > self.copies:
+            raise InputError(
+                f"This model's budget of {self.max_loss:g} covers {self.covers}, and the loss grows with what is "
+                "released. Ask for no more than that, or fit again with larger --rows and --copies."
+            )
+
+
+class Cost(Record):
+    """One measure of utility, in which lower is better."""
+
+    measure: str
+    without_budget: float
+    with_budget: float
+
+
+class SecretLoss(Record):
+    """`highest_finite` is None where nothing was measured, and `note` then says why. `counts` are the patients in the
+    bins of LOSS_EDGES. `prior` and `posterior` are of the right answer, for the patient on whom an intruder with a
+    flat prior gains most."""
+
+    secret: str
+    note: str = ""
+    highest_finite: float | None = None
+    highest_refitted: float | None = None
+    infinite: int = 0
+    counts: tuple[int, ...] = ()
+    without_alternative: int = 0
+    alternatives: int = 0
+    refits: int = 0
+    settled: bool = False
+    prior: float = 0.0
+    posterior: float = 0.0
+
+    @property
+    def maximum(self) -> float | None:
+        return inf if self.infinite else self.highest_finite
+
+    @property
+    def stated(self) -> str:
+        """Where the refits did not settle it, the screen may be off either way, so only they are quoted."""
+        sure = self.settled or self.infinite or self.highest_refitted is None
+        return loss_text(self.maximum) if sure else f"at least {loss_text(self.highest_refitted)}"
+
+
+class Loss(Record):
+    """With no secrets, `note` says why it was not measured. `log_likelihood` is that of the released codes."""
+
+    note: str = ""
+    secrets: tuple[SecretLoss, ...] = ()
+    estimator: EstimatorName = "refit"
+    drawn: bool = False
+    copies: int = 0
+    cap: int = 0
+    log_likelihood: float | None = None
+    effective_draws: float | None = None
+    budget: Budget | None = None
+    costs: tuple[Cost, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def why_unmeasured(self) -> str:
+        return self.secrets[0].note if self.secrets else self.note
+
+    @property
+    def measured(self) -> list[SecretLoss]:
+        """The worst first."""
+        return sorted((one for one in self.secrets if one.maximum is not None), key=lambda one: -(one.maximum or 0))
+
+
+def loss_text(loss: float | None) -> str:
+    return "not measured" if loss is None else "infinite" if loss == inf else f"{loss:.3g}"

@@ -1,0 +1,179 @@
+"""A regression's log likelihood on given patients, for evaluating many times over."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortsynth.core.executor import slices
+from cohortsynth.core.record import Floats, Ints
+from cohortsynth.stats.design import (
+    BARRED,
+    Derivatives,
+    Design,
+    Predictor,
+    Term,
+    block_sums,
+    features,
+    on_baseline,
+    sum_derivatives,
+)
+from cohortsynth.stats.families import Family, Hazard, PatternBlock, Response, log_softmax
+
+_IN_CACHE = 1024  # patients
+
+
+def response_of(response: Response, rows: Ints | slice) -> Response:
+    return Response(response.outcome[rows], response.counts[rows], response.exposure[rows])
+
+
+class RegressionRows(NamedTuple):
+    """Single patients, in a regression's own columns."""
+
+    codes: Ints
+    response: Response
+
+    def take(self, rows: Ints | slice) -> "RegressionRows":
+        return RegressionRows(self.codes[:, rows], response_of(self.response, rows))
+
+    def block(self, weights: Floats | float = 1.0) -> PatternBlock:
+        size = len(self.response.outcome)
+        cells = self.response.outcome * size + np.arange(size)
+        return PatternBlock(
+            self.codes, cells, weights * self.response.counts, weights * self.response.exposure, weights * np.ones(size)
+        )
+
+
+def on_own_columns(predictor: Predictor) -> Predictor:
+    """For codes that hold only `predictor.columns`."""
+    place = {column: at for at, column in enumerate(predictor.columns)}
+
+    def moved(terms: Sequence[Term]) -> tuple[Term, ...]:
+        return tuple(t._replace(factors=tuple(f._replace(column=place[f.column]) for f in t.factors)) for t in terms)
+
+    return predictor._replace(terms=moved(predictor.terms), barriers=moved(predictor.barriers))
+
+
+class Expansion(NamedTuple):
+    """The log likelihood of very many patients, to second order. One patient more or less moves the estimate so little
+    that nothing else is needed of them."""
+
+    centre: Floats
+    there: Derivatives
+
+    def at(self, coefficients: Floats, curved: bool) -> Derivatives:
+        loglik, gradient, information = self.there
+        step = coefficients - self.centre
+        bend = information @ step
+        height = loglik + float(step @ (gradient - bend / 2))
+        return Derivatives(height, gradient - bend, information if curved else np.zeros((0, 0)))
+
+
+@dataclass(frozen=True)
+class Sums:
+    family: Family
+    design: Design
+    blocks: Sequence[PatternBlock]
+    ready: Sequence[Floats] = ()  # the features of each block
+    others: Expansion | None = None  # patients beyond the blocks, who are too many to hold
+
+    @property
+    def cells(self) -> int:
+        return sum(block.patterns.shape[1] for block in self.blocks) * (
+            2 * len(self.design.basis) + len(self.design.feature)
+        )
+
+    def _features(self) -> Iterator[Floats]:
+        return (features(self.design.products, block.patterns) for block in self.blocks)
+
+    def prepared(self) -> "Sums":
+        """The same, with its features kept: faster, and larger by up to `cells` numbers."""
+        return self if self.ready else replace(self, ready=list(self._features()))
+
+    def __call__(self, coefficients: Floats, curved: bool = True) -> Derivatives:
+        """Unless `curved`, the information is left empty."""
+        on_block = partial(block_sums, self.family, self.design, coefficients, curved)
+        held = sum_derivatives(self.design, map(on_block, self.blocks, self.ready or self._features()))
+        return held.plus(self.others.at(coefficients, curved)) if self.others else held
+
+    def of(self, rows: RegressionRows, weights: Floats | float = 1.0) -> "Sums":
+        return Sums(self.family, self.design, [rows.block(weights)]).prepared()
+
+    def scores(self, coefficients: Floats, rows: RegressionRows) -> Floats:
+        """Coefficients x patients: the gradient of each one's own log likelihood."""
+        scores = np.empty((len(coefficients), len(rows.response.outcome)))
+        for some in slices(scores.shape[1], _IN_CACHE):
+            scores[:, some] = self._scores(coefficients, rows.take(some))
+        return scores
+
+    def _scores(self, coefficients: Floats, rows: RegressionRows) -> Floats:
+        design, x = self.design, features(self.design.products, rows.codes)
+        eta = design.eta(coefficients, x)
+        if isinstance(self.family, Hazard):
+            residual = -np.exp(np.minimum(eta, 200, out=eta), out=eta)
+            last = rows.response.outcome, np.arange(len(rows.response.outcome))
+            in_last = rows.response.counts + residual[last] * rows.response.exposure
+            residual *= self.family.widths[:, None]
+            residual *= np.arange(len(eta))[:, None] < rows.response.outcome
+            residual[last] = in_last
+        else:
+            residual = self.family.evaluate(eta, rows.block()).residual
+        slopes = (design.basis.T @ residual)[design.shape] * x[design.feature]
+        return np.vstack([on_baseline(design.predictor.baseline, residual), slopes])
+
+    def each(self, draws: Floats, rows: RegressionRows) -> Floats:
+        """Draws x patients: each one's own log likelihood."""
+        x, block, response = features(self.design.products, rows.codes), rows.block(), rows.response
+        exposure = self.family.exposure(block) if isinstance(self.family, Hazard) else None
+        values = np.zeros((len(draws), len(response.outcome)))
+        for value, coefficients in zip(values, draws, strict=True):
+            logs = self._logs(self.design.eta(coefficients, x))
+            value += response.counts * logs.ravel()[block.cell]
+            value -= 0 if exposure is None else (exposure * np.exp(np.minimum(logs, 200))).sum(axis=0)
+        return values
+
+    def leverages(self, coefficients: Floats, draws: Floats, rows: RegressionRows) -> Floats:
+        """Each patient's hat value, the trace of their information times the covariance: the mean of the information
+        along `draws`, which are deviations of the coefficients with that covariance."""
+        x = features(self.design.products, rows.codes)
+        eta = self.design.eta(coefficients, x)
+        _, _, mean, shared = self.family.evaluate(eta, rows.block())
+        total = np.zeros(eta.shape[1])
+        for draw in draws:
+            shift = self.design.eta(coefficients + draw, x) - eta
+            total += (mean * shift**2).sum(axis=0) - (0 if shared is None else (shared * shift).sum(axis=0) ** 2)
+        return total / len(draws)
+
+    def steepening(self, coefficients: Floats, directions: Floats, weights: Floats) -> Floats:
+        """The gradient of the weighted sum of the information along these directions."""
+        design, total = self.design, np.zeros(len(self.design.basis) + len(self.design.feature))
+        for block, x in zip(self.blocks, self.ready or self._features(), strict=True):
+            eta = design.eta(coefficients, x)
+            rows, squares = self.family.evaluate(eta, block), np.zeros(eta.shape)
+            shares = None if rows.shared is None else rows.mean / np.maximum(rows.mean.sum(axis=0), 1e-300)
+            for direction, weight in zip(directions, weights, strict=True):
+                shift = design.eta(coefficients + direction, x) - eta
+                shift -= 0 if shares is None else (shares * shift).sum(axis=0)
+                squares += weight * shift**2
+            squares -= 0 if shares is None else (shares * squares).sum(axis=0)
+            total += design.score(x, rows._replace(residual=rows.mean * squares))
+        return on_baseline(design.predictor.baseline, total)
+
+    def _logs(self, eta: Floats) -> Floats:
+        return eta if isinstance(self.family, Hazard) else log_softmax(eta)
+
+    def is_barred(self) -> bool:
+        """Whether an outcome occurred that the predictor rules out."""
+        nil = np.zeros(self.design.predictor.size)
+        etas = (self.design.at(nil, block.patterns).ravel()[block.cell[block.count > 0]] for block in self.blocks)
+        return bool(self.design.predictor.barriers) and any((eta < BARRED / 2).any() for eta in etas)
+
+    def steepest_fall(self, coefficients: Floats, step: Floats) -> float:
+        """The most that this step lowers the log probability of an outcome that did occur."""
+        falls = [0.0]
+        for block in self.blocks:
+            here, there = (self._logs(self.design.at(at, block.patterns)) for at in (coefficients, coefficients + step))
+            falls.append((here - there).ravel()[block.cell[block.count > 0]].max(initial=0))
+        return float(max(falls))

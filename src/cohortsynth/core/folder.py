@@ -1,0 +1,79 @@
+"""The names of what a run writes."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from cohortsynth.core.errors import InputError, format_count
+from cohortsynth.core.files import RELEASE, RESTRICTED, Staging, page_kind, refuse_released, stage_files
+
+_OF_A_RUN = re.compile(r"model\.zip|spec\.toml|assessment\.json|audit\.json|patient-loss\.csv|synthetic\..+")
+
+
+def number_copies(path: Path, extension: str, copies: int) -> list[Path]:
+    """The path itself for one copy; otherwise name.1.csv, name.2.csv and so on."""
+    if copies < 1:
+        raise InputError("--copies must be at least 1.")
+    stem, ending = path.name[: -len(extension)], path.name[-len(extension) :]
+    return [path] if copies == 1 else [path.with_name(f"{stem}.{n}{ending}") for n in range(1, copies + 1)]
+
+
+@dataclass(frozen=True)
+class Folder:
+    """release/ may leave the building; restricted/ may not."""
+
+    root: Path
+
+    def __post_init__(self) -> None:
+        if self.root.exists() and not self.root.is_dir():
+            raise InputError(f"{self.root} is a file. Give --out the name of a folder.")
+        refuse_released(self.root)
+
+    def restricted(self, name: str) -> Path:
+        return self.root / RESTRICTED / name
+
+    @property
+    def release(self) -> Path:
+        return self.root / RELEASE
+
+    @property
+    def report(self) -> Path:
+        return self.release / "report.html"
+
+    @property
+    def assessment(self) -> Path:
+        return self.restricted("assessment.json")
+
+    @property
+    def losses(self) -> Path:
+        return self.restricted("patient-loss.csv")
+
+    def page(self, kind: str) -> Path:
+        """The report's own path, unless something else than a page of this kind lies there."""
+        free = not self.report.exists() or page_kind(self.report) == kind
+        return self.report if free else self.release / f"{kind}.html"
+
+    def synthetic(self, extension: str, copies: int) -> list[Path]:
+        """Where the copies lie until they are released."""
+        return number_copies(self.restricted(f"synthetic{extension}"), extension, copies)
+
+    def released_files(self) -> list[Path]:
+        return [path for path in sorted(self.release.rglob("*")) if path.is_symlink() or path.is_file()]
+
+    def files_of_a_run(self) -> list[Path]:
+        """Those in restricted/."""
+        paths = sorted((self.root / RESTRICTED).glob("*"))
+        return [path for path in paths if _OF_A_RUN.fullmatch(path.name) and path.is_file()]
+
+    @contextmanager
+    def staged(self, inputs: Iterable[Path] = (), keep: bool = True) -> Iterator[Staging]:
+        """For writing here. What is replaced is kept, unless it is only a record of progress."""
+        with stage_files(inputs, not keep, self.root / RESTRICTED) as staging:
+            yield staging
+        if kept := list(staging.kept.values()):
+            logging.getLogger("cohortsynth").warning(
+                "Kept %s in %s.", format_count(len(kept), "earlier file"), kept[0].parent
+            )

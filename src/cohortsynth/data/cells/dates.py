@@ -1,0 +1,245 @@
+"""Dates in text: the order of their parts, month names, digits only, and a time of day."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date
+
+import polars as pl
+
+from cohortsynth.core.errors import InputError
+from cohortsynth.data.layout import ColumnFormat
+
+ISO = "%Y-%m-%d"
+TIME_OF_DAY = (
+    r"(?:T|,? +|:)[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?"
+    r"(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|GMT|[+-][0-9]{2}:?[0-9]{2}))?$"
+)
+_MONTHS = (
+    "january januar janvier januari enero",
+    "february februar février februari febrero",
+    "march märz mrz mars marts maart mrt marzo",
+    "april avril abril",
+    "may mai maj mei mayo",
+    "june juni juin junio",
+    "july juli juillet julio",
+    "august août augusti augustus agosto",
+    "september septembre septiembre",
+    "october oktober octobre octubre",
+    "november novembre noviembre",
+    "december dezember desember décembre diciembre",
+)
+_MONTH_OF = {
+    word[:length]: number
+    for number, words in enumerate(_MONTHS, 1)
+    for word in words.split()
+    for length in range(3, len(word) + 1)
+}
+_PART = r"([0-9]{1,4}|[^\W\d_]{3,10})"
+_GAP = r"(?:st|nd|rd|th)?([-/., ]{1,3}|(?<=[0-9])(?=[^\W\d_])|(?<=[^\W\d_])(?=[0-9]))"
+_SEPARATED = re.compile(rf"{_PART}{_GAP}{_PART}(?:{_GAP}{_PART})?(\.?)")
+
+# The orders that each shape of cell allows. Y: four digits; n: one or two; M: a month's name.
+_ORDERS = {
+    "Ynn": ("ymd",), "nnY": ("dmy", "mdy"), "nnn": ("dmy", "mdy", "ymd"),
+    "nMY": ("dmy",), "MnY": ("mdy",), "YMn": ("ymd",), "nMn": ("dmy",), "Mnn": ("mdy",),
+    "Yn": ("ym",), "nY": ("my",), "MY": ("my",),
+    "8": ("ymd", "dmy", "mdy"), "6": ("ymd", "dmy", "mdy", "ym"),
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Cell:
+    shape: str
+    parts: tuple[str, ...]
+    gaps: tuple[str, ...]
+
+    def fields(self, order: str) -> dict[str, str]:
+        if not self.shape.isdigit():
+            return dict(zip(order, self.parts, strict=True))
+        digits, fields = self.parts[0], {}
+        for field in order:
+            width = len(self.parts[0]) - 2 * (len(order) - 1) if field == "y" else 2
+            fields[field], digits = digits[:width], digits[width:]
+        return fields
+
+    def read(self, order: str) -> date | None:
+        fields = self.fields(order)
+        year = int(fields["y"])
+        if len(fields["y"]) == 2:
+            year += 2000 if year <= date.today().year % 100 + 1 else 1900
+        month = _MONTH_OF.get(fields["m"].casefold()) or int(fields["m"])
+        if year < 1000 or (self.shape.isdigit() and not 1850 <= year <= 2100):
+            return None
+        try:
+            return date(year, month, int(fields.get("d", 1)))
+        except ValueError:
+            return None
+
+
+def _split(text: str, short_digits: bool) -> _Cell | None:
+    if text.isascii() and text.isdigit():
+        width = len(text) + len(text) % 2  # a spreadsheet drops the leading zero
+        fits = width == 8 or (width == 6 and short_digits)
+        return _Cell(str(width), (text.zfill(width),), ("", "", "")) if fits else None
+    match = _SEPARATED.fullmatch(text)
+    if not match:
+        return None
+    first, gap, second, next_gap, third, end = match.groups()
+    parts = (first, second, third) if third else (first, second)
+    shape = "".join(
+        {1: "n", 2: "n", 4: "Y"}.get(len(part), "?") if part.isascii() and part.isdigit() else "M" for part in parts
+    )
+    named = all(part.casefold() in _MONTH_OF for part, kind in zip(parts, shape, strict=True) if kind == "M")
+    decimal = shape in ("Yn", "nY") and gap not in "-/"
+    if shape not in _ORDERS or not named or decimal:
+        return None
+    return _Cell(shape, parts, (gap, next_gap, end) if third else (gap, end))
+
+
+def order_in_format(name: str, date_format: str) -> str:
+    """'%d/%m/%Y' gives 'dmy'."""
+    codes = re.findall(r"%-?([dmbBYy])", date_format)
+    order = "".join(codes).lower().replace("b", "m")
+    if order not in ("dmy", "mdy", "ymd", "ym", "my"):
+        raise InputError(f'The date_format of column {name!r} is not understood. Write it like "%d/%m/%Y".')
+    return order
+
+
+class DateCells:
+    """The distinct cells of a column, without their times of day, read in every order that they allow."""
+
+    def __init__(self, cells: list[str], short_digits: bool) -> None:
+        self._by_shape: dict[str, dict[str, _Cell]] = defaultdict(dict)
+        for text in cells:
+            if cell := _split(text, short_digits):
+                self._by_shape[cell.shape][text] = cell
+        self._readings = {
+            shape: {order: _readable(group, order) for order in _ORDERS[shape]}
+            for shape, group in self._by_shape.items()
+        }
+
+    @property
+    def readable(self) -> set[str]:
+        """In any order; but digits alone, which could be anything, only in the best."""
+        orders = {shape: self._best(shape)[:1] if shape.isdigit() else _ORDERS[shape] for shape in self._by_shape}
+        return {text for shape in orders for order in orders[shape] for text in self._readings[shape][order]}
+
+    @property
+    def digits_only(self) -> bool:
+        return all(shape.isdigit() for shape in self._by_shape)
+
+    def _best(self, shape: str) -> list[str]:
+        readings = self._readings[shape]
+        most = max(map(len, readings.values()))
+        best = [order for order, dates in readings.items() if len(dates) == most]
+        gap = next(iter(self._by_shape[shape].values())).gaps[0]
+        if shape == "nnn" and gap != "-" and len(best) > 1:
+            best = [order for order in best if order != "ymd"]  # nobody writes yy/mm/dd
+        if shape == "8" and "ymd" in best:
+            best = ["ymd"]  # read otherwise, every such date would fall on the 19th or the 20th
+        return best
+
+    def evident_orders(self) -> set[str]:
+        """Day first or month first, where this column's own cells show it."""
+        contested = (self._best(shape) for shape in self._by_shape if len(_ORDERS[shape]) > 1)
+        return {best[0] for best in contested if len(best) == 1} & {"dmy", "mdy"}
+
+    def _settle(self, name: str, shape: str, stated: str | None, elsewhere: str | None) -> str:
+        readings, best = self._readings[shape], self._best(shape)
+        if stated in readings and (len(readings[stated]) >= 0.9 * len(readings[best[0]])):
+            return stated
+        if stated in readings and shape != "8":
+            raise InputError(
+                f"Many dates in column {name!r} cannot be read in the stated order, {stated}. Correct "
+                "date_order under [file] in the spec (--date-order), or the column's date_format."
+            )
+        if {"dmy", "mdy"} <= readings.keys() and best[0] in ("dmy", "mdy"):
+            only = [len(readings[a].keys() - readings[b].keys()) for a, b in (("dmy", "mdy"), ("mdy", "dmy"))]
+            if min(only) > 0.05 * max(only):
+                raise InputError(
+                    f"Column {name!r} has some dates with the day first and others with the month first. "
+                    "Export it again in one order, best as YYYY-MM-DD."
+                )
+        if all(readings[order] == readings[best[0]] for order in best):
+            return best[0]
+        if elsewhere in best:
+            return elsewhere
+        raise InputError(
+            f"The dates in column {name!r} do not show which part is the day and which the month"
+            f"{' or the year' if 'ymd' in best else ''}. Say which order it is, {' or '.join(best)}: with "
+            "--date-order, or date_order under [file] in the spec."
+        )
+
+    def settle(
+        self, name: str, stated: str | None, elsewhere: str | None, settled: Mapping[str, str]
+    ) -> dict[str, str]:
+        """The order of each shape of cell. Some may have been settled on other cells of the column."""
+        return {shape: settled.get(shape) or self._settle(name, shape, stated, elsewhere) for shape in self._by_shape}
+
+    def dates(self, orders: Mapping[str, str]) -> dict[str, date]:
+        return {text: day for shape in orders for text, day in self._readings[shape][orders[shape]].items()}
+
+    def adapt_format(self, column_format: ColumnFormat, orders: Mapping[str, str]) -> ColumnFormat:
+        """With the commonest spelling."""
+        usual = max(orders, key=lambda shape: len(self._readings[shape][orders[shape]]))
+        read = self._readings[usual][orders[usual]]
+        cells = [cell for text, cell in self._by_shape[usual].items() if text in read]
+        return _styled(column_format, cells, orders[usual]) if cells else column_format
+
+
+def date_candidates(days: pl.Series) -> pl.Series:
+    return days.filter(days.str.len_chars().is_between(5, 24)).unique(maintain_order=True)
+
+
+def iso_dates(days: pl.Series) -> pl.Series | None:
+    """The dates, if every cell is one written YYYY-MM-DD. That needs no reading cell by cell."""
+    if not len(days) or not days.str.contains(r"^[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}$").all():
+        return None
+    dates = days.str.to_date(ISO, strict=False)
+    return None if dates.has_nulls() else dates
+
+
+def _readable(cells: dict[str, _Cell], order: str) -> dict[str, date]:
+    return {text: day for text, cell in cells.items() if (day := cell.read(order))}
+
+
+def _styled(column_format: ColumnFormat, cells: list[_Cell], order: str) -> ColumnFormat:
+    fields = [cell.fields(order) for cell in cells]
+    bare = {part: "-" * (sum(len(f.get(part, "")) == 1 for f in fields) > len(fields) / 50) for part in "dm"}
+    codes = {"d": f"%{bare['d']}d", "m": f"%{bare['m']}m", "y": "%Y" if len(fields[0]["y"]) == 4 else "%y"}
+    if "M" in cells[0].shape:
+        codes["m"] = "%b"
+        seen = {_MONTH_OF[f["m"].casefold()]: f["m"] for f in fields}
+        full = any(len(word) > 4 for word in seen.values())
+        case = str.upper if fields[0]["m"].isupper() else str.lower if fields[0]["m"].islower() else str.title
+        english = [case(words.split()[0][: None if full else 3]) for words in _MONTHS]
+        column_format = column_format._replace(
+            month_names=tuple(seen.get(n, word) for n, word in enumerate(english, 1))
+        )
+    gaps = Counter(cell.gaps for cell in cells).most_common(1)[0][0]
+    return column_format._replace(date_format="".join(codes[f] + gap for f, gap in zip(order, gaps, strict=False)))
+
+
+def midnight_like(time_of_day: str) -> str:
+    """Midnight, spelled as this time of day is."""
+    zeros = re.sub("[0-9]", "0", time_of_day)
+    return re.sub("0+", "12", zeros, count=1).upper().replace("PM", "AM") if "m" in zeros.lower() else zeros
+
+
+def spell_dates(values: pl.Series, column_format: ColumnFormat) -> pl.Series:
+    text = values.cast(pl.String)
+    if column_format.date_format in (None, ISO) or text.null_count() == len(text):
+        return text
+    pieces = re.split(r"(%-?[dmbYy])", column_format.date_format or ISO)
+
+    def spelled(day: date) -> str:
+        codes = {
+            "%d": f"{day.day:02}", "%-d": str(day.day), "%m": f"{day.month:02}", "%-m": str(day.month),
+            "%Y": str(day.year), "%y": f"{day.year % 100:02}",
+            "%b": column_format.month_names[day.month - 1] if column_format.month_names else "",
+        }  # fmt: skip
+        return "".join(codes.get(piece, piece) for piece in pieces)
+
+    return text.replace({day.isoformat(): spelled(day) for day in values.drop_nulls().unique()})

@@ -1,0 +1,152 @@
+"""Numbers in text: decimal marks, thousands separators and units."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from cohortsynth.core.errors import InputError
+from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.table import number_text
+
+Mark = Literal[".", ","]
+_OTHER: dict[Mark, Mark] = {".": ",", ",": "."}
+_SPACERS = " '\u2019"
+_AFFIXED = r"^([$€£]\s?)?([+-]?[0-9][0-9.,]*)(\s?[%€]|\s[\p{L}°][\p{L}0-9/²]{0,9})?$"
+_ACCOUNTING = r"^\(([0-9][0-9., ]*)\)$|^([0-9][0-9., ]*)-$"
+
+
+def _plain(mark: Mark) -> str:
+    return rf"^[+-]?([0-9]+([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][+-]?[0-9]{{1,3}})?$"
+
+
+def _grouped(mark: Mark) -> str:
+    return rf"^[+-]?[1-9][0-9]{{0,2}}([{_OTHER[mark]}{_SPACERS}][0-9]{{3}})+([{mark}][0-9]*)?$"
+
+
+def _read(text: pl.Series, mark: Mark) -> pl.Series:
+    fits = text.str.contains(f"{_plain(mark)}|{_grouped(mark)}")
+    digits = text.str.replace_all(f"[{_OTHER[mark]}{_SPACERS}]", "").str.replace(",", ".", literal=True)
+    values = digits.cast(pl.Float64, strict=False)
+    return values.set(~(fits & values.is_finite()).fill_null(False), None)
+
+
+@dataclass(frozen=True)
+class NumberAffixes:
+    """What stands around a column's numbers."""
+
+    prefix: str = ""
+    suffix: str = ""
+    accounting: bool = False  # (12) and 12- for -12
+
+
+@dataclass(frozen=True)
+class NumberCells:
+    """The distinct cells of a column, read with each decimal mark."""
+
+    text: pl.Series
+    readings: dict[Mark, pl.Series]
+    dress: NumberAffixes
+
+    @classmethod
+    def scan(cls, text: pl.Series, dress: NumberAffixes | None = None) -> "NumberCells":
+        """The dress is found in the cells, unless it is known."""
+        if text.str.contains(r"^-?[0-9]+(\.[0-9]+)?$").all():  # most columns, which need no undressing
+            return cls(text, {mark: _read(text, mark) for mark in _OTHER}, dress or NumberAffixes())
+        text = text.str.normalize("NFKC").str.replace("[\u2212\u2013]", "-")
+        accounting = dress.accounting if dress else bool(text.str.contains(_ACCOUNTING).sum() > 3)
+        if accounting:
+            text = text.str.replace(_ACCOUNTING, "-$1$2")
+        if dress is None or dress.prefix or dress.suffix:
+            prefix, bare, suffix = (part.alias("") for part in text.str.extract_groups(_AFFIXED).struct.unnest())
+            prefix, suffix = prefix.fill_null(""), suffix.fill_null("")
+            if dress is None:
+                found = [affix.filter(bare.is_not_null()).unique() for affix in (prefix, suffix)]
+                uniform = len(found[0]) == len(found[1]) == 1 and bare.count() > 6
+                dress = (
+                    NumberAffixes(found[0][0], found[1][0], accounting)
+                    if uniform
+                    else NumberAffixes(accounting=accounting)
+                )
+            text = bare.zip_with(bare.is_not_null() & (prefix == dress.prefix) & (suffix == dress.suffix), text)
+        return cls(text, {mark: _read(text, mark) for mark in _OTHER}, dress)
+
+    @property
+    def is_number(self) -> pl.Series:
+        return self.readings["."].is_not_null() | self.readings[","].is_not_null()
+
+    @property
+    def looks_coded(self) -> bool:
+        """Leading zeros, or more digits than a double holds."""
+        return bool(self.text.str.contains(r"^0[0-9][0-9.]*$|^[0-9]{16,}$").any())
+
+    def without_plain_points(self) -> "NumberCells":
+        return NumberCells.scan(
+            self.text.filter(~self.text.str.contains(_plain(".")) | self.readings[","].is_not_null())
+        )
+
+    def evident_mark(self) -> Mark | None:
+        """The decimal mark, where some cells can be read with no other."""
+        point, comma = (self.readings[mark].is_not_null().sum() for mark in _OTHER)
+        return None if point == comma else "." if point > comma else ","
+
+    def settle_mark(self, name: str, elsewhere: Mark | None, separator: str) -> Mark:
+        """The decimal mark. `elsewhere` is the one that the rest of the file uses."""
+        doubtful = self.text.filter((self.readings["."] != self.readings[","]).fill_null(False))
+        if mark := self.evident_mark() or elsewhere:
+            return mark
+        if doubtful.is_empty():
+            return "."
+        seen: Mark = "," if "," in doubtful[0] else "."
+        if len(doubtful) >= 10 and len(self.text) - len(doubtful) >= 10:
+            return _OTHER[seen]  # always three digits after the mark, or no mark at all: thousands
+        if seen == "." and (separator != ";" or len(doubtful) == len(self.text)):
+            return "."
+        raise InputError(
+            f"Column {name!r} has numbers of the form 1{seen}234, where {seen!r} may be a decimal mark or a "
+            'thousands separator. Say which mark is decimal: decimal = "." or "," under [file] in the spec, '
+            "or --decimal."
+        )
+
+    def values(self, mark: Mark) -> pl.Series:
+        return self.readings[mark].fill_null(self.readings[_OTHER[mark]])
+
+    def adapt_format(self, column_format: ColumnFormat, mark: Mark) -> ColumnFormat:
+        text = self.text.filter(self.readings[mark].is_not_null())
+        places = text.str.extract(rf"[{mark}]([0-9]*)$").str.len_chars().fill_null(0)
+        fewest, most = (min(places.to_list(), default=0), max(places.to_list(), default=0))
+        # Where whole numbers are written '9.0', one place is the least that any cell has.
+        fixed = fewest if fewest == most or fewest == 1 else 0
+        grouped = text.filter(text.str.contains(_grouped(mark)))
+        spacer = re.search(r"[0-9]([^0-9])", grouped[0]) if len(grouped) else None
+        return column_format._replace(
+            decimal=mark,
+            decimals=min(fixed, 30) or None,
+            thousands=spacer[1] if spacer else "",
+            prefix=self.dress.prefix,
+            suffix=self.dress.suffix,
+        )
+
+
+def spell_numbers(values: pl.Series, column_format: ColumnFormat) -> pl.Series:
+    text = number_text(values)
+    if column_format.decimals or column_format.thousands:
+        distinct = text.drop_nulls().unique()
+        text = (
+            text.replace(distinct, [_split_affixes(cell, column_format) for cell in distinct])
+            if len(distinct)
+            else text
+        )
+    else:
+        text = text.str.replace(".", column_format.decimal, literal=True)
+    return column_format.prefix + text + column_format.suffix if column_format.prefix or column_format.suffix else text
+
+
+def _split_affixes(cell: str, column_format: ColumnFormat) -> str:
+    if "e" in cell:
+        return cell.replace(".", column_format.decimal)
+    whole, _, fraction = cell.partition(".")
+    whole = re.sub(r"(?<=[0-9])(?=([0-9]{3})+$)", lambda _: column_format.thousands, whole)
+    fraction = fraction.ljust(column_format.decimals or 0, "0")
+    return f"{whole}{column_format.decimal}{fraction}" if fraction else whole

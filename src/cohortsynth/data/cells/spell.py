@@ -1,0 +1,70 @@
+"""From columns back to cells: as text in the input's own spelling, or in its own storage types."""
+
+import polars as pl
+
+from cohortsynth.data.cells.dates import spell_dates
+from cohortsynth.data.cells.numbers import spell_numbers
+from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.table import Column
+
+_FORMULA = r"\s*[=+\-@]|[\t\r]"
+_HARMLESS = r"^\s*([+\-]+|[+\-]?[0-9.,' ]+([eE][+\-]?[0-9]+)?\s?%?)\s*$"
+
+
+def guard_formulas(text: pl.Series) -> pl.Series:
+    """An apostrophe before each cell that a spreadsheet would run. Numbers and bare signs need none."""
+    live = text.str.contains(f"^({_FORMULA})") & ~text.str.contains(_HARMLESS)
+    return ("'" + text).zip_with(live.fill_null(False), text)
+
+
+def unguard_formulas(text: pl.Series) -> pl.Series:
+    return text.str.replace(f"^'({_FORMULA})", "$1")
+
+
+def as_text(column: Column, column_format: ColumnFormat) -> pl.Series:
+    """Missing cells stay null."""
+    if column_format.holds == "text":
+        return column.values.replace(column_format.spellings) if column_format.spellings else column.values
+    text = (spell_dates if column_format.holds == "date" else spell_numbers)(column.values, column_format)
+    return text if column.marks is None else text.fill_null(column.marks)
+
+
+def without_missing_codes(column: Column, column_format: ColumnFormat) -> Column:
+    """For formats that cannot declare a code missing, where a 999 would pass for a measurement."""
+
+    def cleared(text: pl.Series) -> pl.Series:
+        codes = [level for level in text.drop_nulls().unique() if column_format.declares_missing(level)]
+        return text.set(text.is_in(codes).fill_null(False), None)
+
+    if column_format.holds == "text":
+        return Column(cleared(column.values)) if column_format.missing_codes else column
+    kept = any(not column_format.declares_missing(mark) for mark in column_format.marks)
+    return Column(column.values, cleared(column.marks) if kept and column.marks is not None else None)
+
+
+def as_stored(column: Column, column_format: ColumnFormat) -> pl.Series:
+    """In the input's storage type. A column with marks, such as '<0.5', is text."""
+    column_format = column_format if column_format.native else column_format._replace(spellings={})
+    stored_as_text = column_format.storage in ("String", "Categorical", "Enum")
+    digits = column_format.holds == "date" and not column_format.storage.startswith("Date")
+    series = as_text(column, column_format) if stored_as_text or digits or column.marks is not None else column.values
+    if column.marks is not None or column_format.storage == "String":
+        return series
+    if column_format.storage == "Boolean":
+        return series.str.to_lowercase() == "true"
+    if column_format.storage == "Enum":
+        return series.cast(
+            pl.Enum(list(dict.fromkeys([*column_format.categories, *series.drop_nulls().unique().sort()])))
+        )
+    if column_format.storage.startswith("Datetime"):
+        units: dict[str, pl.Datetime] = {
+            "ms": pl.Datetime("ms"),
+            "us": pl.Datetime("us"),
+            "ns": pl.Datetime("ns"),
+        }
+        moments = series.cast(units[column_format.storage[-3:-1]])
+        return moments.dt.replace_time_zone(column_format.time_zone, ambiguous="earliest", non_existent="null")
+    if "Int" in column_format.storage and series.dtype == pl.Float64:
+        series = series.round()
+    stored = series.cast(getattr(pl, column_format.storage), strict=False)
+    return stored if stored.null_count() == series.null_count() else series.cast(pl.Int64)

@@ -1,0 +1,150 @@
+"""Which columns are categories, numbers, dates or identifiers."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cohortsynth.core.errors import InputError, format_count, format_names
+from cohortsynth.core.spec import ColumnSpec, ColumnType, Spec
+from cohortsynth.data import limits
+from cohortsynth.data.cells import names
+from cohortsynth.data.identifiers import detect_identifier
+from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.patient_ids import find_unnamed_id
+from cohortsynth.data.repeats import several_rows_error
+from cohortsynth.data.table import Column, Table, count_levels
+
+_MOST_VALUES_OF_A_CODE = 6
+_SHOWN_FROM = 5
+
+
+def least_shown(spec: Spec) -> int:
+    """Patients who must share a level before a message or the report may name it."""
+    return max(_SHOWN_FROM, spec.model.min_count)
+
+
+def _looks_like_codes(name: str, column: Column, column_format: ColumnFormat) -> bool:
+    distinct, counts = np.unique(column.values.drop_nulls().to_physical().to_numpy(), return_counts=True)
+    if len(distinct) <= _MOST_VALUES_OF_A_CODE:
+        return True
+    if column_format.holds == "date" or (distinct % 1).any():
+        return False
+    if column.levels().is_in(list(column_format.value_labels)).sum() >= 0.8 * counts.sum():
+        return True
+    if names.suggests_code(name) or names.suggests_some_id(name):
+        return True
+    # Few values, each much repeated, far apart and not round: morphology codes, say.
+    gaps = np.diff(distinct).astype(np.int64) if np.abs(distinct).max() < 1e15 else np.ones(1, np.int64)
+    step = np.gcd.reduce(gaps)
+    scattered = np.median(gaps) >= 10 * step or (step >= 10 and distinct[0] % 5)
+    return bool(np.median(counts) >= 5 and distinct[0] >= 100 and scattered)
+
+
+def _role_type(name: str, role: str, stated: ColumnType | None, column_format: ColumnFormat) -> ColumnType:
+    allowed: dict[str, tuple[ColumnType, ...]] = {"event": ("category",), "time": ("number",)}
+    types = allowed.get(role, ("number", "date"))
+    if stated is not None and stated not in types:
+        raise InputError(
+            f"Column {name!r} is the follow-up's {role}, so its type cannot be {stated}. Make it "
+            f"{' or '.join(types)}, or give the role to another column."
+        )
+    if role == "event":
+        return "category"
+    if column_format.holds == "text" or column_format.holds not in types:
+        wanted = "lengths of follow-up; for dates use --entry and --exit" if role == "time" else "dates or ages"
+        held = "text" if column_format.holds == "text" else "dates"
+        raise InputError(f"--{role} names {name!r}, which holds {held}. Name a column of {wanted}.")
+    return column_format.holds
+
+
+def _kept_out(name: str, kind: ColumnType, reason: str) -> str:
+    fate = "comes back with fresh values" if kind == "id" else "comes back empty"
+    return (
+        f"{name!r} is kept out of the model as an identifier ({reason}) and {fate}. To keep it, set its type in the "
+        "spec."
+    )
+
+
+def _infer_type(name: str, table: Table, role: str | None, notes: list[str]) -> ColumnType:
+    column, column_format = table.columns[name], table.format_of(name)
+    stated = table.spec.columns.get(name, ColumnSpec()).type
+    if stated in ("number", "date") and stated != column_format.holds and column.levels().count():
+        raise InputError(
+            f"The spec calls column {name!r} a {stated}, but its cells cannot be read as {stated}s. Correct "
+            "its type, or the cells."
+        )
+    if role:
+        return _role_type(name, role, stated, column_format)
+    if stated:
+        return "category" if stated in ("number", "date") and stated != column_format.holds else stated
+    if verdict := detect_identifier(name, column, column_format, len(table) / (table.rows[-1] + 1)):
+        notes.append(_kept_out(name, *verdict))
+        return verdict[0]
+    return (
+        "category"
+        if column_format.holds == "text" or _looks_like_codes(name, column, column_format)
+        else column_format.holds
+    )
+
+
+def set_type(table: Table, name: str, kind: ColumnType) -> Table:
+    column = table.spec.columns.get(name, ColumnSpec())._replace(type=kind)
+    return replace(table, spec=table.spec._replace(columns=table.spec.columns | {name: column}))
+
+
+def _with_unnamed_id(table: Table, guessed: list[str]) -> Table:
+    """An id with many rows to a value passes for a category or a number, until the other columns are looked at."""
+    found = find_unnamed_id(table, [name for name in guessed if table.type_of(name) != "id"])
+    if found is None:
+        return table
+    name, many_repeat = found
+    if many_repeat:
+        raise several_rows_error(name)
+    notes = [note for note in table.notes if not is_about_keeping_out(note, name)]
+    notes.append(_kept_out(name, "id", "its rows agree as one patient's do"))
+    return replace(set_type(table, name, "id"), notes=tuple(notes))
+
+
+def is_about_keeping_out(note: str, name: str) -> bool:
+    return note.startswith(f"{name!r} is kept out")
+
+
+def infer_types(table: Table) -> Table:
+    """The table with a type for every column in its spec."""
+    roles = {getattr(table.spec.follow_up, role): role for role in ("time", "event", "entry", "exit")}
+    stated = {name: table.spec.columns.get(name, ColumnSpec()) for name in table.columns}
+    notes: list[str] = []
+    columns = {
+        name: own._replace(type=_infer_type(name, table, roles.get(name), notes)) for name, own in stated.items()
+    }
+    table = replace(table, spec=table.spec._replace(columns=columns)).noting(*notes)
+    table = _with_unnamed_id(table, [name for name, own in stated.items() if own.type is None])
+    for name in table.columns:
+        if table.type_of(name) == "category":
+            check_levels(name, len(common_levels(table, name)))
+    return table
+
+
+def check_levels(name: str, levels: int) -> None:
+    if levels > limits.LEVELS:
+        raise InputError(
+            f"Column {name!r} has {levels:,} levels, and the limit is {limits.LEVELS:,}. Group them, or set its "
+            'type to "omit" in the spec.'
+        )
+
+
+def common_levels(table: Table, name: str) -> list[str]:
+    """The levels that a message may name."""
+    least = least_shown(table.spec)
+    return [level for level, count in count_levels(table.columns[name].levels()).items() if count >= least]
+
+
+def describe_column(table: Table, name: str) -> str:
+    """A remark for the spec. It names no value but the levels that many patients share."""
+    cells, kind = table.columns[name].levels(), table.type_of(name)
+    if kind in ("id", "omit"):
+        return "kept out of the model"
+    text = format_count(cells.drop_nulls().n_unique(), "level" if kind == "category" else "distinct value")
+    if kind == "category" and (common := common_levels(table, name)):
+        text += f": {format_names(sorted(common), 8)}"
+    return f"{text}; {cells.null_count() / len(cells):.0%} missing" if cells.has_nulls() else text

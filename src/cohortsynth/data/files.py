@@ -1,0 +1,74 @@
+"""Choosing the reader or the writer for a file. Each format's module is imported only when it is needed."""
+
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.executor import Executor, Progress, no_progress
+from cohortsynth.core.files import require_file
+from cohortsynth.core.spec import FileSpec
+from cohortsynth.data.dataset import RowBlocks
+from cohortsynth.data.formats import delimited_writer
+from cohortsynth.data.layout import Layout
+from cohortsynth.data.table import Source, Stream
+
+_TEXT = [plain + packed for plain in (".csv", ".tsv", ".tab", ".txt", ".dat") for packed in ("", ".gz")]
+_PARQUET = (".parquet", ".pq")
+_READERS = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls"), "excel"),
+    **dict.fromkeys(_PARQUET, "parquet"),
+    **dict.fromkeys((".dta", ".sav", ".zsav", ".xpt", ".sas7bdat"), "statistical"),
+}
+_WRITTEN_WHOLE = {**dict.fromkeys((".dta", ".sav", ".zsav", ".xpt"), "statistical"), ".xlsx": "excel"}
+_WRITTEN = (*_TEXT, *_PARQUET, *_WRITTEN_WHOLE)
+_WRITTEN_AS = {".xls": ".xlsx", ".xlsm": ".xlsx", ".sas7bdat": ".xpt", ".gz": ".csv.gz"}
+
+
+def extension_of(path: Path) -> str:
+    double = "".join(path.suffixes[-2:]).lower()
+    return double if double in _TEXT else path.suffix.lower()
+
+
+def read_source(path: Path, spec: FileSpec) -> Source | Stream:
+    require_file(path)
+    extension = extension_of(path)
+    if extension in (".rds", ".rda", ".rdata", ".pkl", ".pickle", ".zip", ".json", ".ods"):
+        raise InputError(f"{extension} files are not read. Save the table as CSV, Excel, Parquet, Stata or SPSS.")
+    reader = import_module(f"cohortsynth.data.formats.{_READERS.get(extension, 'delimited')}")
+    source: Source | Stream = reader.read(path, spec)
+    written_as = extension if extension in _WRITTEN else _WRITTEN_AS.get(extension, ".csv")
+    return replace(source, layout=source.layout._replace(extension=written_as))
+
+
+def written_extension(path: Path) -> str:
+    if extension_of(path) not in _WRITTEN:
+        raise InputError(
+            f"The name {path.name!r} does not say which format to write. End it in .csv, .tsv, .csv.gz, .xlsx, "
+            ".parquet, .dta, .sav or .xpt."
+        )
+    return extension_of(path)
+
+
+def write_blocks(
+    blocks: RowBlocks, layout: Layout, path: Path, extension: str, executor: Executor, progress: Progress = no_progress
+) -> list[str]:
+    """Returns what should be announced: what the format could not hold."""
+    if extension in _WRITTEN_WHOLE:
+        writer = import_module(f"cohortsynth.data.formats.{_WRITTEN_WHOLE[extension]}")
+        return list(writer.write(blocks.whole(executor), path, extension))
+    if extension in _TEXT:
+        layout = delimited_writer.layout_for(layout, extension)
+        texts = blocks.map(partial(delimited_writer.rows_text, layout=layout), executor, progress, "Writing")
+        delimited_writer.write(texts, layout, path, extension)
+        return []
+    from cohortsynth.data.formats import parquet
+
+    schema = None
+    while True:
+        try:
+            parquet.write(blocks.map(parquet.stored, executor, progress, "Writing"), path, schema)
+            return []
+        except parquet.SchemaChanged as change:
+            schema = change.schema

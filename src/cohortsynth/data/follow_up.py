@@ -1,0 +1,165 @@
+"""Follow-up, validated once: the roles, the event codes, and the rows whose time cannot be used."""
+
+import unicodedata
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from cohortsynth.core.errors import InputError, format_names, require_column
+from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.spec import FollowUpSpec
+from cohortsynth.data.column_types import common_levels
+from cohortsynth.data.counted import Counted
+from cohortsynth.data.table import Table, count_levels, day_number, number_text
+
+_MOST_IMPOSSIBLE = 0.1
+
+
+def role_columns(roles: FollowUpSpec) -> dict[str, str]:
+    return {role: name for role in ("time", "event", "entry", "exit") if (name := getattr(roles, role))}
+
+
+def set_roles(table: Table, **changes: object) -> Table:
+    return replace(table, spec=table.spec._replace(follow_up=table.spec.follow_up._replace(**changes)))
+
+
+def check_roles(roles: FollowUpSpec, columns: list[str]) -> None:
+    given = role_columns(roles)
+    for role, name in given.items():
+        require_column(name, columns, f"--{role}")
+        if others := [other for other in given if other != role and given[other] == name]:
+            raise InputError(f"--{role} and --{others[0]} both name {name!r}. Give each role its own column.")
+    if roles.exit and not roles.entry:
+        raise InputError("--exit needs --entry, the date or age at which follow-up starts.")
+    if roles.event and not (roles.time or roles.exit):
+        raise InputError("--event needs the length of follow-up too. Add --time, or --entry and --exit.")
+    if not roles.event and (given or roles.event_values or roles.time_unit or roles.end_of_study):
+        raise InputError(
+            "Follow-up needs --event, the column with each patient's status at its end. Add it, or give no "
+            "roles to treat this as a plain table."
+        )
+
+
+@dataclass(frozen=True)
+class FollowUp:
+    """With an exit, `time` is exit minus entry. Dates are days from 1970."""
+
+    time: Floats
+    status: pl.Series
+    event: Bools
+    entry: Floats | None
+    exit: Floats | None
+    open_ended: Bools  # no exit, which for a survivor means followed to the end of the study
+
+    @classmethod
+    def of(cls, table: Table) -> "FollowUp":
+        roles = table.spec.follow_up
+        assert roles.event
+        status = table.columns[roles.event].levels()
+        event = status.is_in(list(roles.event_values)).fill_null(False).to_numpy()
+        entry = table.columns[roles.entry].numbers() if roles.entry else None
+        if entry is None or not roles.exit:
+            assert roles.time
+            return cls(table.columns[roles.time].numbers(), status, event, entry, None, np.zeros_like(event))
+        leaving = table.columns[roles.exit].numbers()
+        open_ended = np.isnan(leaving) & ~event
+        usual = open_ended.sum() > (~event).sum() / 2 if table.open_ended is None else table.open_ended
+        if roles.end_of_study and usual:
+            leaving = np.where(open_ended, day_number(roles.end_of_study), leaving)
+        else:
+            open_ended = np.zeros_like(event)
+        return cls(np.round(leaving - entry, 10), status, event, entry, leaving, open_ended)
+
+
+def _fold_case(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def _resolve_event_values(table: Table, statuses: pl.Series | None) -> Table:
+    roles = table.spec.follow_up
+    assert roles.event
+    column_format = table.format_of(roles.event)
+    seen = count_levels(table.columns[roles.event].levels()) | ({} if statuses is None else count_levels(statuses))
+    levels = [level for level in seen if not column_format.declares_missing(level)]
+    common = sorted(common_levels(table, roles.event))
+    choices = f"Its common values are {format_names(common)}." if common else "None of its values is common."
+    if not roles.event_values:
+        for censored, event in (("0", "1"), ("false", "true")):
+            if {level.casefold() for level in levels} <= {censored, event}:
+                found = next((level for level in levels if level.casefold() == event), event)
+                note = f"In {roles.event!r}, {event} is taken as the event and {censored} as censoring."
+                return set_roles(table, event_values=(found,)).noting(note)
+        raise InputError(
+            f"Say which value of {roles.event!r} is the event, with --event-value (once for each cause). Only "
+            f"0/1 and true/false are assumed. {choices}"
+        )
+    values: list[str] = []
+    for stated in roles.event_values:
+        as_number = number_text(pl.Series([stated.replace(",", ".")]).cast(pl.Float64, strict=False))[0]
+        key = _fold_case(stated)
+        matches = (
+            [level for level in levels if level == stated]
+            or [x for x in (*levels, *column_format.value_labels) if x == as_number or _fold_case(x) == key]
+            or [code for code, label in column_format.value_labels.items() if _fold_case(label) == key]
+        )
+        if not matches and len(levels) > 1:
+            raise InputError(f"An --event-value does not occur in {roles.event!r}: {stated!r}. {choices}")
+        values += matches or [stated]
+    return set_roles(table, event_values=tuple(dict.fromkeys(values)))
+
+
+def infer_follow_up(table: Table, lines: Ints | None, statuses: pl.Series | None = None) -> Table:
+    """The table with its event codes settled, and without the rows whose follow-up cannot be used."""
+    roles = table.spec.follow_up
+    assert roles.event
+    if roles.entry and roles.exit and table.type_of(roles.entry) != table.type_of(roles.exit):
+        raise InputError(f"{roles.entry!r} and {roles.exit!r} must both be dates, or both be ages. Correct one.")
+    if roles.end_of_study and roles.entry and table.type_of(roles.entry) != "date":
+        raise InputError(f"--end-of-study needs dates, but {roles.entry!r} holds numbers. Leave the flag out.")
+    table = _resolve_event_values(table, statuses)
+    follow_up = FollowUp.of(table)
+    censored = ~follow_up.event & ~follow_up.status.is_null().to_numpy()
+    if follow_up.exit is not None and np.isnan(follow_up.exit[censored]).sum() > censored.sum() / 2:
+        raise InputError(
+            f"{roles.exit!r} is empty for most patients without an event. If they were followed to a closing "
+            "date, give it with --end-of-study."
+        )
+    for fault, rows in _find_impossible(roles, follow_up).items():
+        if rows.mean() > _MOST_IMPOSSIBLE:
+            raise InputError(
+                f"{_where(fault, rows, table, lines, '')}, too many to leave out. Check the roles and the end of "
+                "the study, or correct the rows."
+            )
+    return drop_unusable_rows(table, lines)
+
+
+def _find_impossible(roles: FollowUpSpec, follow_up: FollowUp) -> dict[str, Bools]:
+    reverse = f"{roles.exit!r} is before {roles.entry!r}" if roles.exit else f"{roles.time!r} is negative"
+    faults = {reverse: follow_up.time < 0}
+    if roles.end_of_study and follow_up.entry is not None:
+        faults[f"{roles.entry!r} is after the end of the study"] = follow_up.entry > day_number(roles.end_of_study)
+    return faults
+
+
+def _where(fault: str, rows: Bools, table: Table, lines: Ints | None, after: str) -> Counted:
+    first = int(rows.argmax())
+    place = f"data row {table.rows[first] + 1}" if lines is None else f"line {lines[first]}"
+    return Counted(f"{fault} in ", int(rows.sum()), "row", after, f" (first on {place})")
+
+
+def drop_unusable_rows(table: Table, lines: Ints | None) -> Table:
+    """Without the rows whose follow-up is incomplete or impossible, and with a note on each kind."""
+    roles, follow_up = table.spec.follow_up, FollowUp.of(table)
+    column_format = table.format_of(roles.event or "")
+    unknown = [level for level in follow_up.status.drop_nulls().unique() if column_format.declares_missing(level)]
+    absent = np.isnan(follow_up.time) | follow_up.status.is_in(unknown).fill_null(True).to_numpy()
+    if follow_up.entry is not None and table.type_of(roles.entry or "") == "date":
+        absent |= np.isnan(follow_up.entry)
+    incomplete = f"Follow-up is incomplete ({format_names(role_columns(roles).values())})"
+    faults = {incomplete: absent} | _find_impossible(roles, follow_up)
+    table = table.noting(
+        *(_where(fault, rows, table, lines, ", left out.") for fault, rows in faults.items() if rows.any())
+    )
+    unusable = np.any(list(faults.values()), axis=0)
+    return table.filter(~unusable) if unusable.any() else table

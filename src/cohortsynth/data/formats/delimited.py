@@ -1,0 +1,163 @@
+"""Reading CSV and TSV, plain or gzipped, in any usual dialect and encoding."""
+
+import codecs
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections import Counter
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, cast
+
+import polars as pl
+
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.spec import FileSpec
+from cohortsynth.data import limits
+from cohortsynth.data.cells.spell import unguard_formulas
+from cohortsynth.data.formats.grid import HEAD_ROWS, filled, find_header
+from cohortsynth.data.formats.records import count_lines, lines_of, rows_of
+from cohortsynth.data.formats.text_blocks import Header, split_into_blocks
+from cohortsynth.data.layout import ColumnFormat, Layout
+from cohortsynth.data.table import Source, Stream
+
+_SEPARATORS = ",;\t| "
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+
+
+def _open(path: Path) -> IO[bytes]:
+    with path.open("rb") as file:
+        packed = file.read(2) == b"\x1f\x8b"
+    return cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")
+
+
+def _decodes(path: Path, encoding: str) -> bool:
+    """Try the whole file, in pieces, so that a file that unpacks too far is refused before it is held."""
+    decoder, size, packed = codecs.getincrementaldecoder(encoding)(), 0, path.stat().st_size
+    with _open(path) as file:
+        try:
+            while piece := file.read(2**20):
+                if (size := size + len(piece)) > packed:
+                    limits.check_size(size, packed)
+                decoder.decode(piece)
+            decoder.decode(b"", final=True)
+        except UnicodeError:
+            return False
+    return True
+
+
+def _encoding(path: Path, stated: str | None, notes: list[str]) -> tuple[str, bool]:
+    with _open(path) as file:
+        start = file.read(4096)
+    marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
+    if marked:
+        options = [marked]
+    elif stated:
+        try:
+            "".encode(stated)
+        except (LookupError, ValueError):
+            raise InputError(f"There is no encoding {stated!r}. Try utf-8, cp1252 or cp1250.") from None
+        options = [stated.lower().replace("_", "-").removesuffix("-sig")]
+    elif start.count(0) > len(start) / 4:
+        options = ["utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"]
+    else:
+        options = ["utf-8", "cp1252", "latin-1"]
+    encoding = next((option for option in options if _decodes(path, option)), None)
+    if encoding is None:
+        raise InputError(f"{path} is not valid {options[0]} text. Name its encoding with --encoding.")
+    if len(re.findall(r"[\x00-\x08\x0e-\x19]", start.decode(encoding, "ignore"))) > 2:
+        raise InputError(f"{path} is not a text table. Save it as CSV, Excel, Parquet, Stata, SPSS or SAS.")
+    if encoding != options[0]:
+        notes.append(f"The file is not UTF-8 and was read as {encoding}. If letters look wrong, give --encoding.")
+    return encoding, marked is not None
+
+
+def _regularity(head: list[str], separator: str) -> tuple[float, int]:
+    """The share of lines that split into the usual number of fields, and that number."""
+    widths: Counter[int] = Counter()
+    with suppress(csv.Error):
+        widths.update(len(row) for row in csv.reader(head, delimiter=separator, skipinitialspace=True) if row)
+    width, rows = widths.most_common(1)[0] if widths else (1, 0)
+    return (rows / widths.total(), width) if width > 1 else (0, 1)
+
+
+def _separator(head: list[str]) -> str:
+    # The header decides between the comma of '1,5' and a real one: only a separator is on every line.
+    scores = {separator: _regularity(head, separator) for separator in _SEPARATORS[:-1]}
+    best = max(share for share, _ in scores.values())
+    if best < 0.8 and _regularity(head, " ")[0] > 0.95 and len(head) > 1:
+        return " "
+    if best >= 0.3:
+        close = [separator for separator, (share, _) in scores.items() if share >= 0.9 * best]
+        separator = max(close, key=lambda separator: (scores[separator][0], scores[separator][1], separator != ","))
+        lone_decimals = separator == "," and scores[","][1] == 2 and "," not in head[0]
+        if not (lone_decimals and all(re.fullmatch(r"-?[0-9]*,?[0-9]*\s*", line) for line in head[1:])):
+            return separator
+        return ";"
+    return ","
+
+
+def _header(file: IO[str], layout: Layout, spec: FileSpec, notes: list[str]) -> tuple[Header, float]:
+    """The dialect and the column names, and the usual length of a line."""
+    lines, head, size = lines_of(file), [], 0
+    skipped = (spec.header_row or 1) - 1
+    for text in lines:
+        head.append(text)
+        if len(head) >= skipped + HEAD_ROWS or (size := size + len(text)) > limits.LINE_LENGTH:
+            break
+    declared = re.fullmatch(r'"?sep=([^"\r\n])"?\s*', head[0]) if head else None
+    head[:skipped] = ["\n"] * len(head[:skipped])
+    if declared:
+        head[0] = "\n"
+    separator = spec.separator or (declared[1] if declared else _separator(head))
+    limits.check_columns(_regularity(head, separator)[1])
+    padded = all(line.count(separator) == line.count(separator + " ") > 0 for line in head[-2:])
+    layout = layout._replace(separator=separator, separator_line=bool(declared), padding=" " * padded)
+    first = list(islice(rows_of(chain(head, lines), layout), skipped + HEAD_ROWS))
+    at = find_header(first, spec.header_row, "line")
+    line, header = first[at]
+    body_line = line + count_lines("|".join(header).encode("utf-8", "replace")) + 1
+    below = [row for _, row in first[at + 1 :] if filled(row)]
+    row_names = len(below) > 1 and all(len(row) == len(header) + 1 and row[-1] for row in below[:20])
+    row_names = row_names and len({row[0] for row in below}) == len(below)
+    header = [""] * row_names + header
+    while below and not header[-1] and all(len(row) < len(header) for row in below):
+        header = header[:-1]
+    limits.check_columns(len(header))
+
+    sample = [text.split(separator) for text in head[line:] if text.count(separator) == len(header) - 1]
+    quoted = [sum(row[i].lstrip().startswith('"') for row in sample) > len(sample) / 2 for i in range(len(header))]
+    header_text = head[line - 1] if line <= len(head) else ""
+    layout = layout._replace(
+        newline=header_text[len(header_text.rstrip("\r\n")) :] or "\n",
+        quoted_header=header_text.count('"') >= 2 * (len(header) - row_names),
+        row_names=row_names,
+        title_rows=line - 1 - bool(declared),
+    )
+    names = unguard_formulas(pl.Series(header, dtype=pl.String))
+    formats = [ColumnFormat(header=name, quoted=quotes) for name, quotes in zip(names, quoted, strict=True)]
+    return Header(header, formats, layout, body_line, notes), sum(map(len, head[line:])) / max(len(head) - line, 1)
+
+
+def read(path: Path, spec: FileSpec) -> Source | Stream:
+    notes: list[str] = []
+    try:
+        encoding, marked = _encoding(path, spec.encoding, notes)
+        with io.TextIOWrapper(_open(path), encoding, newline="") as text:
+            layout = Layout(format="csv", encoding=encoding, byte_order_mark=marked)
+            header, line_length = _header(text, layout, spec, notes)
+        with _open(path) as file:
+            pieces = split_into_blocks(path, file, not isinstance(file, gzip.GzipFile), header, line_length)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise InputError(f"{path} is a damaged or incomplete gzip file. Copy or export it again.") from None
+    if limits.is_long(lines := sum(piece.lines for piece in pieces), len(header.names)):
+        return Stream(pieces, lines, header.formats, header.layout)
+    return Source.joined([piece() for piece in pieces])

@@ -1,0 +1,170 @@
+"""The rules of a table: those that the spec states, and those found in the data."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from cohortsynth.core.errors import InputError, format_count, format_names
+from cohortsynth.core.rule_spec import Formula, RulesSpec
+from cohortsynth.core.streams import stream
+from cohortsynth.data.column_types import least_shown
+from cohortsynth.data.rules.bind import Binder
+from cohortsynth.data.rules.discovery import find_rules
+from cohortsynth.data.rules.evidence import lattice_of
+from cohortsynth.data.rules.expression import Expr, column, number
+from cohortsynth.data.rules.rule import Rule, in_order
+from cohortsynth.data.rules.values import Cells
+from cohortsynth.data.rules.withhold import WITHHELD, Withholder
+from cohortsynth.data.table import Column, Table, day_of
+
+_SHUFFLED = 20_000
+_MOST_REMEMBERED = 10_000
+_MOST_ANNOUNCED = 6
+_found: dict[str, Expr] = {}  # the trees of rules that were spelled here, which need no parser
+
+
+def shortened(text: str, most: int = 90) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+@contextmanager
+def correcting(what: str, text: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f'Correct {what} "{shortened(text)}": {error}') from None
+
+
+def parse_rule(text: str, names: Collection[str]) -> Expr:
+    if tree := _found.get(text):
+        return tree
+    from cohortsynth.data.rules.parse import parse
+
+    return parse(text, names)
+
+
+def _as_written(expr: Expr) -> Expr | None:
+    if expr.op == "levels":
+        return column(expr.text)
+    if expr.op == "date":
+        return Expr(op="text", text=day_of(expr.number).isoformat())
+    if expr.shown:
+        labelled = expr.shown.startswith("'")
+        return Expr(op="text", text=expr.shown[1:-1].replace("''", "'")) if labelled else number(float(expr.shown))
+    return None
+
+
+def _spelled(expr: Expr) -> str:
+    if len(_found) > _MOST_REMEMBERED:
+        _found.clear()
+    _found[text := str(expr)] = expr.rewritten(_as_written)
+    return text
+
+
+def _formula(table: Table, binder: Binder, name: str, stated: str | Formula) -> Rule:
+    formula, roles = Formula(formula=stated) if isinstance(stated, str) else stated, table.spec.follow_up
+    with correcting("the formula", f"{name} = {formula.formula}"):
+        target = binder.name(name)
+        if target in (roles.time, roles.event, roles.entry, roles.exit):
+            raise InputError(f"{target!r} is part of follow-up, which is drawn. Derive another column from it instead.")
+        expr = binder.formula(target, parse_rule(formula.formula, table.columns))
+    numeric = Cells(table.filter(np.arange(len(table)) < 1).columns).series(expr).dtype.is_numeric()
+    return Rule(expr=expr, target=target, lattice=lattice_of(table, target) if numeric else None, within=formula.within)
+
+
+def bind_rules(table: Table, binder: Binder | None = None) -> list[Rule]:
+    """Those of the table's spec: the formulas, and then what is forbidden, each in the spec's order."""
+    binder, spec = binder or Binder(table), table.spec.rules
+    rules = [_formula(table, binder, name, stated) for name, stated in spec.derive.items()]
+    if len({rule.target for rule in rules}) < len(rules) or in_order(rules) is None:
+        raise InputError(
+            f"The formulas for {format_names(spec.derive)} go round in a circle, or give a column twice. Take one out."
+        )
+    for text in spec.forbid:
+        with correcting("the rule", text):
+            rules.append(Rule(expr=binder.condition(parse_rule(text, table.columns))))
+            if not rules[-1].columns():
+                raise InputError("it names no column. Text goes in single quotes, and a column's name does not.")
+    return rules
+
+
+def withholding(table: Table, least: int) -> Callable[[Rule], Rule]:
+    """Takes out of a rule whatever points to a level of fewer than `least` patients."""
+    return Withholder(table, least, [rule.target for rule in bind_rules(table) if rule.target and rule.lattice])
+
+
+def _breaking(broken: int, table: Table) -> str:
+    least = least_shown(table.spec)
+    return f"{'fewer than ' * (broken < least)}{max(broken, least):,} of {format_count(len(table), 'patient')}"
+
+
+def _shuffled(columns: Mapping[str, Column], rows: int) -> Cells:
+    picks = (
+        (name, own, stream(0, at).integers(rows, size=_SHUFFLED)) for at, (name, own) in enumerate(columns.items())
+    )
+    return Cells({name: Column(c.values[at], None if c.marks is None else c.marks[at]) for name, c, at in picks})
+
+
+def describe_support(table: Table) -> dict[str, str]:
+    """For the spec: by a forbidding rule's text, or a formula's column."""
+    spec, rules, support = table.spec.rules, bind_rules(table), {}
+    if not rules:
+        return {}
+    cells, independent = Cells(table.columns), _shuffled(table.columns, len(table))
+    for key, rule in zip([*spec.derive, *spec.forbid], rules, strict=True):
+        broken, chance = int(cells.truth(rule.breach).sum()), independent.truth(rule.breach).mean() * len(table)
+        held = f"broken by {_breaking(broken, table)}" if broken else f"holds for all {len(table):,} patients"
+        support[key] = f"{held}; about {float(f'{chance:.2g}'):,.0f} would break it if the columns were unrelated"
+    return support
+
+
+def _warnings(table: Table, rules: list[Rule], binder: Binder) -> list[str]:
+    notes = [
+        f"A rule names {level!r}, which is not a level of {name!r}. Check its spelling."
+        for name, level in dict.fromkeys(binder.absent)
+        if level != WITHHELD
+    ]
+    cells, anyone = Cells(table.columns), np.zeros(len(table), dtype=bool)
+    shown = withholding(table, least_shown(table.spec))
+    for rule in rules:
+        broken = cells.truth(rule.breach)
+        anyone |= broken & (rule.target is None)
+        if (~anyone).sum() < 4 * table.spec.model.min_count:
+            raise InputError(
+                f'The rule "{shortened(str(rule))}" cannot be met: with it, hardly any real patient breaks no rule. '
+                "Under forbid, state what may not occur."
+            )
+        if broken.sum() >= max(least_shown(table.spec), 0.02 * len(table)):
+            notes.append(
+                f'The rule "{shortened(str(shown(rule)))}" is broken by {_breaking(int(broken.sum()), table)} in the '
+                "real data. Synthetic patients obey it, so they will differ from the real ones."
+            )
+    return notes
+
+
+def rules_to_spec(rules: Sequence[Rule]) -> RulesSpec:
+    derive = {
+        rule.target: Formula(formula=_spelled(rule.expr), within=rule.within) if rule.within else _spelled(rule.expr)
+        for rule in rules
+        if rule.target
+    }
+    return RulesSpec(find=False, forbid=tuple(_spelled(rule.expr) for rule in rules if not rule.target), derive=derive)
+
+
+def resolve_rules(table: Table) -> Table:
+    """The table with the rules that were found added to its spec, which then asks for no more."""
+    spec, binder = table.spec.rules, Binder(table)
+    stated = bind_rules(table, binder)
+    notes = _warnings(table, stated, binder)
+    with threadpool_limits(1, user_api="blas"):  # so that the rounding is the same everywhere
+        found = find_rules(table, stated) if spec.find else []
+    added = rules_to_spec(found)
+    if found:
+        shown = [shortened(str(rule)) for rule in found[:_MOST_ANNOUNCED]] + ["..."] * (len(found) > _MOST_ANNOUNCED)
+        notes.append(f"Found {format_count(len(found), 'rule')}, to be checked in the spec: {'; '.join(shown)}")
+    settled = added._replace(forbid=(*spec.forbid, *added.forbid), derive=spec.derive | added.derive)
+    return replace(table, spec=table.spec._replace(rules=settled)).noting(*notes)

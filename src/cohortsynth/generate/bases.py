@@ -1,0 +1,99 @@
+"""The tables through which a column enters a regression, as a predictor or as the outcome.
+
+Each has a `scale`, and the prior SD of a coefficient is proportional to the product of its tables' scales.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cohortsynth.core.record import Floats
+from cohortsynth.generate.discretiser import Discretiser
+from cohortsynth.stats.design import Basis
+from cohortsynth.stats.splines import contrasts, natural_spline, normal_scores, orthonormal, quantiles
+
+_MOST_CONTRASTED = 12  # a category with more levels enters level by level
+_MOST_SINGLE_LEVELS = 300
+
+
+@dataclass(frozen=True)
+class CandidateBases:
+    """`main` is a column's main effect and what it interacts by; `flags` belong to a stated main effect
+    too; `finer` is used only where the search finds it worth its charge."""
+
+    main: tuple[Basis, ...] = ()
+    flags: tuple[Basis, ...] = ()
+    finer: tuple[Basis, ...] = ()
+
+    @property
+    def everything(self) -> tuple[Basis, ...]:
+        return (*self.main, *self.flags, *self.finer)
+
+
+def _indicator(name: str, code: int, size: int) -> Basis:
+    return Basis(name=f"{name} {code}", table=(np.arange(size) == code)[:, None].astype(float), scale=1.4)
+
+
+def _parts(table: Floats, *parts: tuple[str, int, int, float]) -> tuple[Basis, ...]:
+    """Named slices of a table's columns, as far as it has them."""
+    found = [(name, table[:, start:stop], scale) for name, start, stop, scale in parts]
+    return tuple(Basis(name=name, table=part, scale=scale) for name, part, scale in found if part.size)
+
+
+def _shapes(weights: Floats) -> Floats:
+    """The normal score of ordered groups, its square, and then further bends."""
+    z = normal_scores(weights)
+    knots = quantiles(z, weights, np.array([0.05, 0.275, 0.5, 0.725, 0.95]))
+    return orthonormal(np.column_stack([z, z**2, natural_spline(z, knots)[:, 1:]]), weights)
+
+
+def level_bases(size: int, most_contrasted: int = _MOST_CONTRASTED) -> CandidateBases:
+    if size <= most_contrasted:
+        return CandidateBases(main=_parts(contrasts(size), ("levels", 0, size, 1.0)))
+    codes = sorted({*range(min(size, _MOST_SINGLE_LEVELS)), size - 1})
+    return CandidateBases(main=tuple(_indicator("level", code, size) for code in codes))
+
+
+def _spline(x: Floats, weights: Floats, df: int) -> Floats:
+    """A natural spline that is flat beyond the 5th and 95th percentiles; with one degree, a straight line."""
+    if df == 1:
+        return orthonormal(x[:, None], weights)
+    knots = quantiles(x, weights, np.r_[0.05, (np.arange(1, df) / df).clip(0.06, 0.94), 0.95])
+    return orthonormal(natural_spline(x.clip(knots[0], knots[-1]), knots), weights)
+
+
+def predictor_bases(discretiser: Discretiser, df: int | None, periods: bool) -> CandidateBases:
+    if not discretiser.margin or periods:
+        return level_bases(discretiser.size, discretiser.size if periods else _MOST_CONTRASTED)
+    weights = discretiser.shares[: discretiser.bins]
+    marks = tuple(_indicator("mark", code, discretiser.size) for code in range(discretiser.bins, discretiser.size))
+    masses = tuple(_indicator("mass", code, discretiser.size) for code in discretiser.margin.masses)
+    table = _spline(discretiser.margin.centres(), weights, df) if df else _shapes(weights)
+    table = np.pad(table, ((0, len(discretiser.levels)), (0, 0)))
+    if df:
+        return CandidateBases(main=_parts(table, (f"spline of {df} df", 0, df, 0.4 / df**0.5)), flags=marks)
+    finer = _parts(table, ("curve", 1, 2, 0.3), ("spline", 2, 5, 0.2))
+    return CandidateBases(main=_parts(table, ("score", 0, 1, 0.4)), flags=marks, finer=finer + masses)
+
+
+def bin_bases(weights: Floats, masses: tuple[int, ...]) -> CandidateBases:
+    """Bases over the bins of a number that is being drawn."""
+    table = _shapes(weights)
+    return CandidateBases(
+        main=_parts(table, ("location", 0, 1, 3.0)),
+        flags=tuple(_indicator("mass", code, len(weights)) for code in masses),
+        finer=_parts(table, ("spread", 1, 2, 0.6), ("shape", 2, 4, 0.4)),
+    )
+
+
+def time_bases(events: Floats) -> CandidateBases:
+    """Bases over the intervals of a hazard, given the events in each."""
+    constant = Basis(name="constant", table=np.ones((len(events), 1)))
+    finer = _parts(_shapes(events), ("trend", 0, 1, 1.0), ("bend", 1, 2, 0.6), ("waves", 2, 5, 0.4))
+    return CandidateBases(main=(constant,), finer=finer)
+
+
+def log_time_spline(times: Floats, events: Floats, df: int) -> Floats:
+    """A natural spline of log time, with knots at quantiles of the event times."""
+    log_times = np.log(times)
+    return orthonormal(natural_spline(log_times, quantiles(log_times, events, np.linspace(0, 1, df + 1))), events)

@@ -1,0 +1,70 @@
+"""Margins kept right under a redraw.
+
+Turning down patients who break a rule makes their levels too rare. So the others are turned down too, with chances
+that are fitted on a generated pool until the columns of those rules have their real margins again.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from cohortsynth.core.record import Floats, Ints, Record, Vector, expect
+from cohortsynth.data.table import Column, Table
+from cohortsynth.generate.discretiser import Discretiser, fit_discretiser
+
+_MOST_COLUMNS = 8
+_ROUNDS = 30
+_WIDEST = 30.0
+_MOST_EFFORT = 15  # patients drawn for a typical one kept
+
+
+class Weights(Record):
+    name: str
+    discretiser: Discretiser
+    factors: Vector
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        expect(len(self.factors) == self.discretiser.size, "weights and codes")
+        return self
+
+
+class Balance(Record):
+    weights: tuple[Weights, ...]
+    top: float
+
+    def chances(self, columns: Mapping[str, Column]) -> Floats:
+        """Of being kept."""
+        factors = [own.factors[own.discretiser.encode(columns[own.name])] for own in self.weights]
+        return np.asarray(np.prod(factors, axis=0) / self.top)
+
+
+def _groups(table: Table, names: Sequence[str], parts: int) -> Iterator[tuple[str, Discretiser, Ints]]:
+    """Each code's group. Neighbouring bins share one, and so do rare levels."""
+    for name in names:
+        kind = table.type_of(name)
+        assert kind not in ("id", "omit")
+        discretiser, _ = fit_discretiser(name, kind, table.columns[name], table.spec.model.min_count, False)
+        groups = np.where(discretiser.shares > 0.01, np.arange(discretiser.size) + parts + 1, parts)
+        binned = discretiser.shares[: discretiser.bins]
+        groups[: discretiser.bins] = (np.cumsum(binned) - binned / 2) / max(binned.sum(), 1e-9) * parts
+        yield name, discretiser, np.unique(groups, return_inverse=True)[1]
+
+
+def fit_balance(real: Table, pool: Mapping[str, Column], names: Sequence[str], redrawn: float) -> Balance:
+    """Both hold only patients who break no rule. A small share `redrawn` needs no fine groups, nor their noise."""
+    found = list(_groups(real, names[:_MOST_COLUMNS], int(np.clip(150 * redrawn, 5, 25))))
+    pooled = [groups[discretiser.encode(pool[name])] for name, discretiser, groups in found]
+    wanted = [np.bincount(groups, discretiser.shares) for _, discretiser, groups in found]
+    factors, weights = [np.ones(len(shares)) for shares in wanted], np.ones(len(pooled[0]))
+    for _ in range(_ROUNDS):
+        for own, shares, factor in zip(pooled, wanted, factors, strict=True):
+            top = float(min(np.quantile(weights, 0.999), _MOST_EFFORT * np.median(weights)))
+            kept = np.bincount(own, np.minimum(weights, top), len(shares))
+            weights /= factor[own]
+            factor[:] = (factor * shares / np.maximum(kept / kept.sum(), 1e-9)).clip(1 / _WIDEST, _WIDEST)
+            weights *= factor[own]
+    made = (Weights(name=n, discretiser=s, factors=f[groups]) for (n, s, groups), f in zip(found, factors, strict=True))
+    return Balance(weights=tuple(made), top=top)

@@ -1,0 +1,127 @@
+"""Which rule is obeyed in which way."""
+
+from collections.abc import Collection, Iterator, Sequence
+from math import prod
+
+import numpy as np
+
+from cohortsynth.data.follow_up import role_columns
+from cohortsynth.data.rules.expression import Expr, column, levels
+from cohortsynth.data.rules.resolve import bind_rules, withholding
+from cohortsynth.data.rules.rule import Rule, in_order, orderings
+from cohortsynth.data.rules.values import Cells
+from cohortsynth.data.table import Table, count_levels
+from cohortsynth.generate.constraints.bounded import Limit, fit_bounded, spread
+from cohortsynth.generate.constraints.derived import Derived, Solved, fit_solved, missing_unlike
+from cohortsynth.generate.constraints.masks import MOST_CELLS
+from cohortsynth.generate.constraints.merged import Merged, fit_merged
+from cohortsynth.generate.constraints.reduction import Reduction, Step
+from cohortsynth.generate.plan import columns_in_terms
+
+
+def _merged(table: Table, rules: Sequence[Rule], taken: Collection[str]) -> Merged | None:
+    event, cells = table.spec.follow_up.event, Cells(table.columns)
+    tying = {
+        rule: name
+        for rule in rules
+        if rule.target is None and event in rule.columns() and len(rule.columns()) == 2
+        for name in rule.columns()
+        if name != event and name not in taken and table.type_of(name) == "category"
+    }
+    obeying = ~np.any([cells.truth(rule.expr) for rule in tying], axis=0)
+    return fit_merged(table, list(dict.fromkeys(tying.values())), obeying) if tying else None
+
+
+def _formulas(
+    table: Table, rules: list[Rule], wanted: Collection[str], outside: set[str]
+) -> Iterator[Derived | Solved]:
+    """`outside` are the columns that the core does not draw before follow-up. Those dropped here are added to it."""
+    settings, formulas = table.spec.model, in_order(rules) or []
+    fixed = {*wanted, *role_columns(table.spec.follow_up).values(), *(rule.target for rule in formulas), *outside}
+    for rule in formulas:
+        name, sources = rule.target or "", rule.expr.columns()
+        whole = missing_unlike(table, levels(name), rule.expr) < settings.min_count
+        # The masks can hold a category to its sources, and it then predicts later columns and survival.
+        masked = settings.method == "sequential" and all(
+            table.type_of(each) == "category" and each not in outside for each in (name, *sources)
+        )
+        masked = masked and prod(table.columns[each].values.n_unique() for each in (name, *sources)) <= MOST_CELLS
+        if name in wanted and not masked and len(sources) > 1 and all(r.target not in sources for r in formulas):
+            free = [source for source in sources if source not in fixed and table.type_of(source) != "category"]
+            if solved := next(filter(None, (fit_solved(table, rule, source) for source in free)), None):
+                fixed.update(sources)
+                outside.add(solved.name)
+                yield solved
+        own = table.columns[name].levels()
+        common = (
+            tuple(level for level, count in count_levels(own).items() if count >= settings.min_count)
+            if table.format_of(name).categories
+            else None
+        )
+        made = Derived(name=name, rule=rule, whole=whole, in_core="itself", allowed=common)
+        if not masked and name not in wanted:
+            outside.add(name)
+            made = made._replace(in_core="nothing" if whole else "mark")
+        yield made
+
+
+def _limits(table: Table, rules: Sequence[Rule]) -> dict[str, list[Limit]]:
+    """Of each column, with those that follow through other columns and that the data bear out."""
+    pairs = {(low, high): strict for rule in rules for low, high, strict in orderings(rule)}
+    cells, sides = Cells(table.columns), dict.fromkeys(side for pair in pairs for side in pair)
+    values = {side: cells.numbers(side) for side in sides}
+    for middle in sides:
+        lows, highs = [low for low, at in pairs if at == middle], [high for at, high in pairs if at == middle]
+        for pair in ((low, high) for low in lows for high in highs if low != high and (low, high) not in pairs):
+            if (values[pair[0]] > values[pair[1]]).mean() <= 0.01:
+                pairs[pair] = False
+    limits: dict[str, list[Limit]] = {}
+    for (low, high), strict in pairs.items():
+        for own, other, upper in ((low, high, True), (high, low, False)):
+            if own.op == "column" and table.type_of(own.text) != "category" and own.text not in other.columns():
+                limits.setdefault(own.text, []).append(Limit(expr=other, upper=upper, strict=strict))
+    return limits
+
+
+def _inputs(step: Derived | Solved) -> set[str]:
+    return {*step.rule.expr.columns()} - {step.name}
+
+
+def _in_sequence(table: Table, formulas: list[Derived | Solved], limits: dict[str, list[Limit]]) -> Iterator[Step]:
+    """Each after the columns that it needs. Of the ordered ones, next comes the one closest to a limit."""
+    cells = Cells(table.columns)
+
+    def usable(name: str, waiting: set[str]) -> list[Limit]:
+        return [limit for limit in limits[name] if not waiting & {*limit.expr.columns()}]
+
+    def closeness(name: str, limit: Expr) -> tuple[float, float]:
+        """Columns that are seldom missing come first, since the others can then be measured from them."""
+        own = cells.numbers(column(name))
+        return round(float(np.isnan(own).mean()), 1), spread(own - cells.numbers(limit))
+
+    while waiting := {*limits, *(step.name for step in formulas)}:
+        options = [(closeness(name, limit.expr), name) for name in limits for limit in usable(name, waiting)]
+        if ready := [step for step in formulas if not _inputs(step) & waiting]:
+            formulas.remove(ready[0])
+            yield ready[0]
+        elif options:
+            name = min(options)[1]
+            yield from filter(None, [fit_bounded(table, name, usable(name, waiting))])
+            del limits[name]
+        else:  # one is modelled as it is, and the others hang on it
+            places = {n: (closeness(n, column(n))[0], sum(not x.upper for x in limits[n])) for n in limits}
+            del limits[min(places, key=lambda name: places[name])]
+
+
+def plan_reduction(table: Table) -> Reduction:
+    roles = table.spec.follow_up
+    rules = [*map(withholding(table, table.spec.model.min_count), bind_rules(table))]
+    if not rules:
+        return Reduction()
+    wanted = columns_in_terms(table)
+    merged = _merged(table, rules, {*wanted, *(rule.target or "" for rule in rules)})
+    outside = {*(merged.names if merged else ()), *filter(None, (roles.event, roles.time, roles.exit))}
+    formulas = list(_formulas(table, rules, wanted, outside))
+    fixed = {*wanted, *role_columns(roles).values(), *(step.name for step in formulas)}
+    limits = {name: own for name, own in _limits(table, rules).items() if name not in fixed}
+    return Reduction(rules=tuple(rules), merged=merged, steps=tuple(_in_sequence(table, formulas, limits)))

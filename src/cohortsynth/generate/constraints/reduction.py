@@ -1,0 +1,141 @@
+"""From patients to what the core models of them, and back. What comes back obeys these rules by construction."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from cohortsynth.core.record import Record
+from cohortsynth.core.spec import Spec
+from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.rules.expression import MIRRORED, Expr, call, joined, levels
+from cohortsynth.data.rules.rule import Rule
+from cohortsynth.data.table import Column, Table
+from cohortsynth.generate.constraints.bounded import TIES, Bounded
+from cohortsynth.generate.constraints.derived import DERIVED, Derived, Solved
+from cohortsynth.generate.constraints.merged import Merged
+
+Step = Bounded | Derived | Solved
+_UNTOLD = levels("")  # stands for what the core's columns cannot tell
+
+
+class Reduction(Record):
+    """`steps` are in the order of restoring, after the columns that were merged into the status."""
+
+    rules: tuple[Rule, ...] = ()
+    merged: Merged | None = None
+    steps: tuple[Annotated[Step, Field(discriminator="kind")], ...] = ()
+
+    def dropped(self) -> set[str]:
+        gone = (s for s in self.steps if isinstance(s, Solved) or (isinstance(s, Derived) and s.in_core == "nothing"))
+        return {*(step.name for step in gone), *(self.merged.names if self.merged else ())}
+
+    def formats(self, formats: Mapping[str, ColumnFormat]) -> dict[str, ColumnFormat]:
+        """Of the core's columns."""
+        changed = {step.name: step.format_of(formats[step.name]) for step in self.steps}
+        if self.merged:
+            changed[self.merged.status] = ColumnFormat(header=self.merged.status)
+        dropped = self.dropped()
+        return {
+            name: changed.get(name, column_format) for name, column_format in formats.items() if name not in dropped
+        }
+
+    def spec(self, spec: Spec) -> Spec:
+        """Of the core's table."""
+        roles, dropped = spec.follow_up, self.dropped()
+        gaps = {step.name for step in self.steps if isinstance(step, Bounded) and step.origin}
+        columns = {
+            n: c._replace(type="number") if n in gaps else c for n, c in spec.columns.items() if n not in dropped
+        }
+        events = [kind.label for kind in self.merged.kinds if kind.status in roles.event_values] if self.merged else []
+        return spec._replace(
+            columns=columns,
+            follow_up=roles._replace(event_values=tuple(dict.fromkeys([*roles.event_values, *events]))),
+            model=spec.model._replace(order=tuple(name for name in spec.model.order if name not in dropped)),
+        )
+
+    def reduced(self, table: Table) -> Table:
+        if not self.steps and not self.merged:
+            return table
+        changed = {step.name: step.reduce(table) for step in self.steps}
+        if self.merged:
+            changed[self.merged.status] = self.merged.reduce(table)
+        dropped, layout = self.dropped(), table.layout._replace(formats=self.formats(table.layout.formats))
+        columns = {name: changed.get(name) or own for name, own in table.columns.items() if name not in dropped}
+        return replace(table, columns=columns, layout=layout, spec=self.spec(table.spec))
+
+    def restored(
+        self, drawn: Mapping[str, Column], formats: Mapping[str, ColumnFormat], rng: np.random.Generator
+    ) -> dict[str, Column]:
+        columns = dict(drawn)
+        if self.merged:
+            columns |= self.merged.restore(columns[self.merged.status].levels(), formats, rng)
+        for step in self.steps:
+            columns[step.name] = step.restore(columns, formats[step.name], rng)
+        return columns
+
+    def levels(self, drawn: Mapping[str, set[str]]) -> dict[str, set[str]]:
+        """Those that can be generated, given the core's. A formula that gives numbers is not looked into."""
+        found = {name: own - {DERIVED, *TIES} for name, own in drawn.items()}
+        if merged := self.merged:
+            kinds = [kind for kind in merged.kinds if kind.label in drawn[merged.status]]
+            found[merged.status] = found[merged.status] - {k.label for k in kinds} | {k.status for k in kinds}
+            for at, name in enumerate(merged.names):
+                found[name] = {level for k in kinds for c in k.combinations if (level := c[at]) is not None}
+        for step in self.steps:
+            if isinstance(step, Derived) and not step.rule.lattice:
+                results = (step.rule.expr, *step.rule.expr.args)
+                found[step.name] = found.get(step.name, set()) | {part.text for part in results if part.op == "text"}
+        return found
+
+    def _for_core(self, expr: Expr) -> Expr | None:
+        steps = {step.name: step for step in self.steps}
+        if expr.op in MIRRORED:
+            for (own, other), op in ((expr.args, expr.op), (expr.args[::-1], MIRRORED[expr.op])):
+                step = steps.get(own.text) if own.op == "column" else None
+                for limit in step.limits if isinstance(step, Bounded) else ():
+                    assert isinstance(step, Bounded)
+                    alone = sum(each.upper == limit.upper for each in step.limits) == 1
+                    if limit.expr == other and step.tied[limit.upper] and alone:
+                        inward, at_limit = "<" if limit.upper else ">", Expr(op="text", text=TIES[limit.upper])
+                        if op in ("=", "<>", inward, f"{MIRRORED[inward]}="):
+                            return call("<>" if op in ("<>", inward) else "=", levels(step.name), at_limit)
+        subject = expr.args[0] if expr.op == "missing" else expr
+        step = steps.get(subject.text) if subject.op in ("column", "levels") else None
+        if step is None or (isinstance(step, Derived) and step.in_core == "itself"):
+            return None
+        if isinstance(step, Solved):
+            return call("missing", levels(step.rule.target or "")) if expr.op == "missing" else _UNTOLD
+        if isinstance(step, Derived) and step.in_core == "nothing":
+            if expr.op == "missing" and step.rule.lattice and step.rule.expr.op != "case":
+                return _any_missing(step.rule.expr).rewritten(self._for_core)
+            if expr.op == "missing":
+                return None
+            return _UNTOLD if step.rule.lattice or expr.op == "column" else step.rule.expr.rewritten(self._for_core)
+        return expr if expr.op == "missing" else _UNTOLD
+
+    def forbidden(self) -> list[Expr]:
+        """What the core should not draw, in its own columns. A rule that they cannot tell names one it lacks."""
+        found = [rule.expr.rewritten(self._for_core) for rule in self.rules if rule.target is None]
+        solved = {step.rule.target for step in self.steps if isinstance(step, Solved)}
+        for step in (s for s in self.steps if isinstance(s, Derived) and s.name not in solved):
+            formula, own = step.rule.expr, levels(step.name)
+            unknown = _any_missing(formula) if step.rule.lattice else call("missing", formula)
+            unknown, marked = unknown.rewritten(self._for_core), Expr(op="text", text=DERIVED)
+            if step.in_core == "itself":
+                found.append(step.rule.breach.rewritten(self._for_core))
+                found += [call("<>", call("missing", own), unknown)] * step.whole
+            elif step.in_core == "mark" and all(node.op not in _TOLERANT for node in formula.nodes()):
+                found.append(call("and", call("=", own, marked), unknown))
+        return found
+
+
+_TOLERANT = ("case", "coalesce", "least", "greatest")  # of a missing value
+
+
+def _any_missing(formula: Expr) -> Expr:
+    if any(node.op in _TOLERANT for node in formula.nodes()) or not formula.columns():
+        return call("missing", formula)
+    return joined("or", [call("missing", levels(name)) for name in formula.columns()])

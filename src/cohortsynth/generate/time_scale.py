@@ -1,0 +1,148 @@
+"""The time scale of follow-up: its ticks, where it must stop, and the columns that it is written to.
+
+Follow-up is modelled in continuous time, on a scale where tick t covers the times from t up to t + 1.
+"""
+
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from cohortsynth.core.record import Bools, Floats, Ints, Record, expect
+from cohortsynth.data.follow_up import FollowUp
+from cohortsynth.data.study_end import Conversion, fit_conversion, lengths_of
+from cohortsynth.data.table import Table, day_number
+from cohortsynth.generate.discretiser import Discretiser
+from cohortsynth.stats import cuts
+from cohortsynth.stats.heaping import Grid, calendar_grids
+from cohortsynth.stats.lattice import Lattice, find_lattice
+
+Tick = Annotated[int, Field(ge=-(10**17), le=10**17)]
+
+
+class Exits(Record):
+    """The exit column. A share of exits falls on a grid, such as the 15th of the month."""
+
+    lattice: Lattice
+    earliest: float
+    grid: Grid = Grid()
+    share: float = 0.0
+    open_ended: bool = False
+    time: Conversion | None = None  # where a column repeats exit minus entry
+
+    def place(self, wanted: Floats, low: Floats, high: Floats, uniform: Floats) -> Floats:
+        """Exits near the wanted ones and, where the grid allows, between the bounds."""
+        lowest = np.ceil(self.lattice.position(np.maximum(low, self.earliest)) - 1e-3).astype(np.int64)
+        highest = np.floor(self.lattice.position(high) + 1e-3).astype(np.int64)
+        ticks = np.maximum(np.minimum(self.lattice.ticks(wanted), highest), lowest)
+        first, last = (
+            self.grid.point(self.grid.rank(lowest - 1) + 1),
+            self.grid.point(self.grid.rank(highest)),
+        )
+        heaped = (uniform < self.share) & (first <= last)
+        return self.lattice.values(np.where(heaped, self.grid.nearest(ticks).clip(first, last), ticks))
+
+
+class TimeScale(Record):
+    """`first` and `last` are the shortest and the longest follow-up that enough patients reached.
+    `end` closes the study, on the scale of the entry, and `span` turns the time left until then into ticks."""
+
+    span: Conversion
+    first: Tick
+    last: Tick
+    end: float | None = None
+    exits: Exits | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        expect(self.first <= self.last and (self.end is not None or not self.exits), "the bounds of follow-up")
+        return self
+
+    def until_end(self, entry: Floats) -> Floats:
+        if self.end is None:
+            return np.full(len(entry), np.inf)
+        zero = np.ceil(self.span.lattice.position(np.zeros(1)) - 1e-6)
+        return np.asarray(np.maximum(self.span.position(self.end - entry), zero + 1e-6))
+
+    def limit(self, entry: Floats) -> Floats:
+        return np.minimum(self.until_end(entry), self.last + 1 - 1e-3)
+
+    def earliest_entry_to_reach_the_end(self, discretiser: Discretiser) -> float | None:
+        """The first entry from which the end of the study lies within the longest follow-up."""
+        if self.end is None or not discretiser.margin:
+            return None
+        longest = self.span.lattice.values(np.array([self.last]))[0]
+        longest = (longest + (0.5 - self.span.shift - 1e-4) * self.span.lattice.spacing) * self.span.length
+        tick = discretiser.margin.next_from(
+            int(np.ceil(discretiser.lattice.position(np.array([self.end - longest]))[0]))
+        )
+        return None if tick is None else float(discretiser.lattice.values(np.array([tick]))[0])
+
+    def columns(
+        self, ticks: Ints, entry: Floats, at_end: Bools, rng: np.random.Generator
+    ) -> tuple[Floats | None, Floats | None]:
+        """The time and the exit, as far as the table has them."""
+        time = self.span.lattice.values(ticks)
+        if not self.exits or self.end is None:
+            return time, None
+        shortest, longest = self.span.lattice.values(np.array([self.first, self.last]))
+        low, high = np.minimum(entry + shortest, self.end), np.minimum(entry + longest, self.end)
+        leaving = np.where(at_end, self.end, self.exits.place(entry + time, low, high, rng.random(len(time))))
+        repeated = self.exits.time
+        recorded = repeated.lattice.values(repeated.ticks(leaving - entry)).clip(0) if repeated else None
+        return recorded, np.where(at_end & self.exits.open_ended, np.nan, leaving)
+
+
+def _latest(values: Floats, lattice: Lattice, entry: Discretiser, min_count: int) -> float:
+    """The latest value that enough patients reached, and no earlier than the last entry that can be drawn."""
+    assert entry.margin
+    last_entry = entry.lattice.values(entry.margin.ends()[1]).max(keepdims=True)
+    floor = int(np.ceil(lattice.position(last_entry)[0] - 1e-3))
+    tick = max(cuts.upper_bound(np.sort(lattice.ticks(values)), min_count), floor)
+    return float(lattice.values(np.array([tick]))[0])
+
+
+def _fit_exits(table: Table, follow_up: FollowUp, lattice: Lattice, end: float, dated: bool) -> Exits:
+    roles, min_count = table.spec.follow_up, table.spec.model.min_count
+    assert follow_up.exit is not None
+    ticks = lattice.ticks(follow_up.exit)
+    earliest = float(lattice.values(np.array(cuts.bounds(np.sort(ticks), min_count)))[0])
+    exits = Exits(lattice=lattice, earliest=min(earliest, end), open_ended=bool(follow_up.open_ended.any()))
+    free = ticks[follow_up.exit < end]
+    if dated and len(free) >= 4 * min_count:
+        grids = calendar_grids()
+        observed = np.array([grid.holds(free).mean() for grid in grids])
+        chance = np.array([grid.holds(np.arange(1461)).mean() for grid in grids])
+        surprise = (observed - chance) * np.sqrt(len(free) / (chance * (1 - chance)))
+        share = (observed - chance) / (1 - chance)
+        best = int(np.argmax(np.where((surprise > 4) & (observed * len(free) >= min_count), surprise, -1)))
+        if surprise[best] > 4 and share[best] > 0.1:
+            exits = exits._replace(grid=grids[best], share=float(share[best]))
+    if roles.time and roles.time_unit:
+        recorded = table.columns[roles.time].numbers()
+        known = ~np.isnan(recorded)
+        own, lengths = find_lattice(recorded[known], min_count), lengths_of(table, roles.time_unit)
+        exits = exits._replace(time=fit_conversion(follow_up.time[known], recorded[known], own, lengths))
+    return exits
+
+
+def fit_time_scale(table: Table, follow_up: FollowUp, entry: Discretiser | None) -> TimeScale:
+    roles, min_count = table.spec.follow_up, table.spec.model.min_count
+    dated = entry is not None and entry.type == "date"
+    lattice = Lattice() if dated and roles.exit else find_lattice(follow_up.time, min_count)
+    first, last = cuts.bounds(np.sort(lattice.ticks(follow_up.time)), min_count)
+    time_scale = TimeScale(span=Conversion(lattice=lattice), first=first, last=last)
+    if entry is None or follow_up.entry is None:
+        return time_scale
+    end = float(day_number(roles.end_of_study)) if roles.end_of_study else None
+    if follow_up.exit is not None:
+        own = Lattice() if dated else find_lattice(follow_up.exit, min_count)
+        end = _latest(follow_up.exit, own, entry, min_count) if end is None else end
+        return time_scale._replace(end=end, exits=_fit_exits(table, follow_up, own, end, dated))
+    if not dated or not roles.time_unit:
+        return time_scale
+    lengths, alive = lengths_of(table, roles.time_unit), ~follow_up.event
+    if end is None:
+        end = _latest(follow_up.entry + follow_up.time * lengths[0], Lattice(), entry, min_count)
+    span = fit_conversion(end - follow_up.entry[alive], follow_up.time[alive], lattice, lengths)
+    return time_scale._replace(end=end, span=span)

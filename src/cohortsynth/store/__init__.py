@@ -1,1 +1,0 @@
-"""What is kept on disk: the model file and the output folder. Private."""

@@ -1,0 +1,70 @@
+"""From latent points to the codes of the covariates, and the calibration that makes each margin come out right."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortsynth.core.record import Floats, Ints, Record, Vector, expect
+from cohortsynth.stats.families import draw_outcomes, log_softmax
+from cohortsynth.vae.coding import MOST_PARENT_KINDS, Coding, Links, bin_edges
+from cohortsynth.vae.network import Network
+
+_ROUNDS = 15
+
+
+class Calibration(Record):
+    """`corrections` are added to the logits of the kinds. `cuts` are the scores at which a number's bins meet."""
+
+    corrections: Vector
+    cuts: tuple[Vector, ...]
+
+    def check(self, coding: Coding) -> None:
+        expect(len(self.corrections) == len(coding.owner), "corrections and kinds")
+        expect(
+            [len(cuts) + 1 for cuts in self.cuts] == [coding.discretisers[at].bins for at in coding.scored], "the cuts"
+        )
+
+
+class Decoder(NamedTuple):
+    network: Network
+    links: Links
+
+    def _logits(self, column: int, z: Floats, features: Floats, kinds: Ints) -> Floats:
+        """Kinds x patients, given the kinds of the columns before."""
+        slots = self.network.coding.slots(column)
+        given = kinds[:, self.links.parents[column]].clip(max=MOST_PARENT_KINDS - 1)
+        return np.ascontiguousarray((self.links.offsets[given, slots] + self.network.logits(z, features, slots)).T)
+
+    def _scores(self, z: Floats, kinds: Ints, rng: np.random.Generator | None) -> Floats:
+        mean, log_sd = self.network.scores(z, self.network.indicators(kinds))
+        return np.asarray(mean if rng is None else mean + np.exp(log_sd) * rng.standard_normal(mean.shape))
+
+    def codes(self, z: Floats, calibration: Calibration, rng: np.random.Generator | None) -> Ints:
+        """Columns x patients. With no random stream: the likeliest kinds, and the median of each number."""
+        coding, features = self.network.coding, self.network.features(z)
+        kinds = np.zeros((len(z), len(coding.kinded)), dtype=np.int64)
+        for column in range(len(coding.kinded)):
+            logits = self._logits(column, z, features, kinds) + calibration.corrections[coding.slots(column), None]
+            kinds[:, column] = logits.argmax(axis=0) if rng is None else draw_outcomes(logits, rng.random(len(z)))
+        scores = self._scores(z, kinds, rng)
+        bins = np.zeros(scores.shape, dtype=np.int64)
+        for column, cuts in enumerate(calibration.cuts):
+            bins[:, column] = np.searchsorted(cuts, scores[:, column])
+        return coding.codes(kinds, bins)
+
+    def calibrated(self, pool: Floats, rng: np.random.Generator) -> Calibration:
+        """On patients generated at these latent points, each kind and each bin gets its real share."""
+        coding, features = self.network.coding, self.network.features(pool)
+        kinds, corrections = np.zeros((len(pool), len(coding.kinded)), dtype=np.int64), np.zeros(len(coding.owner))
+        for column in range(len(coding.kinded)):
+            logits, real = self._logits(column, pool, features, kinds), coding.shares[coding.slots(column)]
+            odds, factor = np.exp(log_softmax(logits)), np.ones(len(real))
+            for _ in range(_ROUNDS):  # iterative proportional fitting
+                factor = (real / (odds @ (1 / (factor @ odds)) / len(pool) + 1e-12)).clip(0.1, 10)
+            corrections[coding.slots(column)] = np.log(factor)
+            kinds[:, column] = draw_outcomes(logits + np.log(factor)[:, None], rng.random(len(pool)))
+        cuts = []
+        for scores, at in zip(self._scores(pool, kinds, rng).T, coding.scored, strict=True):
+            valued = scores[kinds[:, coding.kinded.index(at)] == 0] if at in coding.kinded else scores
+            cuts.append(np.quantile(valued if len(valued) else scores, bin_edges(coding.discretisers[at])[1:-1]))
+        return Calibration(corrections=corrections, cuts=tuple(cuts))
