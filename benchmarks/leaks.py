@@ -16,8 +16,9 @@ import polars as pl
 
 import cohortsynth as cs
 from cohortsynth.api.aligned import read_aligned, read_aligned_table
-from cohortsynth.core.executor import no_progress, workers
+from cohortsynth.core.executor import no_progress
 from cohortsynth.core.policy import Policy
+from cohortsynth.core.workers import workers
 from cohortsynth.evaluate.judge import AssessmentInputs, leakage
 
 

@@ -21,7 +21,8 @@ import polars as pl
 import cohortsynth as cs
 from cohortsynth.audit.fits import recover_fits
 from cohortsynth.audit.measure import QUICK, Audited, Effort, measure_loss
-from cohortsynth.core.executor import no_progress, workers
+from cohortsynth.core.executor import no_progress
+from cohortsynth.core.workers import workers
 from cohortsynth.data.align import align_table
 from cohortsynth.evaluate.utility import measure_utility
 from cohortsynth.generate.demo_data import CLOSES, simulate_registry

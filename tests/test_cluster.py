@@ -12,7 +12,8 @@ from helpers import DURATION, command, durations
 
 import cohortsynth as cs
 from cohortsynth.core import cluster
-from cohortsynth.core.executor import Serial, workers
+from cohortsynth.core.executor import Serial
+from cohortsynth.core.workers import workers
 from cohortsynth.data import limits
 from cohortsynth.generate import sampling
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from cohortsynth.api.cohort import Cohort, source_of
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.executor import workers
 from cohortsynth.core.spec import FileSpec
+from cohortsynth.core.workers import workers
 from cohortsynth.data.align import align_dataset, align_source
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.overlap import require_overlap

@@ -10,18 +10,20 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, Unpack
 
 from cohortsynth.api.aligned import read_aligned
-from cohortsynth.api.cohort import Cohort, Options, PathLike, announce, paths_among, read
+from cohortsynth.api.cohort import Cohort, Options, PathLike, paths_among, read
 from cohortsynth.api.gate import publish, refuse_real_data_in_release
 from cohortsynth.audit.wording import gain_headline, loss_headline
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.executor import Progress, local_executor, no_progress, workers
+from cohortsynth.core.executor import Progress, local_executor, no_progress
 from cohortsynth.core.files import Staging, hash_file, require_file, stage_files
 from cohortsynth.core.folder import Folder
+from cohortsynth.core.notes import announce
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.record import Record
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.streams import resolve_seed
 from cohortsynth.core.versions import upgrade
+from cohortsynth.core.workers import workers
 from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.data.table import Table
 from cohortsynth.evaluate.attacks import ATTACKS
@@ -98,7 +100,9 @@ def load_result(kind: type[_Stored], name: str, path: Path, command: str) -> _St
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise InputError(f"{path} is damaged, or is not an {name}. Run 'cohortsynth {command}' again.") from None
+        raise InputError(
+            "damaged_file", f"{path} is damaged, or is not an {name}. Run 'cohortsynth {command}' again."
+        ) from None
 
 
 def load_assessment(path: PathLike) -> Assessment:
@@ -184,7 +188,7 @@ def assess(
             controls = read_aligned(holdout, known, "holdout")
             held_out, notes = controls.table, (*notes, *controls.table.notes)
             inputs.append(describe_input("holdout", holdout, controls))
-        announce(notes)
+        announce(*notes)
         if panel is not None:
             from cohortsynth.api.panel import panel_of
 

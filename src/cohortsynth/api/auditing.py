@@ -28,15 +28,17 @@ from cohortsynth.audit.result import Cost, EstimatorName, Loss
 from cohortsynth.audit.secrets import check_secrets, choose_affordable_secrets, gain_secrets
 from cohortsynth.audit.targets import choose_targets
 from cohortsynth.audit.wording import gain_headline, loss_headline
-from cohortsynth.core.errors import InputError, format_names
-from cohortsynth.core.executor import Executor, Progress, no_progress, workers
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.executor import Executor, Progress, no_progress
 from cohortsynth.core.files import Staging, stage_files
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.folder import Folder
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import AuditSpec, apply_overrides
-from cohortsynth.core.streams import resolve_seed, stream
+from cohortsynth.core.streams import Purpose, resolve_seed, stream
+from cohortsynth.core.wording import format_names, option
+from cohortsynth.core.workers import workers
 from cohortsynth.data.align import align_table
 from cohortsynth.data.cells.spell import guard_formulas
 from cohortsynth.data.column_types import least_shown
@@ -49,7 +51,7 @@ from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.sampling import sample_table
 
 _TEXTS = ("secret", "alternative", "note", "gain_secret")
-_COST_COPIES, _COST_STREAM = 3, 12
+_COST_COPIES = 3
 
 
 class Audit:
@@ -76,7 +78,7 @@ class Audit:
     def patients(self) -> pl.DataFrame:
         """The lines of patient-loss.csv. They are as confidential as the real data."""
         if self._patients is None:
-            raise InputError(f"There is no line for any patient. {loss_headline(self._result.loss)}")
+            raise InputError("not_measured", f"There is no line for any patient. {loss_headline(self._result.loss)}")
         if isinstance(self._patients, Path):
             return pl.read_csv(self._patients, glob=False, schema_overrides=dict.fromkeys(_TEXTS, pl.String))
         return self._patients
@@ -114,7 +116,7 @@ def _costs(generator: Generator, real: Dataset, seed: int, executor: Executor) -
     """From data sets that are drawn for this alone, with and without the budget, and never written."""
     if not generator.budget or generator.budget.tightening is None:
         return ()
-    table, seed, means = real.table, int(stream(seed, _COST_STREAM).integers(2**62)), []
+    table, seed, means = real.table, int(stream(seed, Purpose.BUDGET_COST).integers(2**62)), []
     free = real.changed(replace(table, spec=table.spec._replace(audit=AuditSpec(), model=generator.spec.model)))
     for model in (fit_protected(free, generator.rows, 1, None, executor, no_progress).generator, generator):
         model = model._replace(key=generator.key)  # the same random numbers for both
@@ -200,7 +202,9 @@ class Auditor:
             fits = recover_fits(generator, real.blocks, self.executor)
         except Unmeasurable as reason:
             if isinstance(reason, FittedToOthers) and not self.just_fitted:
-                raise InputError(f"Give the real table exactly as it was given to fit or run: {reason}.") from None
+                raise InputError(
+                    "tables_differ", f"Give the real table exactly as it was given to fit or run: {reason}."
+                ) from None
             return Loss(note=str(reason), budget=generator.budget), [Finding(measure="gain", note=str(reason))]
         exposures = expand_log_ratios(generator, fits, copies, self.executor)
         targets, limit = choose_targets(generator, fits, real, secrets, self.executor), self.policy.limits.gain
@@ -221,10 +225,13 @@ def _as_fitted(real: Any, generator: Generator, progress: Progress) -> Cohort:
             return read(real, progress=progress, spec=generator.spec.model_dump())
         except InputError as error:
             raise InputError(
-                f"The real table cannot be read by the spec that the model was fitted with. {error}"
+                "tables_differ",
+                f"The real table cannot be read by the spec that the model was fitted with. {error.template}",
             ) from None
     if real._table.spec.columns.keys() != generator.spec.columns.keys():
-        raise InputError("The model was fitted to a table with other columns. Give the real table that was fitted.")
+        raise InputError(
+            "tables_differ", "The model was fitted to a table with other columns. Give the real table that was fitted."
+        )
     return real
 
 
@@ -249,12 +256,12 @@ def audit(
     from cohortsynth.report.pages import render_audit
 
     if estimator not in ("refit", "importance"):
-        raise InputError(f"There is no estimator {estimator!r}. Use 'refit' or 'importance'.")
+        raise InputError("bad_option", f"There is no estimator {estimator!r}. Use 'refit' or 'importance'.")
     if refits is not None and (not isinstance(refits, Integral) or refits < 0):
-        raise InputError("--refits must be a whole number, 0 or more.")
+        raise InputError("bad_option", f"{option('refits')} must be a whole number, 0 or more.")
     released = list(synthetic) if isinstance(synthetic, list | tuple) else [synthetic]
     if not released:
-        raise InputError("Give at least one synthetic table.")
+        raise InputError("bad_option", "Give at least one synthetic table.")
     rules, folder = load_settings(Policy, policy), None if out is None else Folder(Path(out))
     model = model if isinstance(model, Model) else load(model)
     generator, progress, frames = model._generator, progress or no_progress, list[pl.DataFrame]()
@@ -268,7 +275,7 @@ def audit(
         copies = [read_aligned(one, dataset.sample_with_coverage_rows(), "synthetic", least=1) for one in released]
         inputs = [describe_input("real", cohort, dataset), *map(partial(describe_input, "synthetic"), released, copies)]
         if len({one.sha256 for one in inputs[1:]}) < len(copies):
-            raise InputError("One synthetic table is given twice. Give each released copy once.")
+            raise InputError("bad_option", "One synthetic table is given twice. Give each released copy once.")
         how: EstimatorName = "refit" if estimator == "refit" else "importance"
         auditor = Auditor(rules, resolve_seed(seed or 0), executor, progress, refits, how)
         with loss_lines(staging, folder) if folder else nullcontext(frames.append) as write:

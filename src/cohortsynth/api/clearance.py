@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from cohortsynth.audit.gain_limit import RISK
 from cohortsynth.audit.protection import Fitted
-from cohortsynth.core.errors import HeldBack, format_count, format_names
+from cohortsynth.core.errors import HeldBack
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
+from cohortsynth.core.wording import format_count, format_names, option, with_flags
 from cohortsynth.evaluate.attacks import ATTACKS
 from cohortsynth.evaluate.membership import CALIBRATED, MEMBERSHIP
 from cohortsynth.evaluate.records import NOT_SHOWN, Result
@@ -15,7 +16,7 @@ from cohortsynth.generate.clearance import Clearance, MembershipEstimate
 from cohortsynth.generate.generator import Generator
 
 _TOLERATED = 0.1  # the forecast chance of passing the limit on the gain, up to which rows are given without an audit
-_UNCHECKED = "For rows that stay with the real data, add --unchecked (unchecked=True)."
+_UNCHECKED = f"For rows that stay with the real data, add {option('unchecked', True)}."
 
 
 def _roughly(rows: float) -> str:
@@ -43,7 +44,7 @@ def _gain_advice(fitted: Fitted, exposed: Sequence[str], rows: int, limit: float
     elif share * rows >= 1:
         remedies.insert(0, f"release at most {_roughly(share * rows)} over all copies")
     if fitted.generator.spec.model.name != "auto":
-        remedies.insert(0, "use --model auto, which meets the limit by itself")
+        remedies.insert(0, f"use {option('model', 'auto')}, which meets the limit by itself")
     return [f"The exposure lies in {format_names(exposed)}.", f"To pass, {', or '.join(remedies)}."]
 
 
@@ -56,7 +57,7 @@ def advice(fitted: Fitted, exposure: MembershipEstimate, result: Result, rows: i
     if inferred := [finding.subject for finding in failing if finding.measure == "attribute_inference"]:
         lines.append(f"The values that can be worked out are those of {format_names(inferred)}.")
     if any(finding.measure in ("copies", "copies_beyond_chance", "near_copies", "identifiers") for finding in failing):
-        lines.append("To pass, make the most detailed columns coarser, or raise --min-count.")
+        lines.append(f"To pass, make the most detailed columns coarser, or raise {option('min_count')}.")
     if any(finding.measure in ATTACKS for finding in failing):
         lines += _membership_advice(exposure, result.policy)
     if any(f.measure == "membership" and not f.subject and f.value is None for f in result.findings):
@@ -81,13 +82,11 @@ def _clearance(
     )
 
 
-def of_a_run(result: Result, exposure: MembershipEstimate, rows: int) -> Clearance:
+def of_a_run(result: Result, advice: Sequence[str], exposure: MembershipEstimate, rows: int) -> Clearance:
     findings = [f for f in result.findings if f.measure in CHECKS and f.value is not None]
     if result.loss and result.loss.measured and not result.loss.measured[0].infinite:
         findings.append(Finding(measure="privacy_loss", value=result.loss.measured[0].maximum))
-    held = (
-        () if result.verdict.passed else (f"{result.verdict.title}.", *result.verdict.reasons, *result.verdict.advice)
-    )
+    held = () if result.verdict.passed else (f"{result.verdict.title}.", *result.verdict.reasons, *advice)
     return _clearance(result.policy, held, findings, rows, exposure)
 
 
@@ -150,14 +149,14 @@ def objections(generator: Generator, rows: int, policy: Policy | None) -> list[s
 
 def require_clearance(generator: Generator, rows: int, policy: Policy | None) -> None:
     if reasons := objections(generator, rows, policy):
-        raise HeldBack(" ".join(["The model's checks do not cover these rows.", *reasons, _UNCHECKED]))
+        raise HeldBack("held_back", " ".join(["The model's checks do not cover these rows.", *reasons, _UNCHECKED]))
 
 
 def summary(clearance: Clearance | None) -> list[str]:
     if clearance is None:
         return []
     if clearance.held:
-        return ["held back, so that sample needs --unchecked:", *clearance.held]
+        return [f"held back, so that sample needs {option('unchecked', True)}:", *map(with_flags, clearance.held)]
     most = (
         "any number of rows"
         if clearance.most_rows is None

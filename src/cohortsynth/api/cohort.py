@@ -1,7 +1,6 @@
 """Reading a table of patients, and writing its spec."""
 
 import hashlib
-import logging
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,13 +11,16 @@ from typing import Any, TypedDict, Unpack
 
 import polars as pl
 
-from cohortsynth.core.errors import InputError, format_count, format_names
-from cohortsynth.core.executor import Executor, Progress, local_executor, no_progress, workers
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.executor import Executor, Progress, local_executor, no_progress
 from cohortsynth.core.files import Staging, check_target, hash_file, is_one_of, stage_files
 from cohortsynth.core.keys import derive_key
+from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import FileSpec, FollowUpSpec, Spec, apply_overrides
 from cohortsynth.core.spec_text import spec_text
+from cohortsynth.core.wording import format_count, format_names
+from cohortsynth.core.workers import workers
 from cohortsynth.data.column_types import describe_column
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.files import read_source, write_blocks, written_extension
@@ -31,7 +33,6 @@ from cohortsynth.data.table import Source, Stream, Table
 from cohortsynth.stats.hashing import number_bits
 
 PathLike = str | os.PathLike[str]
-_log = logging.getLogger("cohortsynth")
 
 
 class Options(TypedDict, total=False):
@@ -54,23 +55,18 @@ class Options(TypedDict, total=False):
     min_count: int | None
 
 
-def announce(notes: Iterable[str]) -> None:
-    for note in notes:
-        _log.warning("%s", note)
-
-
 def stage_table(
     staging: Staging, dataset: Dataset, path: Path, executor: Executor, progress: Progress = no_progress
 ) -> None:
     extension, temporary = written_extension(path), staging.path_for(path)
-    announce(write_blocks(dataset.blocks, dataset.table.layout, temporary, extension, executor, progress))
+    announce(*write_blocks(dataset.blocks, dataset.table.layout, temporary, extension, executor, progress))
 
 
 def check_output(path: Path, inputs: Iterable[Path], source: str | None, overwrite: bool) -> None:
     """`source` is the hash of the real table, which is never replaced."""
     check_target(path, inputs, overwrite=True)
     if source and path.is_file() and hash_file(path) == source:
-        raise InputError(f"{path} is the real table that the model was fitted to. Choose another --out.")
+        raise InputError("bad_output", f"{path} is the real table that the model was fitted to. Choose another output.")
     check_target(path, inputs, overwrite)
 
 
@@ -183,7 +179,9 @@ def source_of(data: Any, spec: FileSpec) -> Source | Stream:
         return frames.from_polars(data.lazy().collect())
     if any(kind.__module__.startswith("pandas") and kind.__name__ == "DataFrame" for kind in type(data).__mro__):
         return frames.from_pandas(data)
-    raise InputError(f"A {type(data).__name__} cannot be read. Pass a path, or a pandas or polars DataFrame.")
+    raise InputError(
+        "bad_option", f"A {type(data).__name__} cannot be read. Pass a path, or a pandas or polars DataFrame."
+    )
 
 
 def read(
@@ -201,7 +199,7 @@ def read(
     """
     if isinstance(data, Cohort):
         if any(value is not None for value in options.values()):
-            raise InputError("This cohort has been read already. Give its roles and settings to read().")
+            raise InputError("bad_option", "This cohort has been read already. Give its roles and settings to read().")
         return data
     spec = _settings(options)
     with workers(jobs, cluster) as executor:
@@ -212,7 +210,7 @@ def read(
             dataset = surveyed_in_memory(validated(source, spec), local_executor(executor))
     ruled = resolve_rules(dataset.sample_with_coverage_rows())
     dataset = dataset.changed(replace(dataset.table, spec=ruled.spec, notes=ruled.notes))
-    announce(dataset.table.notes)
+    announce(*dataset.table.notes)
     file = Path(data).absolute() if isinstance(data, str | os.PathLike) else None
     return Cohort(dataset, paths_among(data, options.get("spec")), file)
 
@@ -239,5 +237,5 @@ def init(data: Any, out: PathLike, **options: Unpack[Options]) -> Cohort:
             backups = (path.with_name(f"{path.name}.{number}.bak") for number in range(1, 10**6))
             backup = next(name for name in backups if not name.exists())
             shutil.copy2(path, backup)
-            announce([f"The earlier {path.name} is kept as {backup.name}."])
+            announce(Note("earlier_kept", f"The earlier {path.name} is kept as {backup.name}."))
     return cohort

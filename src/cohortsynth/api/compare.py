@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 from cohortsynth.api.assessment import describe_input
-from cohortsynth.api.cohort import Options, PathLike, announce, read
+from cohortsynth.api.cohort import Options, PathLike, read
 from cohortsynth.api.gate import publish
 from cohortsynth.api.model import Secrets, settled
 from cohortsynth.audit.comparison import RESAMPLING, YARDSTICKS, CopyScore, Study, title_of
@@ -20,14 +20,17 @@ from cohortsynth.audit.protection import fit_protected
 from cohortsynth.audit.result import loss_text
 from cohortsynth.audit.secrets import check_secrets
 from cohortsynth.audit.shortlist import Shortlist
-from cohortsynth.core.errors import InputError, format_count
-from cohortsynth.core.executor import Executor, Progress, Serial, no_progress, workers
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.executor import Executor, Progress, Serial, no_progress
 from cohortsynth.core.folder import Folder
 from cohortsynth.core.keys import mix_with_key
+from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.policy import Limits
 from cohortsynth.core.record import Record
 from cohortsynth.core.spec import AuditSpec, apply_overrides
-from cohortsynth.core.streams import resolve_seed, stream
+from cohortsynth.core.streams import Purpose, resolve_seed, stream
+from cohortsynth.core.wording import format_count, option
+from cohortsynth.core.workers import workers
 from cohortsynth.data.align import align_table
 from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.data.table import Column, Table
@@ -37,7 +40,6 @@ from cohortsynth.generate.sampling import sample_dataset
 
 _LADDER = ("marginals", "1", "2", "3", "4", "5", "auto")
 _SAVED_EVERY = 10  # data sets
-_STREAM = 13
 _SHORTLISTED = 16_000
 
 
@@ -86,7 +88,12 @@ def _resumed(path: Path, subject: str, seed: int | None) -> _Saved:
     try:
         saved = _Saved.model_validate_json(path.read_bytes())
         if saved.subject == subject and seed in (None, saved.seed):
-            announce([f"Resumed an interrupted comparison, with {format_count(len(saved.scores), 'data set')} done."])
+            announce(
+                Note(
+                    "resumed",
+                    f"Resumed an interrupted comparison, with {format_count(len(saved.scores), 'data set')} done.",
+                )
+            )
             return saved
     except (OSError, ValueError):
         pass
@@ -113,7 +120,7 @@ class _Entrant:
         return replace(self.table, columns=columns)
 
     def score(self, copy: int) -> CopyScore:
-        seed = int(stream(self.seed, _STREAM, copy).integers(2**62))
+        seed = int(stream(self.seed, Purpose.COMPARISON, copy).integers(2**62))
         if self.generator is None:
             made = Dataset.of(self._resampled(seed))
         else:
@@ -132,7 +139,7 @@ class _Entrant:
         return found[0].maximum, all(one.settled for one in found)
 
 
-def _entrant(name: str, table: Table, real: RowBlocks, seed: int, executor: Executor, notes: list[str]) -> _Entrant:
+def _entrant(name: str, table: Table, real: RowBlocks, seed: int, executor: Executor, notes: list[Note]) -> _Entrant:
     if name == RESAMPLING:
         return _Entrant(name, table, seed)
     own = (
@@ -142,12 +149,12 @@ def _entrant(name: str, table: Table, real: RowBlocks, seed: int, executor: Exec
     most_gain = Limits().gain if name == "auto" else None  # as `run` would fit it
     fitted = fit_protected(Dataset(replace(table, spec=spec), real), real.rows, 1, most_gain, executor, no_progress)
     generator = fitted.generator.timed_by(table)
-    announce(generator.notes)
+    announce(*generator.notes)
     try:
         secrets = check_secrets(table, table.spec.audit.secrets)
         audited = Audited(generator, recover_fits(generator, real, executor), real, secrets, QUICK)
     except Unmeasurable as why:
-        notes.append(f"The privacy loss of {title_of(name)} was not measured: {why}.")
+        notes.append(Note("not_measured", f"The privacy loss of {title_of(name)} was not measured: {why}."))
         return _Entrant(name, table, seed, generator)
     shortlist = Shortlist.of(generator, audited.fits, real, secrets, _SHORTLISTED, executor)
     return _Entrant(name, table, seed, generator, audited, shortlist)
@@ -184,15 +191,20 @@ def compare(
     from cohortsynth.report.pages import render_comparison
 
     if not isinstance(copies, Integral) or copies < 1:
-        raise InputError("--copies must be at least 1.")
-    folder, progress, notes = Folder(Path(out)), progress or no_progress, list[str]()
+        raise InputError("bad_option", f"{option('copies')} must be at least 1.")
+    folder, progress, notes = Folder(Path(out)), progress or no_progress, list[Note]()
     unfinished = folder.restricted("compare-unfinished.json")
     with workers(jobs, cluster) as executor:
         cohort = read(data, progress=progress, **options)
         table, real = dataset = cohort._dataset.changed(settled(cohort, method, None, shrink, secret))
         if not (secrets := check_secrets(table, table.spec.audit.secrets)):
-            raise InputError("compare needs --secret, the column whose privacy loss is weighed, such as stage.")
-        notes += [f"Utility was measured on a random sample of {len(table):,} patients."] * dataset.is_sample
+            raise InputError(
+                "bad_option",
+                f"compare needs {option('secret')}, the column whose privacy loss is weighed, such as stage.",
+            )
+        notes += [
+            Note("sampled", f"Utility was measured on a random sample of {len(table):,} patients.")
+        ] * dataset.is_sample
         names = [*_LADDER, *["vae"] * (table.spec.model.method == "vae"), RESAMPLING]
         subject = (
             f"{version('cohortsynth')} {describe_input('real', cohort, dataset).sha256} {table.spec.model_dump_json()}"
@@ -214,7 +226,10 @@ def compare(
 
     if open_ := sum(not scores[key].settled for key in wanted):
         notes.append(
-            f"In {format_count(open_, 'data set')} the highest loss was not settled within {QUICK.cap} refits."
+            Note(
+                "not_measured",
+                f"In {format_count(open_, 'data set')} the highest loss was not settled within {QUICK.cap} refits.",
+            )
         )
     study = Study([scores[key] for key in wanted], secrets, real.rows, table.spec.model.shrink, notes)
     files, report = figure_files(study), folder.page("comparison")
@@ -222,5 +237,5 @@ def compare(
     with folder.staged(cohort._inputs) as staging:
         publish(staging, folder, pages | {report: render_comparison(study, files).encode()})
     unfinished.unlink(missing_ok=True)
-    announce(notes)
+    announce(*notes)
     return Comparison(study, report)

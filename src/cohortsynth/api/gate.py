@@ -13,7 +13,10 @@ from cohortsynth.evaluate.records import AuditResult, Result
 def refuse_real_data_in_release(folder: Folder, real: Sequence[Path]) -> None:
     for path in real:
         if is_one_of(path, folder.released_files()):
-            raise InputError(f"{path} is confidential, and lies in {folder.release}. Move it, or choose another --out.")
+            raise InputError(
+                "bad_output",
+                f"{path} is confidential, and lies in {folder.release}. Move it, or choose another output.",
+            )
 
 
 def _must_leave(path: Path, evidence: Result | AuditResult | None) -> bool:
@@ -33,7 +36,10 @@ def _release(staging: Staging, folder: Folder, held: Path, sha256: str) -> Path:
     copy = staging.path_for_release(target)
     shutil.copyfile(staging.moves[held], copy)
     if hash_file(copy) != sha256:
-        raise InputError(f"{held.name} changed after it was judged. Close what else uses {folder.root}, and run again.")
+        raise InputError(
+            "file_changed",
+            f"{held.name} changed after it was judged. Close what else uses {folder.root}, and run again.",
+        )
     staging.discard(held)
     return target
 

@@ -9,14 +9,16 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from cohortsynth.api.aligned import read_aligned
-from cohortsynth.api.cohort import Cohort, PathLike, announce
+from cohortsynth.api.cohort import Cohort, PathLike
 from cohortsynth.api.model import Model, load
+from cohortsynth.core.arrays import Floats
 from cohortsynth.core.errors import InputError, require_whole_number
-from cohortsynth.core.executor import Serial, no_progress, workers
+from cohortsynth.core.executor import Serial, no_progress
 from cohortsynth.core.keys import mix_with_key
-from cohortsynth.core.record import Floats
+from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.spec import ColumnSpec
-from cohortsynth.core.streams import resolve_seed, stream
+from cohortsynth.core.streams import Purpose, resolve_seed, stream
+from cohortsynth.core.workers import workers
 from cohortsynth.data.align import align_dataset
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.table import Column, Table, nulls
@@ -26,8 +28,10 @@ from cohortsynth.vae.model import Vae
 
 _FURTHEST = 20.0  # patients have mean 0 and variance 1
 _MOST_STEPS = 1000
-_POINTS = 13  # a stream of the seed that nothing else uses
-_RESTRICTED = "Restricted: these rows may lie between real patients, and resemble them. Keep them with the real data."
+_RESTRICTED = Note(
+    "restricted",
+    "Restricted: these rows may lie between real patients, and resemble them. Keep them with the real data.",
+)
 
 
 def _marked(table: Table) -> Table:
@@ -49,7 +53,7 @@ class Geometry:
     def __init__(self, model: Model) -> None:
         core = model._generator.core
         if not isinstance(core, Vae):
-            raise InputError("Only a VAE has a latent space. Fit one with method='vae'.")
+            raise InputError("bad_option", "Only a VAE has a latent space. Fit one with method='vae'.")
         self._model, self._covariates, self._atlas = model, core.covariates, core.covariates.atlas()
         self._artificial: set[bytes] = set()
 
@@ -80,7 +84,7 @@ class Geometry:
                 columns[name] = Column.of_levels(given.columns[name].levels(), example.format_of(name))
             except pl.exceptions.PolarsError:
                 raise InputError(
-                    f"Column {name!r} holds text where the model has codes or dates. Correct it."
+                    "wrong_type", f"Column {name!r} holds text where the model has codes or dates. Correct it."
                 ) from None
         return replace(example, columns=columns, rows=np.zeros(len(given), dtype=np.int64))
 
@@ -91,9 +95,13 @@ class Geometry:
             points = np.empty(0)
         points = points[0] if single and points.shape == (1, self.dimensions) else points
         if points.shape[-1:] != (self.dimensions,) or (single and points.ndim > 1):
-            raise InputError(f"A point is {self.dimensions} numbers: one row of what encode() or draw() returns.")
+            raise InputError(
+                "bad_option", f"A point is {self.dimensions} numbers: one row of what encode() or draw() returns."
+            )
         if not (np.abs(points) <= _FURTHEST).all():
-            raise InputError(f"A point's coordinates must lie within ±{_FURTHEST:g}. Use encode() or draw().")
+            raise InputError(
+                "bad_option", f"A point's coordinates must lie within ±{_FURTHEST:g}. Use encode() or draw()."
+            )
         return points
 
     def encode(self, patients: Any) -> Floats:
@@ -116,7 +124,7 @@ class Geometry:
         with workers(1):
             points = self._covariates.points(
                 require_whole_number("count", count, 1, 10**6),
-                stream(mix_with_key(resolve_seed(seed), self._model._generator.key), _POINTS),
+                stream(mix_with_key(resolve_seed(seed), self._model._generator.key), Purpose.LATENT_POINTS),
             )
         self._artificial.update(point.tobytes() for point in points)
         return points
@@ -127,7 +135,7 @@ class Geometry:
         try:
             first, last = np.broadcast_arrays(first, last)
         except ValueError:
-            raise InputError("Give as many starts as ends, or a single one of either.") from None
+            raise InputError("bad_option", "Give as many starts as ends, or a single one of either.") from None
         with workers(1):
             lengths = [self._atlas.geodesic(first[at], last[at]).length for at in np.ndindex(first.shape[:-1])]
         return lengths[0] if first.ndim == 1 else np.reshape(lengths, first.shape[:-1])
@@ -150,7 +158,7 @@ class Geometry:
             table = patients_at(self._model._generator, points, typical, resolve_seed(seed))
         if not {self._points(point, True).tobytes() for point in (start, end)} <= self._artificial:
             table = _marked(table)
-        announce(table.notes)
+        announce(*table.notes)
         return Cohort(table, self._model._inputs)
 
 

@@ -11,20 +11,23 @@ import numpy as np
 
 from cohortsynth.api import clearance
 from cohortsynth.api.assessment import PolicyLike
-from cohortsynth.api.cohort import Cohort, PathLike, announce, check_output, key_of, paths_among, read, stage_table
+from cohortsynth.api.cohort import Cohort, PathLike, check_output, key_of, paths_among, read, stage_table
 from cohortsynth.api.split_halves import fit_split_halves
 from cohortsynth.audit.membership_estimate import estimate_membership
 from cohortsynth.audit.protection import Fitted, fit_protected
-from cohortsynth.core.errors import InputError, format_count, format_names
-from cohortsynth.core.executor import Executor, Progress, Serial, local_executor, no_progress, workers
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.executor import Executor, Progress, Serial, local_executor, no_progress
 from cohortsynth.core.files import Staging, stage_files
 from cohortsynth.core.folder import number_copies
 from cohortsynth.core.keys import mix_with_key
 from cohortsynth.core.model_file import damaged_model_error, load_model, save_model
+from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import apply_overrides
 from cohortsynth.core.streams import resolve_seed
+from cohortsynth.core.wording import format_count, format_names, option
+from cohortsynth.core.workers import workers
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_stored, as_text
 from cohortsynth.data.dataset import Dataset
@@ -95,9 +98,12 @@ class Model:
 def rows_asked(rows: int | None, copies: int, patients: int) -> int:
     rows = patients if rows is None else rows
     if not isinstance(rows, Integral) or not isinstance(copies, Integral) or min(rows, copies) < 1:
-        raise InputError("The numbers of rows and of copies must be whole, and at least 1.")
+        raise InputError("bad_option", "The numbers of rows and of copies must be whole, and at least 1.")
     if rows > limits.ROWS:
-        raise InputError(f"{rows:,} rows are more than one data set may hold. Ask for fewer, in more --copies.")
+        raise InputError(
+            "too_large",
+            f"{rows:,} rows are more than one data set may hold. Ask for fewer, in more {option('copies')}.",
+        )
     return int(rows)
 
 
@@ -113,7 +119,7 @@ def _cleared_rows(
     rows = rows_asked(rows, copies, generator.rows)
     stated = None if policy is None else load_settings(Policy, policy)
     if unchecked:
-        announce(["These rows were not checked. Keep them as confidential as the real data."])
+        announce(Note("unchecked", "These rows were not checked. Keep them as confidential as the real data."))
         return rows
     if generator.budget:
         generator.budget.check(rows, int(copies))
@@ -123,10 +129,11 @@ def _cleared_rows(
     clearance.require_clearance(generator, released, stated)
     if generator.clearance and released > generator.clearance.rows:
         announce(
-            [
+            Note(
+                "gain_not_covered",
                 f"The intruder's gain was limited for {format_count(generator.clearance.rows, 'row')}, and grows with more. "
-                "To cover more, give --rows and --copies to fit or run."
-            ]
+                f"To cover more, give {option('rows')} and {option('copies')} to fit or run.",
+            )
         )
     return rows
 
@@ -135,7 +142,7 @@ def draw(
     generator: Generator, rows: int, seed: int, copy: int, given: str | None, executor: Executor, progress: Progress
 ) -> Dataset:
     dataset = sample_dataset(generator, rows, seed, int(copy), executor, progress, given)
-    announce(dataset.table.notes)
+    announce(*dataset.table.notes)
     return dataset
 
 
@@ -153,7 +160,7 @@ def settled(
 ) -> Table:
     """The table, with these flags laid over its spec, and with its key."""
     if method not in (None, *_METHODS):
-        raise InputError(f"There is no method {method!r}. Choose from {format_names(_METHODS)}.")
+        raise InputError("bad_option", f"There is no method {method!r}. Choose from {format_names(_METHODS)}.")
     spec = apply_overrides(
         cohort._table.spec,
         model={"method": method, "name": model, "shrink": shrink},
@@ -206,7 +213,7 @@ def fit(
             attacked = run_calibrated_attack(real.table, halves, rules, seed, executor)
             exposure = clearance.measured_exposure(exposure, attacked, rows * copies)
         cleared = clearance.of_a_fit(done, exposure, rules, rows * copies)
-    announce(done.generator.notes)
+    announce(*done.generator.notes)
     return Model(done.generator._replace(clearance=cleared), paths_among(cohort, policy))
 
 

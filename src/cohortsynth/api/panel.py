@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from cohortsynth.api.aligned import read_aligned_table
-from cohortsynth.api.cohort import Options, PathLike, announce, key_of, paths_among, read
-from cohortsynth.core.errors import InputError, format_count, require_whole_number
+from cohortsynth.api.cohort import Options, PathLike, key_of, paths_among, read
+from cohortsynth.core.errors import InputError, require_whole_number
 from cohortsynth.core.folder import Folder
 from cohortsynth.core.keys import mix_with_key
+from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.streams import resolve_seed
+from cohortsynth.core.wording import format_count, option
 from cohortsynth.data.column_types import least_shown
 from cohortsynth.data.table import Table
 from cohortsynth.panel.answers import collect
@@ -50,16 +52,25 @@ class PanelScore:
 def _cards(cards: int | None, precision: float | None, least: int, patients: int) -> int:
     most = min(patients, _MOST_CARDS)
     if cards is not None and precision is not None:
-        raise InputError("--cards and --precision both set the number of cards. Give one of them.")
+        raise InputError(
+            "bad_option", f"{option('cards')} and {option('precision')} both set the number of cards. Give one of them."
+        )
     if cards is not None:
         return require_whole_number(
-            "--cards", cards, min(least, most), most, ", the size of the synthetic table" * (most == patients)
+            option("cards"), cards, min(least, most), most, ", the size of the synthetic table" * (most == patients)
         )
     if precision is not None and not 0.01 <= precision <= 0.25:
-        raise InputError("--precision must be from 0.01 to 0.25. For 5 points either way, give 0.05.")
+        raise InputError(
+            "bad_option", f"{option('precision')} must be from 0.01 to 0.25. For 5 points either way, give 0.05."
+        )
     needed = cards_needed(precision or _PRECISION)
     if needed > most:
-        announce([f"The precision needs {needed:,} cards, and there are {most:,} synthetic patients. All get a card."])
+        announce(
+            Note(
+                "panel",
+                f"The precision needs {needed:,} cards, and there are {most:,} synthetic patients. All get a card.",
+            )
+        )
     return min(max(needed, least), most)
 
 
@@ -84,13 +95,16 @@ def make_panel(
     folder, cohort = Folder(Path(out)), read(real, **options)
     table, made = cohort._table, read_aligned_table(synthetic, cohort._dataset.sample_with_coverage_rows(), "synthetic")
     if not table.modelled():
-        raise InputError("Every column counts as an identifier, so a card would be empty. Set the types in the spec.")
+        raise InputError(
+            "nothing_to_model",
+            "Every column counts as an identifier, so a card would be empty. Set the types in the spec.",
+        )
     least = least_shown(table.spec)
     order = Order(
-        reviewers=require_whole_number("--reviewers", reviewers, 1, _MOST_REVIEWERS),
+        reviewers=require_whole_number(option("reviewers"), reviewers, 1, _MOST_REVIEWERS),
         cards=_cards(cards, precision, least, len(made)),
         real_cards=real_cards
-        and require_whole_number("--real-cards", real_cards, least, min(len(table), _MOST_CARDS), ", or 0"),
+        and require_whole_number(option("real_cards"), real_cards, least, min(len(table), _MOST_CARDS), ", or 0"),
         treatment=(treatment,) if isinstance(treatment, str) else tuple(treatment or ()),
         seed=mix_with_key(resolve_seed(seed), key_of(table)),
     )
@@ -98,18 +112,20 @@ def make_panel(
     key, content = folder.restricted(KEY), deck.key.model_dump_json().encode()
     if key.is_file() and key.read_bytes() != content:
         raise InputError(
-            f"{key} is the key to another panel, whose answers cannot be scored without it. Choose another --out, "
-            f"or delete it and {PAGES}/ if no page was handed out."
+            "output_exists",
+            f"{key} is the key to another panel, whose answers cannot be scored without it. Choose another output, "
+            f"or delete it and {PAGES}/ if no page was handed out.",
         )
     paths = [folder.restricted(PAGES) / f"reviewer-{number}.html" for number in range(1, order.reviewers + 1)]
     with folder.staged(paths_among(cohort, synthetic)) as staging:
         staging.path_for(key).write_bytes(content)
         for path, page in zip(paths, render_pages(deck), strict=True):
             staging.path_for(path).write_bytes(page.encode())
-    blind = (
-        f"The pages hold {format_count(order.real_cards, 'real patient')}: only people cleared to see them may review."
+    blind = Note(
+        "panel",
+        f"The pages hold {format_count(order.real_cards, 'real patient')}: only people cleared to see them may review.",
     )
-    announce([*made.notes, *deck.notes, *[blind] * bool(order.real_cards)])
+    announce(*[*made.notes, *(Note("panel", text) for text in deck.notes), *[blind] * bool(order.real_cards)])
     return paths
 
 
@@ -123,7 +139,9 @@ def _answer_files(answers: Iterable[PathLike] | PathLike) -> list[Path]:
         else:
             files.append(path)
     if not files:
-        raise InputError("No answer file was found. Name the .json files that the reviewers saved, or their folder.")
+        raise InputError(
+            "no_answers", "No answer file was found. Name the .json files that the reviewers saved, or their folder."
+        )
     return files
 
 
@@ -134,12 +152,14 @@ def score_panel(folder: PathLike, answers: Iterable[PathLike] | PathLike, out: P
     """
     target, path = Folder(Path(folder if out is None else out)), Path(folder) / "restricted" / KEY
     if not path.is_file():
-        raise InputError(f"There is no {path}. Name first the folder that 'panel make' was given as --out.")
+        raise InputError("unreadable_file", f"There is no {path}. Name first the folder that 'panel make' wrote to.")
     key, files = load(Key, path, "Restore it from a backup, or make the panel again."), _answer_files(answers)
     usable, fates = collect(key, files)
     if not usable:
         why = "".join(f"\n{fate}" for fate in fates)
-        raise InputError(f"No file holds an answer for this panel. Ask the reviewers to save theirs again.{why}")
+        raise InputError(
+            "no_answers", f"No file holds an answer for this panel. Ask the reviewers to save theirs again.{why}"
+        )
     scored = score(key, usable, fates)
     with target.staged([path, *files]) as staging:
         staging.path_for(target.restricted(SCORE)).write_bytes(scored.model_dump_json(indent=1).encode())
@@ -152,10 +172,11 @@ def panel_of(given: PathLike | PanelScore, synthetic: Table) -> Panel:
     if isinstance(given, PanelScore):
         scored = given._score
     else:
-        scored = load(Score, Path(given), f"Give --panel the {SCORE} that 'cohortsynth panel score' wrote.")
+        scored = load(Score, Path(given), f"Give {option('panel')} the {SCORE} that 'cohortsynth panel score' wrote.")
     if scored.synthetic != fingerprint(synthetic):
         raise InputError(
+            "tables_differ",
             "The panel judged another synthetic table than this one. Assess the table that 'panel make' was given, "
-            "with the same columns and types, or leave out --panel."
+            f"with the same columns and types, or leave out {option('panel')}.",
         )
     return scored.result

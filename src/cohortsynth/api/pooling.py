@@ -31,13 +31,17 @@ def pool(
     try:
         values, errors = np.array(estimates, dtype=float), np.array(standard_errors, dtype=float)
     except (TypeError, ValueError):
-        raise InputError("The estimates and standard errors must be numbers, as many for every copy.") from None
+        raise InputError(
+            "bad_option", "The estimates and standard errors must be numbers, as many for every copy."
+        ) from None
     if values.shape != errors.shape or values.ndim not in (1, 2) or not values.size:
-        raise InputError("Give one estimate and one standard error for each copy, or one row of each.")
+        raise InputError("bad_option", "Give one estimate and one standard error for each copy, or one row of each.")
     if not np.isfinite(values).all() or not (np.isfinite(errors) & (errors >= 0)).all():
-        raise InputError("Every estimate must be finite, and no standard error negative. Check each copy's analysis.")
+        raise InputError(
+            "bad_option", "Every estimate must be finite, and no standard error negative. Check each copy's analysis."
+        )
     if not 0 < size_ratio < np.inf or not 0 < confidence < 1:
-        raise InputError("size_ratio must be above 0, and confidence between 0 and 1.")
+        raise InputError("bad_option", "size_ratio must be above 0, and confidence between 0 and 1.")
     estimate, copies = values.mean(axis=0), len(values)
     error = np.sqrt((errors**2).mean(axis=0) * (size_ratio + (1 + size_ratio * bool(drawn)) / copies))
     half = NormalDist().inv_cdf((1 + confidence) / 2) * error

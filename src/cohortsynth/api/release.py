@@ -10,20 +10,23 @@ from cohortsynth.api import clearance
 from cohortsynth.api.aligned import read_aligned, read_aligned_table
 from cohortsynth.api.assessment import Assessment, PolicyLike, describe_input, publish_assessment
 from cohortsynth.api.auditing import Auditor, loss_lines
-from cohortsynth.api.cohort import Cohort, Options, PathLike, already_says, announce, paths_among, read, spec_file
+from cohortsynth.api.cohort import Cohort, Options, PathLike, already_says, paths_among, read, spec_file
 from cohortsynth.api.gate import refuse_real_data_in_release
 from cohortsynth.api.model import Model, Secrets, fitted, rows_asked, settled, stage_copies, stage_model
 from cohortsynth.api.split_halves import fit_split_halves
 from cohortsynth.audit.membership_estimate import estimate_membership
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.executor import Progress, local_executor, no_progress, workers
+from cohortsynth.core.executor import Progress, local_executor, no_progress
 from cohortsynth.core.files import Staging, is_one_of
 from cohortsynth.core.folder import Folder
 from cohortsynth.core.keys import mix_with_key
+from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import Spec
 from cohortsynth.core.streams import resolve_seed
+from cohortsynth.core.wording import with_flags
+from cohortsynth.core.workers import workers
 from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.data.table import Table
 from cohortsynth.evaluate.judge import AssessmentInputs, judge
@@ -111,7 +114,7 @@ def run(
 
         done = fitted(dataset, real._sha256, rows, copies, rules, executor, progress)
         generator, exposure = done.generator, estimate_membership(done)
-        announce(generator.notes)
+        announce(*generator.notes)
         secret_seed = mix_with_key(seed, generator.key)
         rehearsals = fit_split_halves(
             dataset, exposure, rows, copies, bool(controls), secret_seed, local_executor(executor), progress
@@ -132,7 +135,7 @@ def run(
             if copies > 1:
                 notes.append("The checks and the attacks are of all copies; all other figures are of the first.")
             if controls:
-                announce(controls.table.notes)
+                announce(*controls.table.notes)
                 notes += controls.table.notes
                 inputs.append(describe_input("holdout", holdout, controls))
             with loss_lines(staging, folder) as write:
@@ -156,10 +159,9 @@ def run(
             )
             result = judge(case, progress, executor)
             exposure = clearance.measured_exposure(exposure, result.findings, rows * copies)
-            if not result.verdict.passed:
-                advice = clearance.advice(done, exposure, result, rows * copies)
-                result = result._replace(verdict=result.verdict._replace(advice=tuple(advice)))
-            generator = generator._replace(clearance=clearance.of_a_run(result, exposure, rows * copies))
+            advice = [] if result.verdict.passed else clearance.advice(done, exposure, result, rows * copies)
+            result = result._replace(verdict=result.verdict._replace(advice=tuple(map(with_flags, advice))))
+            generator = generator._replace(clearance=clearance.of_a_run(result, advice, exposure, rows * copies))
             stage_model(staging, generator, folder.restricted("model.zip"))
             paths = publish_assessment(staging, folder, result, held)
     losses = [folder.losses] if folder.losses in staging.moves else []
@@ -190,11 +192,11 @@ def demo(
     (progress or no_progress)("Simulating", 0, 1)
     content = simulate_registry().write_csv().encode()
     if registry.is_file() and not label.is_file():
-        raise InputError(f"{registry} exists, and the demo did not write it. Choose another --out.")
+        raise InputError("output_exists", f"{registry} exists, and the demo did not write it. Choose another output.")
     with folder.staged() as staging:
         staging.path_for(registry).write_bytes(content)
         staging.path_for(label).write_bytes(f"{LABEL}\n".encode())
-    announce([LABEL])
+    announce(Note("simulated", LABEL))
     real = read(
         registry,
         entry="diagnosis_date",

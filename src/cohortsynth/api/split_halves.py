@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cohortsynth.audit.protection import fit_protected
+from cohortsynth.core.arrays import Bools
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, no_progress
-from cohortsynth.core.record import Bools
 from cohortsynth.core.spec import AuditSpec
-from cohortsynth.core.streams import stream
+from cohortsynth.core.streams import Purpose, stream
 from cohortsynth.data.align import align_dataset, align_table
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.inference import require_patients
@@ -18,7 +18,6 @@ from cohortsynth.evaluate.judge import AttackSplit, SplitHalves
 from cohortsynth.generate.clearance import MembershipEstimate
 from cohortsynth.generate.sampling import sample_dataset
 
-_STREAM = 9  # one that neither sampling nor the assessment uses
 _CALIBRATED_FROM = 0.538  # the estimated AUC. If an attack could use every parameter, it would reach 0.55.
 _PAIRS = ((600, 6), (2000, 3))  # up to so many patients, so many pairs of halves; beyond that 2
 _MOST_ROWS_EACH = 50  # released for each patient. Beyond that an attack gains next to nothing.
@@ -64,7 +63,7 @@ def fit_split_halves(
     pairs = next((pairs for patients, pairs in _PAIRS if len(table) <= patients), 2)
     rows = min(max(rows * len(table) // real.blocks.rows // 2, 10), _MOST_ROWS_EACH * len(table) // 2)
     copies = max(min(copies, _MOST_ROWS_EACH * len(table) // 2 // rows), 1)
-    rng, halves = stream(seed, _STREAM), []
+    rng, halves = stream(seed, Purpose.SPLIT_HALVES), []
     for _ in range(pairs):
         first = rng.permutation(len(table)) < len(table) // 2
         halves += [_Half(table, seen, rows, copies, int(rng.integers(2**62))) for seen in (first, ~first)]

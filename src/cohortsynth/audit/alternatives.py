@@ -11,7 +11,7 @@ import numpy as np
 
 from cohortsynth.audit.other_outcomes import bin_label, list_other_outcomes, with_codes
 from cohortsynth.audit.repairs import Repairs
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.bounded import Bounded
 from cohortsynth.generate.constraints.derived import Derived, Solved

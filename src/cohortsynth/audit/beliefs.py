@@ -19,8 +19,8 @@ from cohortsynth.audit.fits import columns_of, observe, rows_of
 from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.sums import RegressionRows
 from cohortsynth.audit.weighing import spread
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import Executor, Progress, local_executor, no_progress
-from cohortsynth.core.record import Floats, Ints
 from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.sequential import Observed

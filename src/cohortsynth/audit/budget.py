@@ -18,10 +18,11 @@ from cohortsynth.audit.result import Budget
 from cohortsynth.audit.secrets import check_secrets, choose_affordable_secrets
 from cohortsynth.audit.shortlist import expected_curvature, most_variable
 from cohortsynth.audit.weighing import spread
-from cohortsynth.core.errors import InputError, format_count, format_names
+from cohortsynth.core.arrays import Bools, Floats
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress
-from cohortsynth.core.record import Bools, Floats
 from cohortsynth.core.streams import stream
+from cohortsynth.core.wording import format_count, format_names, option
 from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.generate.generator import Generator
 
@@ -80,9 +81,10 @@ def _meeting(
         high = float(_MOST_DOUBLINGS)
         if (least := forecast.loss(tight := tighten(high), watched)) > limit:
             raise InputError(
+                "unmeetable",
                 f"No shrinkage meets a budget of {limit:g} for {format_names(forecast.secrets)}: with every link to other "
                 f"columns gone, the loss from {format_count(forecast.rows * forecast.copies, 'released row')} would still "
-                f"reach {least:.2f}. Raise --max-loss, release fewer rows or copies, or merge rare levels."
+                f"reach {least:.2f}. Raise {option('max_loss')}, release fewer rows or copies, or merge rare levels.",
             )
         for done in range(_HALVINGS):
             progress("Meeting the budget", done, _HALVINGS)
@@ -109,7 +111,10 @@ def shrink_to_budget(
     assert limit is not None
     secrets = check_secrets(table, table.spec.audit.secrets) or choose_affordable_secrets(generator, table)[0]
     if not secrets:
-        raise InputError("--max-loss needs --secret here: the table has no category, or is too large to take each.")
+        raise InputError(
+            "bad_option",
+            f"{option('max_loss')} needs {option('secret')} here: the table has no category, or is too large to take each.",
+        )
     forecast = _Forecast(generator, real.blocks, secrets, rows, copies, executor)
     tightening, predicted = None, forecast.loss(fits, forecast.watched(fits))
     if predicted > limit:

@@ -8,7 +8,7 @@ import numpy as np
 
 from cohortsynth.audit.fits import rows_of
 from cohortsynth.audit.sums import RegressionRows, response_of
-from cohortsynth.core.record import Floats, Ints
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.streams import stream
 from cohortsynth.generate.sequential import Observed
 from cohortsynth.stats.families import Response

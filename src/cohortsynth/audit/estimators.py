@@ -11,7 +11,7 @@ from cohortsynth.audit.influence import Fit, LogRatioExpansion
 from cohortsynth.audit.sums import RegressionRows
 from cohortsynth.audit.tallies import distinct
 from cohortsynth.audit.weighing import spread
-from cohortsynth.core.record import Floats, Ints
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.generate.sequential import Observed
 from cohortsynth.stats.families import Hazard
 

@@ -7,9 +7,9 @@ from cohortsynth.audit.influence import Fit, LogRatioExpansion
 from cohortsynth.audit.sums import Expansion, RegressionRows, Sums, on_own_columns
 from cohortsynth.audit.tallies import Tally
 from cohortsynth.audit.weighing import Weighing
-from cohortsynth.core.errors import format_count
+from cohortsynth.core.arrays import Floats
 from cohortsynth.core.executor import Executor, local_executor
-from cohortsynth.core.record import Floats
+from cohortsynth.core.wording import format_count
 from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator

@@ -10,8 +10,8 @@ from cohortsynth.audit.beliefs import Beliefs, Intruder, Targets, odds_of
 from cohortsynth.audit.fits import core_of
 from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.shortlist import expected_curvature
+from cohortsynth.core.arrays import Bools, Floats
 from cohortsynth.core.executor import Executor
-from cohortsynth.core.record import Bools, Floats
 from cohortsynth.generate.generator import Generator
 
 _MARGIN = 1.45  # on the variance: a release has rare combinations more often than the real patients have

@@ -12,8 +12,8 @@ from cohortsynth.audit.changes import find_touched, take_patients
 from cohortsynth.audit.fits import columns_of
 from cohortsynth.audit.influence import LogRatioExpansion
 from cohortsynth.audit.sums import RegressionRows
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import Executor, Progress, local_executor
-from cohortsynth.core.record import Floats, Ints
 from cohortsynth.generate.generator import Generator
 
 _DOUBT = 0.3  # how far the screen may be off in the log odds, for each unit of variance over releases

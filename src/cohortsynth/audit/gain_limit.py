@@ -15,8 +15,8 @@ from cohortsynth.audit.fits import fit_weighted
 from cohortsynth.audit.forecast import Forecast
 from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.penalties import refit_with_priors
+from cohortsynth.core.arrays import Floats
 from cohortsynth.core.executor import Executor, Progress
-from cohortsynth.core.record import Floats
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.generate.generator import Generator
 

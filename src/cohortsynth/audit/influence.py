@@ -10,7 +10,7 @@ import numpy as np
 from cohortsynth.audit.quasi_newton import climb
 from cohortsynth.audit.sums import RegressionRows, Sums
 from cohortsynth.audit.weighing import Weighing, spread
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 from cohortsynth.core.streams import stream
 from cohortsynth.stats.design import Derivatives
 from cohortsynth.stats.families import Hazard

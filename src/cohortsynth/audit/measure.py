@@ -14,9 +14,10 @@ from cohortsynth.audit.patients import Totals, exposed, lines
 from cohortsynth.audit.refits import Refitted, Refitter
 from cohortsynth.audit.result import EstimatorName, Loss
 from cohortsynth.audit.sweep import Sweep, Swept, merge_sweeps
-from cohortsynth.core.errors import InputError, format_count, format_names
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, local_executor
-from cohortsynth.core.streams import stream
+from cohortsynth.core.streams import Purpose, stream
+from cohortsynth.core.wording import format_count, format_names
 from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.generate.generator import Generator
 
@@ -25,7 +26,6 @@ _FEWEST_KEPT = 500  # changes, to choose the refits from
 _MOST_KEPT = 10_000_000  # log ratios; with more, they are worked out again rather than held
 _UNASKED_CELLS, _UNASKED_CAP = 200_000_000, 30
 _COLLAPSED = 10  # effective draws
-_IMPORTANCE_STREAM = 11
 
 Lines = Callable[[pl.DataFrame], None]
 
@@ -61,7 +61,10 @@ class Audited(NamedTuple):
 def _log_likelihood(exposures: Sequence[LogRatioExpansion]) -> float:
     values = [found.value for exposure in exposures for found in exposure.evidence]
     if not np.isfinite(values).all() or any(one.is_barred() for exposure in exposures for one in exposure.releases):
-        raise InputError("This model cannot have generated the synthetic table. Give the model that it was drawn from.")
+        raise InputError(
+            "tables_differ",
+            "This model cannot have generated the synthetic table. Give the model that it was drawn from.",
+        )
     return float(sum(values))
 
 
@@ -105,7 +108,7 @@ def measure_loss(
     generator, fits, real, secrets, (worst, cap, asked), name = audited
     columns, exposures = columns_of(generator), exposures or expand_log_ratios(generator, fits, copies, executor)
     log_likelihood = _log_likelihood(exposures)
-    sampler = Importance.of(exposures, columns, stream(seed, _IMPORTANCE_STREAM)) if name == "importance" else None
+    sampler = Importance.of(exposures, columns, stream(seed, Purpose.IMPORTANCE)) if name == "importance" else None
     sweep = Sweep(generator, secrets, sampler or Screen.of(exposures, columns), max(2 * cap, _FEWEST_KEPT))
 
     kept: list[Swept] = []

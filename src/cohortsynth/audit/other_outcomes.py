@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.data.follow_up import FollowUp
 from cohortsynth.data.table import Table, day_of
 from cohortsynth.generate.discretiser import Discretiser

@@ -10,7 +10,7 @@ import polars as pl
 from cohortsynth.audit.refits import Refitted
 from cohortsynth.audit.result import LOSS_EDGES, SecretLoss
 from cohortsynth.audit.sweep import Ratios
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 
 NO_ALTERNATIVE = "no other value was possible"
 

@@ -8,8 +8,8 @@ from cohortsynth.audit.alternatives import list_alternatives
 from cohortsynth.audit.fits import core_of, observe
 from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.shrinkage import maximise_evidence
+from cohortsynth.core.arrays import Bools, Floats
 from cohortsynth.core.executor import Executor, local_executor
-from cohortsynth.core.record import Bools, Floats
 from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.regression import Regression

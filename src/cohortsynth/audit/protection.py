@@ -13,8 +13,10 @@ from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.penalties import shrink_by_evidence
 from cohortsynth.audit.secrets import check_secrets, gain_secrets
 from cohortsynth.audit.targets import choose_targets
-from cohortsynth.core.errors import InputError, format_count
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, local_executor
+from cohortsynth.core.notes import Note
+from cohortsynth.core.wording import format_count, option
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.generate.generator import Generator, finish_generator, fit_generator
 from cohortsynth.generate.refit import refit_on_all_rows
@@ -45,16 +47,20 @@ def _stored(step: tuple[Regression, Fit]) -> Regression:
     )
 
 
-def _notes(limit: GainLimit, protected: Protected) -> list[str]:
+def _notes(limit: GainLimit, protected: Protected) -> list[Note]:
     columns, lighter = columns_of(limit.generator), np.zeros(len(limit.targets.table), dtype=bool)
     for at, fit in enumerate(protected.fits):
         lighter |= fit.weights(rows_of(limit.targets.observed, columns, at)) < 1
     aim = f"To keep an intruder's gain within {limit.limit:g} in {format_count(limit.rows * limit.copies, 'released row')}"
     notes = []
     if lighter.any():
-        notes.append(f"{aim}, unusual patients weigh less in some regressions.")
+        notes.append(Note("weighted", f"{aim}, unusual patients weigh less in some regressions."))
     if protected.tightened:
-        notes.append(f"{aim}, some effects were shrunk towards none. Fewer rows or copies would need less of that.")
+        notes.append(
+            Note(
+                "shrunk", f"{aim}, some effects were shrunk towards none. Fewer rows or copies would need less of that."
+            )
+        )
     return notes
 
 
@@ -62,9 +68,12 @@ def _check_request(real: Dataset, rows: int, copies: int) -> None:
     spec = real.table.spec
     check_secrets(real.table, spec.audit.secrets)
     if spec.model.method == "vae" and (spec.model.shrink or spec.audit.max_loss is not None):
-        raise InputError("--shrink and --max-loss need a likelihood, which the VAE lacks. Leave them out.")
+        raise InputError(
+            "bad_option",
+            f"{option('shrink')} and {option('max_loss')} need a likelihood, which the VAE lacks. Leave them out.",
+        )
     if min(rows, copies) < 1:
-        raise InputError("--rows and --copies must be at least 1.")
+        raise InputError("bad_option", f"{option('rows')} and {option('copies')} must be at least 1.")
 
 
 def fit_protected(
@@ -102,5 +111,5 @@ def fit_protected(
     generator = generator._replace(core=core, budget=budget, notes=(*generator.notes, *notes))
     generator = finish_generator(generator, real.sample_with_coverage_rows())
     if budget and (reason := generator.unauditable()):
-        raise InputError(f"--max-loss cannot be used here: {reason}. Leave it out.")
+        raise InputError("bad_option", f"{option('max_loss')} cannot be used here: {reason}. Leave it out.")
     return Fitted(generator, fits, forecast)

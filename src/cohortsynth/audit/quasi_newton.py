@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 
 _MOST_STEPS = 12
 

@@ -11,8 +11,8 @@ from cohortsynth.audit.estimators import DOUBT
 from cohortsynth.audit.influence import LogRatioExpansion
 from cohortsynth.audit.sums import RegressionRows
 from cohortsynth.audit.tallies import distinct
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.executor import Executor
-from cohortsynth.core.record import Bools, Floats, Ints
 
 _BATCH = 2  # at first. It does not follow the number of threads, so that the result does not either.
 _TIE = 1.003

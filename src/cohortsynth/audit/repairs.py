@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Ints
+from cohortsynth.core.arrays import Bools, Ints
 from cohortsynth.generate.constraints.masks import Mask, shared_classes
 
 _MOST_WAYS = 8

@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cohortsynth.core.errors import InputError, format_count
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.record import Record
+from cohortsynth.core.wording import format_count, option
 
 EstimatorName = Literal["refit", "importance"]
 LOSS_EDGES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)  # of the bins; the outer two are open
@@ -30,8 +31,9 @@ class Budget(Record):
     def check(self, rows: int, copy: int) -> None:
         if rows > self.rows or copy > self.copies:
             raise InputError(
+                "bad_option",
                 f"This model's budget of {self.max_loss:g} covers {self.covers}, and the loss grows with what is "
-                "released. Ask for no more than that, or fit again with larger --rows and --copies."
+                f"released. Ask for no more than that, or fit again with larger {option('rows')} and {option('copies')}.",
             )
 
 

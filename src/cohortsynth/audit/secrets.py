@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from cohortsynth.audit.targets import regression_work, work_per_patient
 from cohortsynth.core.errors import InputError, require_column
+from cohortsynth.core.wording import option
 from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator
 
@@ -16,9 +17,12 @@ def check_secrets(table: Table, names: Sequence[str]) -> list[str]:
     """The time and the exit go with the status."""
     roles = table.spec.follow_up
     for name in names:
-        require_column(name, table.columns, "--secret")
+        require_column(name, table.columns, option("secret"))
         if name not in table.modelled():
-            raise InputError(f"--secret names {name!r}, which is never modelled or released. Name another column.")
+            raise InputError(
+                "bad_option",
+                f"{option('secret')} names {name!r}, which is never modelled or released. Name another column.",
+            )
     return list(dict.fromkeys(roles.event if roles.event and n in (roles.time, roles.exit) else n for n in names))
 
 

@@ -11,8 +11,8 @@ from cohortsynth.audit.fits import columns_of, core_of, expand_log_ratios
 from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.refits import Refitter
 from cohortsynth.audit.sweep import Sweep, merge_sweeps
+from cohortsynth.core.arrays import Floats
 from cohortsynth.core.executor import Executor, local_executor
-from cohortsynth.core.record import Floats
 from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.generate.generator import Generator
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 from cohortsynth.stats.design import Derivatives
 from cohortsynth.stats.newton import add_penalty
 

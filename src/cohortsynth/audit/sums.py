@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import slices
-from cohortsynth.core.record import Floats, Ints
 from cohortsynth.stats.design import (
     BARRED,
     Derivatives,

@@ -11,8 +11,8 @@ from cohortsynth.audit.alternatives import list_alternatives
 from cohortsynth.audit.changes import Changes, change_keys, fingerprint, take_patients
 from cohortsynth.audit.estimators import Estimator
 from cohortsynth.audit.fits import columns_of, observe
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import Executor, slices
-from cohortsynth.core.record import Floats, Ints
 from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator

@@ -14,8 +14,8 @@ from cohortsynth.audit.estimators import distinct_rows
 from cohortsynth.audit.fits import columns_of, core_of, observe, rows_of
 from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.weighing import spread
+from cohortsynth.core.arrays import Floats
 from cohortsynth.core.executor import Executor, slices
-from cohortsynth.core.record import Floats
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from cohortsynth.audit.sums import RegressionRows, Sums
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 
 
 def spread(matrix: Floats, changes: Floats) -> Floats:

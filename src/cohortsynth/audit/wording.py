@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from cohortsynth.audit.result import Loss, SecretLoss
-from cohortsynth.core.errors import format_count
 from cohortsynth.core.finding import Finding
+from cohortsynth.core.wording import format_count
 
 
 def percent(share: float) -> str:

@@ -13,9 +13,10 @@ from cohortsynth.cli import privacy, terminal
 from cohortsynth.cli.command import NOT_PASSED, app, with_shared_flags
 from cohortsynth.cli.panel import commands as panel_commands
 from cohortsynth.cli.process import interrupted_when_terminated, prepare
-from cohortsynth.core.executor import workers
 from cohortsynth.core.files import check_target
 from cohortsynth.core.folder import Folder
+from cohortsynth.core.wording import with_flags
+from cohortsynth.core.workers import workers
 
 if TYPE_CHECKING:
     from cohortsynth.api.release import Release
@@ -250,10 +251,10 @@ def main() -> None:
         with interrupted_when_terminated():
             app(prog_name="cohortsynth")
     except cs.HeldBack as refusal:
-        terminal.say(str(refusal), sys.stderr)
+        terminal.say(with_flags(refusal.template), sys.stderr)
         sys.exit(NOT_PASSED)
     except cs.InputError as error:
-        terminal.say(f"Error: {error}", sys.stderr)
+        terminal.say(f"Error: {with_flags(error.template)}", sys.stderr)
         sys.exit(BAD_INPUT)
     except MemoryError:
         terminal.say("Error: out of memory. Use fewer rows or columns, or a larger machine.", sys.stderr)

@@ -1,7 +1,6 @@
 """What the terminal shows: progress while working, and a summary afterwards."""
 
 import logging
-import re
 import shutil
 import sys
 import textwrap
@@ -11,8 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from cohortsynth.core.notes import LOGGER, Note
+from cohortsynth.core.wording import with_flags
+
 _QUIET_SECONDS = 5
-_PULLED_IN = re.compile(r"(.*): extreme values of ([0-9,]+) patients? pulled in\.")
 
 
 def say(text: str, file: TextIO | None = None) -> None:
@@ -43,30 +44,29 @@ def paths(files: Sequence[Path]) -> str:
     return ", ".join(map(str, files)) if len(files) <= 4 else f"{files[0]} to {files[-1].name}"
 
 
-class _Notes(logging.Handler):
+class _NoteCollector(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self.notes: list[str] = []
+        self.notes: dict[Note, None] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.notes.append(record.getMessage())
+        self.notes[vars(record)["note"]] = None
 
 
 @contextmanager
 def notes_afterwards() -> Iterator[None]:
     """Hold back what the library announces until the summary is out. Extremes take one line in all."""
-    handler, logger = _Notes(), logging.getLogger("cohortsynth")
-    logger.addHandler(handler)
+    collector = _NoteCollector()
+    LOGGER.addHandler(collector)
     try:
         yield
     finally:
-        logger.removeHandler(handler)
-    notes = list(dict.fromkeys(handler.notes))
-    extremes = [f"{match[1]} {match[2]}" for note in notes if (match := _PULLED_IN.fullmatch(note))]
-    notes = [note for note in notes if not _PULLED_IN.fullmatch(note)]
+        LOGGER.removeHandler(collector)
+    lines = [with_flags(note.template) for note in collector.notes if note.code != "extremes_pulled_in"]
+    extremes = [f"{note.column!r} {note.count:,}" for note in collector.notes if note.code == "extremes_pulled_in"]
     if extremes:
-        notes.append(f"Patients whose extreme value was pulled in: {', '.join(extremes)}.")
-    section("Notes", notes)
+        lines.append(f"Patients whose extreme value was pulled in: {', '.join(extremes)}.")
+    section("Notes", lines)
 
 
 @contextmanager

@@ -20,6 +20,8 @@ from urllib.parse import urlsplit
 
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Item, Result, Serial, in_a_task, map_in_order, run_as_task
+from cohortsynth.core.notes import Note, announce
+from cohortsynth.core.wording import option
 
 _SECONDS_TO_CONNECT = 30
 _SECONDS_FOR_A_WORKER = 3600  # a batch queue can take long to start one
@@ -32,7 +34,6 @@ _LOCAL = {
     "distributed.scheduler.allowed-failures": 5,
     "distributed.nanny.pre-spawn-environ.POLARS_MAX_THREADS": 1,
 }
-_log = logging.getLogger("cohortsynth")
 
 
 def _import_dask(name: str) -> Any:
@@ -40,7 +41,8 @@ def _import_dask(name: str) -> Any:
         return import_module(name)
     except ImportError:
         raise InputError(
-            '--cluster needs the extra cohortsynth[dask]. In a copy of the repository, run: pip install ".[dask]".'
+            "missing_extra",
+            '--cluster needs the extra cohortsynth[dask]. In a copy of the repository, run: pip install ".[dask]".',
         ) from None
 
 
@@ -75,8 +77,9 @@ def _run(build: tuple[object, ...], function: _Sealed, item: _Sealed) -> _Sealed
     try:
         if build != _build():
             raise InputError(
+                "cluster_failed",
                 "A worker has other versions of cohortsynth, numpy or polars than this machine. Start the workers "
-                "from the same environment."
+                "from the same environment.",
             )
         _hold_blas()
         return _Sealed((run_as_task(function.opened(), item.opened()), None))
@@ -96,11 +99,17 @@ class _Task(Generic[Result]):
         try:
             sealed = self._future.result()
         except _import_dask("distributed").KilledWorker:
-            raise InputError("One block ended every worker that tried it. Give the workers more memory.") from None
+            raise InputError(
+                "cluster_failed", "One block ended every worker that tried it. Give the workers more memory."
+            ) from None
         except ImportError:
-            raise InputError("The cluster lacks cohortsynth. Install it for the scheduler and the workers.") from None
+            raise InputError(
+                "cluster_failed", "The cluster lacks cohortsynth. Install it for the scheduler and the workers."
+            ) from None
         except (CancelledError, OSError):
-            raise InputError("The connection to the scheduler was lost. Start the cluster, and run again.") from None
+            raise InputError(
+                "cluster_failed", "The connection to the scheduler was lost. Start the cluster, and run again."
+            ) from None
         value: Result
         value, error = sealed.opened()
         if error is not None:
@@ -111,7 +120,7 @@ class _Task(Generic[Result]):
         self._future.release()
 
 
-class _Dask:
+class Dask:
     def __init__(self, client: Any, threads: Executor) -> None:
         self._client, self.threads = client, threads
 
@@ -141,15 +150,18 @@ def check_address(address: str) -> bool:
     except ValueError:
         host = port = None
     if not host or not port or parts.scheme not in ("tcp", "tls", "inproc"):
-        raise InputError("--cluster takes 'local', or a scheduler's address such as tls://HOST:8786.")
+        raise InputError(
+            "bad_option", f"{option('cluster')} takes 'local', or a scheduler's address such as tls://HOST:8786."
+        )
     try:
         loopback = ipaddress.ip_address(host).is_loopback
     except ValueError:
         loopback = host == "localhost"
     if parts.scheme == "tcp" and not loopback:
         raise InputError(
+            "bad_option",
             f"The scheduler at {address} is not on this machine's loopback, and patients' rows would reach it "
-            "unencrypted. Start the cluster with TLS, and give its address as tls://HOST:PORT."
+            "unencrypted. Start the cluster with TLS, and give its address as tls://HOST:PORT.",
         )
     return parts.scheme == "tls"
 
@@ -176,8 +188,9 @@ def _connect(stack: ExitStack, address: str) -> Any:
         security = distributed.Security(require_encryption=True)
         if not (security.tls_ca_file and security.tls_client_cert):
             raise InputError(
+                "cluster_failed",
                 "TLS needs certificates. Set DASK_DISTRIBUTED__COMM__TLS__CA_FILE, and "
-                "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT and __KEY, to their files."
+                "DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT and __KEY, to their files.",
             )
     try:
         return stack.enter_context(
@@ -185,7 +198,8 @@ def _connect(stack: ExitStack, address: str) -> Any:
         )
     except OSError:
         raise InputError(
-            f"No scheduler answers at {address}. Check that it is running, its address and the certificates."
+            "cluster_failed",
+            f"No scheduler answers at {address}. Check that it is running, its address and the certificates.",
         ) from None
 
 
@@ -206,14 +220,22 @@ def join_cluster(cluster: Any, processes: int, threads: Executor) -> Iterator[Ex
         elif isinstance(cluster, distributed.Client) and cluster.scheduler:
             check_address((client := cluster).scheduler.address)
         else:
-            raise InputError("cluster takes 'local', a scheduler's address, or an open distributed.Client.")
+            raise InputError(
+                "bad_option",
+                f"{option('cluster')} takes 'local', a scheduler's address, or an open distributed.Client.",
+            )
         try:
             client.wait_for_workers(1, _SECONDS_FOR_A_WORKER)
         except TimeoutError:
-            raise InputError("The cluster has had no worker for an hour. Start some, and run again.") from None
+            raise InputError(
+                "cluster_failed", "The cluster has had no worker for an hour. Start some, and run again."
+            ) from None
         if any(answer is True for answer in client.run(_may_spill, on_error="ignore").values()):
-            _log.warning(
-                "Some workers may spill to their disks, and what they hold can include patients' rows. Start them "
-                "with DASK_DISTRIBUTED__WORKER__MEMORY__TARGET and __SPILL set to False."
+            announce(
+                Note(
+                    "workers_may_spill",
+                    "Some workers may spill to their disks, and what they hold can include patients' rows. Start them "
+                    "with DASK_DISTRIBUTED__WORKER__MEMORY__TARGET and __SPILL set to False.",
+                )
             )
-        yield _Dask(client, threads)
+        yield Dask(client, threads)

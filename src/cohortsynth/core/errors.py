@@ -1,34 +1,87 @@
-"""The one error that users see, and helpers that word it."""
+"""The errors that users see. docs/json.md explains each code."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from difflib import get_close_matches
 from numbers import Integral
+from typing import Literal
+
+from cohortsynth.core.wording import format_names, with_keywords
+
+ErrorCode = Literal[
+    "bad_option",
+    "bad_settings",
+    "unknown_column",
+    "unreadable_file",
+    "bad_table",
+    "no_header",
+    "ambiguous_cells",
+    "hidden_cells",
+    "wrong_type",
+    "bad_roles",
+    "bad_follow_up",
+    "impossible_follow_up",
+    "repeated_patients",
+    "too_few_patients",
+    "too_many_levels",
+    "too_large",
+    "nothing_to_model",
+    "bad_rule",
+    "unmeetable",
+    "tables_differ",
+    "held_back",
+    "not_measured",
+    "damaged_file",
+    "newer_format",
+    "output_exists",
+    "bad_output",
+    "write_failed",
+    "file_changed",
+    "key_file",
+    "no_answers",
+    "missing_extra",
+    "cluster_failed",
+]
 
 
 class InputError(ValueError):
-    """Input that cannot be used. The message names the cause and the remedy, and no patient's value."""
+    """Input that cannot be used. The message names the cause and the remedy, and no patient's value.
+
+    Attributes:
+        code: The kind of fault, which stays the same when the wording changes.
+
+    Example:
+        >>> try:
+        ...     cs.read("gbsg.csv", time="days", event="status")
+        ... except cs.InputError as error:
+        ...     print(error.code)
+        unknown_column
+    """
+
+    def __init__(self, code: ErrorCode, template: str) -> None:
+        super().__init__(code, template)
+        self.code = code
+        self.template = template  # the message, with its options not yet spelled
+
+    def __str__(self) -> str:
+        return with_keywords(self.template)
 
 
 class HeldBack(InputError):
-    """Rows were asked of a model whose checks do not cover them."""
+    """Rows were asked of a model whose checks do not cover them.
+
+    Example:
+        >>> try:
+        ...     model.sample(policy={"limits": {"gain": 0.01}})
+        ... except cs.HeldBack as refusal:
+        ...     print(refusal.code)
+        held_back
+    """
 
 
 def require_whole_number(name: str, number: int, least: int, most: int, limit: str = "") -> int:
     if not isinstance(number, Integral) or not least <= number <= most:
-        raise InputError(f"{name} must be a whole number from {least:,} to {most:,}{limit}.")
+        raise InputError("bad_option", f"{name} must be a whole number from {least:,} to {most:,}{limit}.")
     return int(number)
-
-
-def format_count(number: int, noun: str) -> str:
-    """'1 row', '1,200 rows'."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def format_names(names: Iterable[str], most: int = 12) -> str:
-    """Quoted names, cut short when there are many."""
-    quoted = [repr(name) for name in names]
-    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
 
 
 def require_column(name: str, known: Collection[str], named_by: str) -> None:
@@ -38,4 +91,4 @@ def require_column(name: str, known: Collection[str], named_by: str) -> None:
         return
     near = get_close_matches(name.casefold(), folded, n=1)
     hint = f"Did you mean {folded[near[0]]!r}?" if near else f"Choose from {format_names(known, 20)}."
-    raise InputError(f"{named_by} names the column {name!r}, which the table does not have. {hint}")
+    raise InputError("unknown_column", f"{named_by} names the column {name!r}, which the table does not have. {hint}")

@@ -1,17 +1,11 @@
 """Mapping over blocks of rows. Results come back in order, so sums never depend on who did the work."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
-from math import ceil
-from pathlib import Path
-from typing import Any, Protocol, TypeVar
-
-from cohortsynth.core.errors import InputError
+from typing import Protocol, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -59,7 +53,6 @@ def map_in_order(submit: Callable[[Item], Pending[Result]], items: Iterable[Item
 
 class _Current(threading.local):
     in_a_task = False
-    workers: tuple[int | None, Any, Executor] | None = None
 
 
 _current = _Current()
@@ -93,56 +86,6 @@ class Threads:
 def local_executor(executor: Executor) -> Executor:
     """This machine's threads: for sums over rows in memory, which would take longer to send than to do."""
     return getattr(executor, "threads", executor)
-
-
-def count_cores() -> int:
-    """Those that this process may use, which under SLURM or in a container is not all of the machine's."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        count = min(count, ceil(int(quota) / int(period)))
-    return count
-
-
-def check_jobs(jobs: int | None) -> None:
-    if jobs is not None and (not hasattr(jobs, "__index__") or jobs < 1):
-        raise InputError("--jobs must be a whole number, at least 1. Leave it out to use every core.")
-
-
-@contextmanager
-def workers(jobs: int | None = None, cluster: Any = None) -> Iterator[Executor]:
-    """Threads, or Dask for "local", an address or a client. Inside another such block that asks for nothing else,
-    they are that block's workers. BLAS is held to one thread, since its own threading changes the rounding."""
-    check_jobs(jobs)
-    outer = _current.workers
-    if in_a_task():
-        yield Serial()
-    elif outer and jobs in (None, outer[0]) and cluster in (None, outer[1]):
-        yield outer[2]
-    else:
-        with _start_executor(jobs, cluster) as executor:
-            _current.workers = jobs, cluster, executor
-            try:
-                yield executor
-            finally:
-                _current.workers = outer
-
-
-@contextmanager
-def _start_executor(jobs: int | None, cluster: Any) -> Iterator[Executor]:
-    import numpy  # noqa: F401  (only a BLAS that is loaded can be limited)
-    from threadpoolctl import threadpool_limits
-
-    size = int(jobs or count_cores())
-    with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1, user_api="blas"))
-        stack.callback((pool := ThreadPoolExecutor(size)).shutdown, cancel_futures=True)
-        if cluster is None:
-            yield Threads(pool, size)
-        else:
-            from cohortsynth.core.cluster import join_cluster
-
-            yield stack.enter_context(join_cluster(cluster, size, Threads(pool, size)))
 
 
 def slices(length: int, size: int) -> list[slice]:

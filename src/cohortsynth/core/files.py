@@ -12,6 +12,7 @@ from itertools import count
 from pathlib import Path
 
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.wording import option
 
 RELEASE, RESTRICTED = "release", "restricted"
 PAGE_MARK = b'<meta name="cohortsynth" content="'
@@ -39,8 +40,9 @@ def is_released(path: Path) -> bool:
 def refuse_released(path: Path) -> None:
     if is_released(path):
         raise InputError(
+            "bad_output",
             f"{path} lies in a release/ folder, which may hold only what its report has judged and passed. Choose an "
-            "--out outside it."
+            "output outside it.",
         )
 
 
@@ -49,14 +51,18 @@ def check_target(target: Path, inputs: Iterable[Path] = (), overwrite: bool = Fa
     refuse_released(target)
     _refuse_to_replace(target, inputs)
     if not overwrite and os.path.lexists(target):
-        raise InputError(f"{target} exists. Choose another name, or replace it with --overwrite (overwrite=True).")
+        raise InputError(
+            "output_exists", f"{target} exists. Choose another name, or replace it with {option('overwrite', True)}."
+        )
 
 
 def _refuse_to_replace(target: Path, inputs: Iterable[Path]) -> None:
     if target.is_dir():
-        raise InputError(f"{target} is a folder. Give --out the name of a file.")
+        raise InputError("bad_output", f"{target} is a folder. Name a file as the output.")
     if is_one_of(target, inputs):
-        raise InputError(f"{target} is an input, and inputs are never overwritten. Choose another --out.")
+        raise InputError(
+            "bad_output", f"{target} is an input, and inputs are never overwritten. Choose another output."
+        )
 
 
 class Staging:
@@ -192,8 +198,9 @@ def stage_files(
         staging.commit()
     except OSError as error:
         raise InputError(
+            "write_failed",
             f"Cannot write {staging.at_hand or 'the output'}: {error.strerror or 'the write failed'}. Check that its "
-            "folder can be written to, that the disk has room and that no other program holds the file open."
+            "folder can be written to, that the disk has room and that no other program holds the file open.",
         ) from None
     finally:
         for temporary in staging.moves.values():
@@ -207,8 +214,10 @@ def stage_files(
 def require_file(path: Path) -> None:
     """Refuse a path that cannot be read as a file."""
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file in it.")
+        raise InputError("unreadable_file", f"{path} is a folder. Name a file in it.")
     try:
         path.open("rb").close()
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and your access.") from None
+        raise InputError(
+            "unreadable_file", f"Cannot read {path}: {error.strerror}. Check the path and your access."
+        ) from None

@@ -1,14 +1,15 @@
 """The names of what a run writes."""
 
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from cohortsynth.core.errors import InputError, format_count
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.files import RELEASE, RESTRICTED, Staging, page_kind, refuse_released, stage_files
+from cohortsynth.core.notes import Note, announce
+from cohortsynth.core.wording import format_count, option
 
 _OF_A_RUN = re.compile(r"model\.zip|spec\.toml|assessment\.json|audit\.json|patient-loss\.csv|synthetic\..+")
 
@@ -16,7 +17,7 @@ _OF_A_RUN = re.compile(r"model\.zip|spec\.toml|assessment\.json|audit\.json|pati
 def number_copies(path: Path, extension: str, copies: int) -> list[Path]:
     """The path itself for one copy; otherwise name.1.csv, name.2.csv and so on."""
     if copies < 1:
-        raise InputError("--copies must be at least 1.")
+        raise InputError("bad_option", f"{option('copies')} must be at least 1.")
     stem, ending = path.name[: -len(extension)], path.name[-len(extension) :]
     return [path] if copies == 1 else [path.with_name(f"{stem}.{n}{ending}") for n in range(1, copies + 1)]
 
@@ -29,7 +30,7 @@ class Folder:
 
     def __post_init__(self) -> None:
         if self.root.exists() and not self.root.is_dir():
-            raise InputError(f"{self.root} is a file. Give --out the name of a folder.")
+            raise InputError("bad_output", f"{self.root} is a file. Name a folder as the output.")
         refuse_released(self.root)
 
     def restricted(self, name: str) -> Path:
@@ -74,6 +75,5 @@ class Folder:
         with stage_files(inputs, not keep, self.root / RESTRICTED) as staging:
             yield staging
         if kept := list(staging.kept.values()):
-            logging.getLogger("cohortsynth").warning(
-                "Kept %s in %s.", format_count(len(kept), "earlier file"), kept[0].parent
-            )
+            message = f"Kept {format_count(len(kept), 'earlier file')} in {kept[0].parent}."
+            announce(Note("earlier_kept", message, count=len(kept)))

@@ -27,11 +27,14 @@ def _read_user_key() -> bytes:
         key = path.read_bytes().strip()
     except (OSError, RuntimeError):
         raise InputError(
+            "key_file",
             f"Your private key file cannot be read or made. Set the variable {VARIABLE} to the path of a file, new or "
-            "old, in a folder that only you can read."
+            "old, in a folder that only you can read.",
         ) from None
     if len(key) < _KEY_BYTES:
-        raise InputError(f"The key file {path} is cut short. Restore it, or delete it to have a new one made.")
+        raise InputError(
+            "key_file", f"The key file {path} is cut short. Restore it, or delete it to have a new one made."
+        )
     return key
 
 

@@ -21,8 +21,9 @@ _Stored = TypeVar("_Stored", bound=Record)
 
 def damaged_model_error(path: Path) -> InputError:
     return InputError(
+        "damaged_file",
         f"{path} is damaged, or is not a cohortsynth model file. Copy it again, or make a new one with "
-        "'cohortsynth fit'."
+        "'cohortsynth fit'.",
     )
 
 

@@ -26,7 +26,7 @@ def parse_settings(kind: type[_Settings], content: Mapping[str, Any], source: st
         key = ".".join(str(part) for part in fault["loc"])
         why = "there is no such key" if fault["type"] == "extra_forbidden" else fault["msg"]
         why = why.removeprefix("Value error, ")
-        raise InputError(f"Correct {key} in {source}: {why[0].lower()}{why[1:]}.") from None
+        raise InputError("bad_settings", f"Correct {key} in {source}: {why[0].lower()}{why[1:]}.") from None
 
 
 def load_settings(kind: type[_Settings], given: str | os.PathLike[str] | Mapping[str, Any] | None) -> _Settings:
@@ -36,17 +36,17 @@ def load_settings(kind: type[_Settings], given: str | os.PathLike[str] | Mapping
     path = Path(given)
     require_file(path)
     if path.stat().st_size > _MOST_BYTES:
-        raise InputError(f"{path} is too large to hold settings. Name a TOML file.")
+        raise InputError("bad_settings", f"{path} is too large to hold settings. Name a TOML file.")
     raw = path.read_bytes()
     try:
         text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
         content = tomllib.loads(text)
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise InputError("bad_settings", f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         why = error if isinstance(error, tomllib.TOMLDecodeError) else "a value is too long or too deep"
         hint = ", and look for curly quotes and no-break spaces" * bool(_PASTED & {*text})
-        raise InputError(f"{path} is not valid TOML: {why}. Correct it{hint}.") from None
+        raise InputError("bad_settings", f"{path} is not valid TOML: {why}. Correct it{hint}.") from None
     if not text.strip():  # as a failed save leaves it; the defaults would then pass for the user's limits
-        raise InputError(f"{path} is empty. Restore it, or leave it out to use the defaults.")
+        raise InputError("bad_settings", f"{path} is empty. Restore it, or leave it out to use the defaults.")
     return parse_settings(kind, content, str(path))

@@ -36,7 +36,8 @@ def _model_2(model: Content) -> Content:
             _rename(transition, status="to_state")
     for step in model["reduction"]["steps"]:
         _rename(step, ruler="value_grid")
-    return model | {"spec": upgrade("spec", model["spec"]), "layout": layout}
+    notes = [{"code": "uncoded", "template": note} for note in model["notes"]]
+    return model | {"spec": upgrade("spec", model["spec"]), "notes": notes}
 
 
 def _assessment_2(result: Content) -> Content:
@@ -60,18 +61,15 @@ _MIGRATIONS: dict[str, tuple[Callable[[Content], Content], ...]] = {
 }
 
 
-class NewerFormat(InputError):
-    """A later release wrote the file."""
-
-
 def current_version(kind: str) -> int:
     return len(_MIGRATIONS[kind]) + 1
 
 
 def require_known_version(kind: str, version: object, source: object) -> None:
     if isinstance(version, int) and version > current_version(kind):
-        raise NewerFormat(
-            f"The format of {source} is {version}, newer than {current_version(kind)}. Upgrade cohortsynth to open it."
+        raise InputError(
+            "newer_format",
+            f"The format of {source} is {version}, newer than {current_version(kind)}. Upgrade cohortsynth to open it.",
         )
 
 

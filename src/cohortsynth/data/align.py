@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.errors import InputError, format_count, format_names
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, no_progress
+from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import ColumnSpec, Spec
+from cohortsynth.core.wording import format_count, format_names
 from cohortsynth.data.cells.interpret import interpret_columns
 from cohortsynth.data.cells.readings import Reading
 from cohortsynth.data.dataset import Dataset, RowBlocks
@@ -64,21 +66,27 @@ def _conform(table: Table, real: Table, role: str) -> Table:
         elif column.values.dtype != wanted:
             if count_levels(column.levels()).keys() - set(real.format_of(name).marks):
                 raise InputError(
-                    f"Column {name!r} holds {kind}s in the real table, but not in the {role} one. Correct it."
+                    "tables_differ",
+                    f"Column {name!r} holds {kind}s in the real table, but not in the {role} one. Correct it.",
                 )
             columns[name] = Column(nulls(len(table), wanted), column.levels())
     return replace(table, columns=columns, spec=real.spec)
 
 
-def _check_columns(found: list[str], real: Table, role: str) -> list[str]:
+def _check_columns(found: list[str], real: Table, role: str) -> list[Note]:
     """Returns what should be announced."""
     if absent := [name for name in real.modelled() if name not in found]:
         raise InputError(
+            "tables_differ",
             f"The {role} table lacks {format_names(absent)}. Give both tables the same column names, or set a column's "
-            'type to "omit" in the spec to leave it out.'
+            'type to "omit" in the spec to leave it out.',
         )
     extra = [name for name in found if name not in real.columns]
-    note = f"{format_count(len(extra), 'column')} of the {role} table, absent from the real one, went unassessed."
+    note = Note(
+        "columns_unassessed",
+        f"{format_count(len(extra), 'column')} of the {role} table, absent from the real one, went unassessed.",
+        count=len(extra),
+    )
     return [note] * bool(extra)
 
 
@@ -100,7 +108,7 @@ def align_table(other: Source | Table, real: Table, role: str, follow_dialect: b
         other = _interpret(other, real, follow_dialect)[0]
     if len(other) < least:
         rows = format_count(len(other), "row")
-        raise InputError(f"The {role} table has {rows}, too few to assess. Give at least {least}.")
+        raise InputError("too_few_patients", f"The {role} table has {rows}, too few to assess. Give at least {least}.")
     return replace(_conform(other, _levels_of(real), role), notes=tuple(notes))
 
 

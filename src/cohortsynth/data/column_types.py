@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from cohortsynth.core.errors import InputError, format_count, format_names
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import ColumnSpec, ColumnType, Spec
+from cohortsynth.core.wording import format_count, format_names, option
 from cohortsynth.data import limits
 from cohortsynth.data.cells import names
 from cohortsynth.data.identifiers import detect_identifier
@@ -45,33 +47,41 @@ def _role_type(name: str, role: str, stated: ColumnType | None, column_format: C
     types = allowed.get(role, ("number", "date"))
     if stated is not None and stated not in types:
         raise InputError(
+            "bad_roles",
             f"Column {name!r} is the follow-up's {role}, so its type cannot be {stated}. Make it "
-            f"{' or '.join(types)}, or give the role to another column."
+            f"{' or '.join(types)}, or give the role to another column.",
         )
     if role == "event":
         return "category"
     if column_format.holds == "text" or column_format.holds not in types:
-        wanted = "lengths of follow-up; for dates use --entry and --exit" if role == "time" else "dates or ages"
+        wanted = (
+            f"lengths of follow-up; for dates use {option('entry')} and {option('exit')}"
+            if role == "time"
+            else "dates or ages"
+        )
         held = "text" if column_format.holds == "text" else "dates"
-        raise InputError(f"--{role} names {name!r}, which holds {held}. Name a column of {wanted}.")
+        raise InputError("bad_roles", f"{option(role)} names {name!r}, which holds {held}. Name a column of {wanted}.")
     return column_format.holds
 
 
-def _kept_out(name: str, kind: ColumnType, reason: str) -> str:
+def _kept_out(name: str, kind: ColumnType, reason: str) -> Note:
     fate = "comes back with fresh values" if kind == "id" else "comes back empty"
-    return (
+    return Note(
+        "identifier",
         f"{name!r} is kept out of the model as an identifier ({reason}) and {fate}. To keep it, set its type in the "
-        "spec."
+        "spec.",
+        name,
     )
 
 
-def _infer_type(name: str, table: Table, role: str | None, notes: list[str]) -> ColumnType:
+def _infer_type(name: str, table: Table, role: str | None, notes: list[Note]) -> ColumnType:
     column, column_format = table.columns[name], table.format_of(name)
     stated = table.spec.columns.get(name, ColumnSpec()).type
     if stated in ("number", "date") and stated != column_format.holds and column.levels().count():
         raise InputError(
+            "wrong_type",
             f"The spec calls column {name!r} a {stated}, but its cells cannot be read as {stated}s. Correct "
-            "its type, or the cells."
+            "its type, or the cells.",
         )
     if role:
         return _role_type(name, role, stated, column_format)
@@ -105,15 +115,15 @@ def _with_unnamed_id(table: Table, guessed: list[str]) -> Table:
     return replace(set_type(table, name, "id"), notes=tuple(notes))
 
 
-def is_about_keeping_out(note: str, name: str) -> bool:
-    return note.startswith(f"{name!r} is kept out")
+def is_about_keeping_out(note: Note, name: str) -> bool:
+    return note.code == "identifier" and note.column == name
 
 
 def infer_types(table: Table) -> Table:
     """The table with a type for every column in its spec."""
     roles = {getattr(table.spec.follow_up, role): role for role in ("time", "event", "entry", "exit")}
     stated = {name: table.spec.columns.get(name, ColumnSpec()) for name in table.columns}
-    notes: list[str] = []
+    notes: list[Note] = []
     columns = {
         name: own._replace(type=_infer_type(name, table, roles.get(name), notes)) for name, own in stated.items()
     }
@@ -128,8 +138,9 @@ def infer_types(table: Table) -> Table:
 def check_levels(name: str, levels: int) -> None:
     if levels > limits.LEVELS:
         raise InputError(
+            "too_many_levels",
             f"Column {name!r} has {levels:,} levels, and the limit is {limits.LEVELS:,}. Group them, or set its "
-            'type to "omit" in the spec.'
+            'type to "omit" in the spec.',
         )
 
 

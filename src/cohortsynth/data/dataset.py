@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from cohortsynth.core.arrays import Bools
 from cohortsynth.core.executor import Executor, Progress, no_progress, slices
-from cohortsynth.core.record import Bools
 from cohortsynth.core.spec import Spec
 from cohortsynth.core.streams import stream
 from cohortsynth.data import limits

@@ -8,6 +8,7 @@ from pathlib import Path
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, no_progress
 from cohortsynth.core.files import require_file
+from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import FileSpec
 from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.data.formats import delimited_writer
@@ -35,7 +36,9 @@ def read_source(path: Path, spec: FileSpec) -> Source | Stream:
     require_file(path)
     extension = extension_of(path)
     if extension in (".rds", ".rda", ".rdata", ".pkl", ".pickle", ".zip", ".json", ".ods"):
-        raise InputError(f"{extension} files are not read. Save the table as CSV, Excel, Parquet, Stata or SPSS.")
+        raise InputError(
+            "unreadable_file", f"{extension} files are not read. Save the table as CSV, Excel, Parquet, Stata or SPSS."
+        )
     reader = import_module(f"cohortsynth.data.formats.{_READERS.get(extension, 'delimited')}")
     source: Source | Stream = reader.read(path, spec)
     written_as = extension if extension in _WRITTEN else _WRITTEN_AS.get(extension, ".csv")
@@ -45,19 +48,20 @@ def read_source(path: Path, spec: FileSpec) -> Source | Stream:
 def written_extension(path: Path) -> str:
     if extension_of(path) not in _WRITTEN:
         raise InputError(
+            "bad_output",
             f"The name {path.name!r} does not say which format to write. End it in .csv, .tsv, .csv.gz, .xlsx, "
-            ".parquet, .dta, .sav or .xpt."
+            ".parquet, .dta, .sav or .xpt.",
         )
     return extension_of(path)
 
 
 def write_blocks(
     blocks: RowBlocks, layout: Layout, path: Path, extension: str, executor: Executor, progress: Progress = no_progress
-) -> list[str]:
+) -> list[Note]:
     """Returns what should be announced: what the format could not hold."""
     if extension in _WRITTEN_WHOLE:
         writer = import_module(f"cohortsynth.data.formats.{_WRITTEN_WHOLE[extension]}")
-        return list(writer.write(blocks.whole(executor), path, extension))
+        return [Note("format_changed", text) for text in writer.write(blocks.whole(executor), path, extension)]
     if extension in _TEXT:
         layout = delimited_writer.layout_for(layout, extension)
         texts = blocks.map(partial(delimited_writer.rows_text, layout=layout), executor, progress, "Writing")

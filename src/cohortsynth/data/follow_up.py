@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.errors import InputError, format_names, require_column
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
+from cohortsynth.core.errors import InputError, require_column
+from cohortsynth.core.notes import CountingNote, Note
 from cohortsynth.core.spec import FollowUpSpec
+from cohortsynth.core.wording import format_names, option
 from cohortsynth.data.column_types import common_levels
-from cohortsynth.data.counted import Counted
 from cohortsynth.data.table import Table, count_levels, day_number, number_text
 
 _MOST_IMPOSSIBLE = 0.1
@@ -27,17 +28,26 @@ def set_roles(table: Table, **changes: object) -> Table:
 def check_roles(roles: FollowUpSpec, columns: list[str]) -> None:
     given = role_columns(roles)
     for role, name in given.items():
-        require_column(name, columns, f"--{role}")
+        require_column(name, columns, option(role))
         if others := [other for other in given if other != role and given[other] == name]:
-            raise InputError(f"--{role} and --{others[0]} both name {name!r}. Give each role its own column.")
+            raise InputError(
+                "bad_roles",
+                f"{option(role)} and {option(others[0])} both name {name!r}. Give each role its own column.",
+            )
     if roles.exit and not roles.entry:
-        raise InputError("--exit needs --entry, the date or age at which follow-up starts.")
+        raise InputError(
+            "bad_roles", f"{option('exit')} needs {option('entry')}, the date or age at which follow-up starts."
+        )
     if roles.event and not (roles.time or roles.exit):
-        raise InputError("--event needs the length of follow-up too. Add --time, or --entry and --exit.")
+        raise InputError(
+            "bad_roles",
+            f"{option('event')} needs the length of follow-up too. Add {option('time')}, or {option('entry')} and {option('exit')}.",
+        )
     if not roles.event and (given or roles.event_values or roles.time_unit or roles.end_of_study):
         raise InputError(
-            "Follow-up needs --event, the column with each patient's status at its end. Add it, or give no "
-            "roles to treat this as a plain table."
+            "bad_roles",
+            f"Follow-up needs {option('event')}, the column with each patient's status at its end. Add it, or give no "
+            "roles to treat this as a plain table.",
         )
 
 
@@ -88,11 +98,16 @@ def _resolve_event_values(table: Table, statuses: pl.Series | None) -> Table:
         for censored, event in (("0", "1"), ("false", "true")):
             if {level.casefold() for level in levels} <= {censored, event}:
                 found = next((level for level in levels if level.casefold() == event), event)
-                note = f"In {roles.event!r}, {event} is taken as the event and {censored} as censoring."
+                note = Note(
+                    "event_assumed",
+                    f"In {roles.event!r}, {event} is taken as the event and {censored} as censoring.",
+                    roles.event,
+                )
                 return set_roles(table, event_values=(found,)).noting(note)
         raise InputError(
-            f"Say which value of {roles.event!r} is the event, with --event-value (once for each cause). Only "
-            f"0/1 and true/false are assumed. {choices}"
+            "bad_follow_up",
+            f"Say which value of {roles.event!r} is the event, with {option('event_values')} (once for each cause). Only "
+            f"0/1 and true/false are assumed. {choices}",
         )
     values: list[str] = []
     for stated in roles.event_values:
@@ -104,7 +119,9 @@ def _resolve_event_values(table: Table, statuses: pl.Series | None) -> Table:
             or [code for code, label in column_format.value_labels.items() if _fold_case(label) == key]
         )
         if not matches and len(levels) > 1:
-            raise InputError(f"An --event-value does not occur in {roles.event!r}: {stated!r}. {choices}")
+            raise InputError(
+                "bad_follow_up", f"An {option('event_values')} does not occur in {roles.event!r}: {stated!r}. {choices}"
+            )
         values += matches or [stated]
     return set_roles(table, event_values=tuple(dict.fromkeys(values)))
 
@@ -114,22 +131,28 @@ def infer_follow_up(table: Table, lines: Ints | None, statuses: pl.Series | None
     roles = table.spec.follow_up
     assert roles.event
     if roles.entry and roles.exit and table.type_of(roles.entry) != table.type_of(roles.exit):
-        raise InputError(f"{roles.entry!r} and {roles.exit!r} must both be dates, or both be ages. Correct one.")
+        raise InputError(
+            "bad_roles", f"{roles.entry!r} and {roles.exit!r} must both be dates, or both be ages. Correct one."
+        )
     if roles.end_of_study and roles.entry and table.type_of(roles.entry) != "date":
-        raise InputError(f"--end-of-study needs dates, but {roles.entry!r} holds numbers. Leave the flag out.")
+        raise InputError(
+            "bad_roles", f"{option('end_of_study')} needs dates, but {roles.entry!r} holds numbers. Leave it out."
+        )
     table = _resolve_event_values(table, statuses)
     follow_up = FollowUp.of(table)
     censored = ~follow_up.event & ~follow_up.status.is_null().to_numpy()
     if follow_up.exit is not None and np.isnan(follow_up.exit[censored]).sum() > censored.sum() / 2:
         raise InputError(
+            "bad_follow_up",
             f"{roles.exit!r} is empty for most patients without an event. If they were followed to a closing "
-            "date, give it with --end-of-study."
+            f"date, give it with {option('end_of_study')}.",
         )
     for fault, rows in _find_impossible(roles, follow_up).items():
         if rows.mean() > _MOST_IMPOSSIBLE:
             raise InputError(
+                "impossible_follow_up",
                 f"{_where(fault, rows, table, lines, '')}, too many to leave out. Check the roles and the end of "
-                "the study, or correct the rows."
+                "the study, or correct the rows.",
             )
     return drop_unusable_rows(table, lines)
 
@@ -142,10 +165,10 @@ def _find_impossible(roles: FollowUpSpec, follow_up: FollowUp) -> dict[str, Bool
     return faults
 
 
-def _where(fault: str, rows: Bools, table: Table, lines: Ints | None, after: str) -> Counted:
+def _where(fault: str, rows: Bools, table: Table, lines: Ints | None, after: str) -> CountingNote:
     first = int(rows.argmax())
     place = f"data row {table.rows[first] + 1}" if lines is None else f"line {lines[first]}"
-    return Counted(f"{fault} in ", int(rows.sum()), "row", after, f" (first on {place})")
+    return CountingNote("follow_up_unusable", f"{fault} in ", int(rows.sum()), "row", after, f" (first on {place})")
 
 
 def drop_unusable_rows(table: Table, lines: Ints | None) -> Table:

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from cohortsynth.core.arrays import Bools, Ints
 from cohortsynth.core.executor import Executor
-from cohortsynth.core.record import Bools, Ints
+from cohortsynth.core.notes import Note, merge_notes
 from cohortsynth.data.cells.interpret import are_whole
-from cohortsynth.data.counted import merge_notes
 from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.data.identifiers import FreshIds
 from cohortsynth.data.repeats import Fingerprints, RepeatSearch
@@ -60,7 +60,7 @@ def _highest_ids(table: Table) -> Table:
 @dataclass
 class FullCounts:
     rows: int
-    notes: list[str]
+    notes: list[Note]
     counts: Counts
     fractional: set[str]  # columns stored as whole numbers in which some are not
     highest_ids: Table = field(repr=False)

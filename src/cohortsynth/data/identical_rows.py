@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import gammainc
 
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.data.patient_ids import hash_cells
 from cohortsynth.data.table import Table
 from cohortsynth.stats.hashing import mix_hashes

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.errors import InputError, format_count, require_column
+from cohortsynth.core.arrays import Ints
+from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.core.executor import Serial
-from cohortsynth.core.record import Ints
 from cohortsynth.core.spec import Spec
+from cohortsynth.core.wording import format_count
 from cohortsynth.data import limits
 from cohortsynth.data.cells.interpret import interpret_columns
 from cohortsynth.data.cells.readings import Reading
@@ -40,8 +41,9 @@ def require_patients(table: Table) -> None:
     least = 4 * table.spec.model.min_count
     if len(table) < least:
         raise InputError(
+            "too_few_patients",
             f"The table is too small to fit: it has {format_count(len(table), 'usable row')}, and at least {least} "
-            "are needed (four times min_count). Pool it with more patients."
+            "are needed (four times min_count). Pool it with more patients.",
         )
 
 
@@ -64,7 +66,7 @@ def check_cell_lengths(raw: dict[str, Column]) -> None:
 
 def interpret_source(source: Source, spec: Spec) -> tuple[Table, dict[str, Reading]]:
     if not len(source):
-        raise InputError("The table has no rows. Export it again, with a header and one row a patient.")
+        raise InputError("bad_table", "The table has no rows. Export it again, with a header and one row a patient.")
     if source.layout.format in ("frame", "parquet"):
         require_header(source)
     names = check_names(source.formats, spec)

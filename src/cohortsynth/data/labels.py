@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from cohortsynth.core.errors import format_count
+from cohortsynth.core.notes import Note
+from cohortsynth.core.wording import format_count
 from cohortsynth.data.cells import names, people
 from cohortsynth.data.column_types import common_levels
 from cohortsynth.data.layout import ColumnFormat
@@ -89,5 +90,12 @@ def drop_personal_labels(table: Table) -> Table:
     notes = []
     for name, column_format in formats.items():
         if lost := sum(map(bool, _texts(table.format_of(name)))) - sum(map(bool, _texts(column_format))):
-            notes.append(f"{name!r}: left out {format_count(lost, 'label')} that may name or identify a person.")
+            notes.append(
+                Note(
+                    "labels_dropped",
+                    f"{name!r}: left out {format_count(lost, 'label')} that may name or identify a person.",
+                    name,
+                    count=lost,
+                )
+            )
     return replace(table, layout=table.layout._replace(formats=formats)).noting(*notes)

@@ -34,8 +34,9 @@ def block_rows(columns: int) -> int:
 def check_columns(count: int) -> None:
     if count > COLUMNS:
         raise InputError(
+            "too_large",
             f"The table has {count:,} columns, and the limit is {COLUMNS:,}. Export only the columns that "
-            "the analysis needs."
+            "the analysis needs.",
         )
 
 
@@ -47,18 +48,21 @@ def check_cells(rows: int, columns: int) -> None:
 def check_size(unpacked: int, packed: int | None = None) -> None:
     if unpacked > UNPACKED_BYTES:
         raise InputError(
+            "too_large",
             f"The table's unpacked size is over the limit of {UNPACKED_BYTES // 10**9} GB. Export fewer rows "
-            "or columns."
+            "or columns.",
         )
     if packed is not None and unpacked > max(ALWAYS_UNPACKED, PACKING_RATIO * packed):
         raise InputError(
+            "too_large",
             f"The file unpacks to more than the limit of {PACKING_RATIO} times its size, which no patient "
-            "table does. If you trust it, unpack it yourself and pass it as plain CSV."
+            "table does. If you trust it, unpack it yourself and pass it as plain CSV.",
         )
 
 
 def cell_too_long(where: str) -> InputError:
     return InputError(
+        "too_large",
         f"{where} has a cell longer than the limit of {CELL_LENGTH:,} characters. Look for a quote that is "
-        "never closed, or export the table without its long texts."
+        "never closed, or export the table without its long texts.",
     )

@@ -5,6 +5,7 @@ import re
 import polars as pl
 
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.wording import option
 from cohortsynth.data.cells.interpret import are_whole
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.table import Table, count_levels
@@ -51,13 +52,15 @@ def require_overlap(other: Dataset, real: Table, role: str) -> Dataset:
             continue
         if _is_garbled(ours, theirs):
             raise InputError(
+                "tables_differ",
                 f"The accented letters of column {name!r} differ between the real table and the {role} one, so a "
-                "file was read in the wrong encoding. Give the real file's with --encoding, and save the other as "
-                "UTF-8."
+                f"file was read in the wrong encoding. Give the real file's with {option('encoding')}, and save the other as "
+                "UTF-8.",
             )
         if _barely_overlap(ours, theirs):
             raise InputError(
+                "tables_differ",
                 f"Most values of column {name!r} in the {role} table do not occur in the real one, so the tables "
-                'cannot be compared. Code the column alike in both, or set its type to "omit" in the spec.'
+                'cannot be compared. Code the column alike in both, or set its type to "omit" in the spec.',
             )
     return other

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cohortsynth.core.record import Floats, Ints
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.data.cells import names
 from cohortsynth.data.cells.interpret import are_whole
 from cohortsynth.data.table import Column, Table

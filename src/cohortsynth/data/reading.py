@@ -9,15 +9,15 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from cohortsynth.core.arrays import Ints
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress
-from cohortsynth.core.record import Ints
+from cohortsynth.core.notes import CountingNote, Note, merge_notes
 from cohortsynth.core.spec import Spec
 from cohortsynth.data import limits
 from cohortsynth.data.cells.categories import spelling_keys
 from cohortsynth.data.cells.readings import Reading, TextReading
 from cohortsynth.data.column_types import check_levels, least_shown
-from cohortsynth.data.counted import Counted, merge_notes
 from cohortsynth.data.dataset import Dataset, RowBlocks, choose_sample_rows
 from cohortsynth.data.follow_up import FollowUp, drop_unusable_rows
 from cohortsynth.data.full_counts import A_VALUE, FullCounts, find_coverage_rows
@@ -87,7 +87,7 @@ class Block:
     surplus: Ints | None = field(default=None, repr=False)  # the rows that repeat a patient
 
     def __call__(self) -> Table:
-        source, notes, columns = self.source(), list[str](), {}
+        source, notes, columns = self.source(), list[Note](), {}
         raw = dict(
             zip(
                 make_unique_names([column_format.header for column_format in source.formats]),
@@ -177,7 +177,9 @@ def surveyed(stream: Stream, spec: Spec, executor: Executor, progress: Progress)
     except InputError as error:
         if not re.search(r"[0-9] (usable )?(row|level)", str(error)):
             raise
-        raise InputError(f"{error} That count is of a random sample of {len(sample.source):,} rows.") from None
+        raise InputError(
+            "bad_table", f"{error} That count is of a random sample of {len(sample.source):,} rows."
+        ) from None
     if event:
         table = replace(table, open_ended=bool(FollowUp.of(table).open_ended.any()))
     search = RepeatSearch.of(table, stream.rows)
@@ -195,7 +197,7 @@ def surveyed(stream: Stream, spec: Spec, executor: Executor, progress: Progress)
         )
     _join_late_spellings(full_counts, readings)
     # Counts come from the census, but for those of the file's reader, which saw every row already.
-    said = [note for note in table.notes if not isinstance(note, Counted) or note in sample.source.notes]
+    said = [note for note in table.notes if not isinstance(note, CountingNote) or note in sample.source.notes]
     table = _as_counted(table, full_counts)
     table = replace(
         table,
@@ -205,10 +207,12 @@ def surveyed(stream: Stream, spec: Spec, executor: Executor, progress: Progress)
     return Dataset(table, replace(parts, coverage_rows=find_coverage_rows(table, parts, full_counts, executor)))
 
 
-def _sample_note(table: Table, rows: int) -> str:
-    return (
+def _sample_note(table: Table, rows: int) -> Note:
+    return Note(
+        "sampled",
         f"All {rows:,} rows are read in blocks. Their dialect, types, roles and rules were settled on a random "
-        f"sample of {len(table):,}."
+        f"sample of {len(table):,}.",
+        count=len(table),
     )
 
 
@@ -219,6 +223,6 @@ def surveyed_in_memory(table: Table, executor: Executor) -> Dataset:
         return whole
     full_counts = FullCounts.total(parts.map(partial(FullCounts.of, None, None), executor))
     sample = sample.noting(
-        f"The rules of these {len(table):,} rows were settled on a random sample of {len(sample):,}."
+        Note("sampled", f"The rules of these {len(table):,} rows were settled on a random sample of {len(sample):,}.")
     )
     return Dataset(sample, replace(parts, coverage_rows=find_coverage_rows(sample, parts, full_counts, executor)))

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.errors import InputError, format_count
+from cohortsynth.core.arrays import Ints
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor
-from cohortsynth.core.record import Ints
+from cohortsynth.core.notes import Note
+from cohortsynth.core.wording import format_count
 from cohortsynth.data import limits
 from cohortsynth.data.cells import names
 from cohortsynth.data.dataset import Dataset
@@ -25,9 +27,10 @@ _FEWEST_FETCHED = 5  # identical rows of a long table, from which they are looke
 
 def several_rows_error(name: str) -> InputError:
     return InputError(
+        "repeated_patients",
         f"Column {name!r} shows that {MOST_REPEATING:.0%} or more of the patients have several rows, and histories "
         "cannot be modelled yet. Keep one row a patient, such as the first visit. If the column does not tell "
-        'patients apart, set its type in the spec, to "category", "number" or "omit".'
+        'patients apart, set its type in the spec, to "category", "number" or "omit".',
     )
 
 
@@ -138,11 +141,20 @@ class RepeatedRows:
         if len(new := np.setdiff1d(rows, self.rows)):
             self.found[key] = np.concatenate([self.found.get(key, new[:0]), new])
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         return [
-            f"{key[-1]!r} has a repeated id in {format_count(len(rows), 'row')}, left out: each patient's first row is kept."
+            Note(
+                "repeated_patients",
+                f"{key[-1]!r} has a repeated id in {format_count(len(rows), 'row')}, left out: each patient's first row is kept.",
+                key[-1],
+                count=len(rows),
+            )
             if key
-            else f"Left out {format_count(len(rows), 'row')} identical to an earlier one, far beyond what chance explains."
+            else Note(
+                "repeated_patients",
+                f"Left out {format_count(len(rows), 'row')} identical to an earlier one, far beyond what chance explains.",
+                count=len(rows),
+            )
             for key, rows in self.found.items()
         ]
 

@@ -8,10 +8,12 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.record import Bools, Floats, Ints, Record
+from cohortsynth.core.notes import CountingNote, Note
+from cohortsynth.core.record import Record
 from cohortsynth.core.spec import TimeUnit
-from cohortsynth.data.counted import Counted
+from cohortsynth.core.wording import option
 from cohortsynth.data.follow_up import FollowUp, role_columns, set_roles
 from cohortsynth.data.table import Table, day_number, day_of
 from cohortsynth.stats.lattice import Lattice, find_lattice
@@ -99,8 +101,9 @@ def _complete_roles(table: Table) -> Table:
         if unit := _find_unit_between(table, roles.entry, roles.exit, roles.time):
             return set_roles(table, time_unit=unit)
         raise InputError(
+            "bad_follow_up",
             f"{roles.time!r} is not {roles.exit!r} minus {roles.entry!r} in "
-            f"{roles.time_unit or 'days, months or years'}. Give either --time or --exit, or correct the unit."
+            f"{roles.time_unit or 'days, months or years'}. Give either {option('time')} or {option('exit')}, or correct the unit.",
         )
     taken = role_columns(roles).values()
     free = {
@@ -118,7 +121,11 @@ def _complete_roles(table: Table) -> Table:
         spans = table.columns[leaving].numbers() - table.columns[entry].numbers()
         if (spans >= 0).all() and (unit := _find_unit_between(table, entry, leaving, time)):
             return set_roles(table, entry=entry, exit=leaving, time=time, time_unit=unit).noting(
-                f"{time!r} is {leaving!r} minus {entry!r}, in {unit}. The three are kept in agreement."
+                Note(
+                    "roles_detected",
+                    f"{time!r} is {leaving!r} minus {entry!r}, in {unit}. The three are kept in agreement.",
+                    time,
+                )
             )
     return table
 
@@ -175,8 +182,9 @@ def _find_unit_to_end(table: Table, follow_up: FollowUp, entry: Floats, end: dat
     unit = max(hits, key=lambda unit: hits[unit])
     if hits[unit] < max(5, 0.15 * len(time)):
         raise InputError(
+            "bad_follow_up",
             f"The unit of {table.spec.follow_up.time!r} does not show in the data, since few survivors reach "
-            "the stated end of the study. Check --end-of-study, and give --time-unit."
+            f"the stated end of the study. Check {option('end_of_study')}, and give {option('time_unit')}.",
         )
     return unit
 
@@ -196,8 +204,12 @@ def infer_study_end(table: Table) -> Table:
             end, unit = roles.end_of_study or found[0], found[1]
             in_unit = f", with {roles.time!r} in {unit}" if roles.time else ""
             table = set_roles(trial, end_of_study=end, time_unit=unit).noting(
-                f"End of study {end} detected: survivors are followed from {name!r} to that date{in_unit}. "
-                "If that is wrong, give --end-of-study, or set infer = false in the spec."
+                Note(
+                    "end_of_study_detected",
+                    f"End of study {end} detected: survivors are followed from {name!r} to that date{in_unit}. "
+                    f"If that is wrong, give {option('end_of_study')}, or set infer = false in the spec.",
+                    name,
+                )
             )
             break
     return _check_end(table) if table.spec.follow_up.end_of_study else table
@@ -207,14 +219,22 @@ def _check_end(table: Table) -> Table:
     roles, follow_up = table.spec.follow_up, FollowUp.of(table)
     assert roles.end_of_study
     if follow_up.entry is None:
-        raise InputError("--end-of-study needs --entry, the date on which each patient's follow-up starts.")
+        raise InputError(
+            "bad_roles",
+            f"{option('end_of_study')} needs {option('entry')}, the date on which each patient's follow-up starts.",
+        )
     if follow_up.exit is None and not roles.time_unit:
         unit = _find_unit_to_end(table, follow_up, follow_up.entry, roles.end_of_study)
-        table = set_roles(table, time_unit=unit).noting(f"{roles.time!r} is in {unit}, as survivors show.")
+        table = set_roles(table, time_unit=unit).noting(
+            Note("roles_detected", f"{roles.time!r} is in {unit}, as survivors show.", roles.time)
+        )
     notes = count_past_end(table, conversion_to_end(table))
-    if notes and notes[0].parts[1] > len(table) / 2:
-        fault = notes[0].removesuffix(notes[0].parts[3])
-        raise InputError(f"{fault}, which is most of them. Check --end-of-study and --time-unit.")
+    if notes and (notes[0].count or 0) > len(table) / 2:
+        fault = notes[0].removesuffix(notes[0].wording[2])
+        raise InputError(
+            "impossible_follow_up",
+            f"{fault}, which is most of them. Check {option('end_of_study')} and {option('time_unit')}.",
+        )
     return table.noting(*notes)
 
 
@@ -230,7 +250,7 @@ def conversion_to_end(table: Table) -> Conversion | None:
     return fit_conversion(span, follow_up.time[alive], lattice, DAYS_IN[roles.time_unit])
 
 
-def count_past_end(table: Table, conversion: Conversion | None) -> list[Counted]:
+def count_past_end(table: Table, conversion: Conversion | None) -> list[CountingNote]:
     """A note on the rows that are followed for longer than the study lasted, if there are any."""
     roles = table.spec.follow_up
     if not roles.end_of_study:
@@ -242,4 +262,8 @@ def count_past_end(table: Table, conversion: Conversion | None) -> list[Counted]
     if conversion:
         past = conversion.lattice.ticks(follow_up.time) > conversion.ticks(span) + conversion.slack(True)
     fault = f"Follow-up runs past the end of the study, {roles.end_of_study}, in "
-    return [Counted(fault, int(past.sum()), "row", ". They count as censored there.")] if past.any() else []
+    return (
+        [CountingNote("past_end_of_study", fault, int(past.sum()), "row", ". They count as censored there.")]
+        if past.any()
+        else []
+    )

@@ -8,9 +8,9 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
+from cohortsynth.core.notes import Note, merge_notes
 from cohortsynth.core.spec import ColumnType, Spec
-from cohortsynth.data.counted import merge_notes
 from cohortsynth.data.layout import ColumnFormat, Layout
 
 _EPOCH = date(1970, 1, 1)
@@ -98,7 +98,7 @@ class Source:
     formats: list[ColumnFormat]
     layout: Layout
     lines: Ints | None = None  # where each row stands in a text file or a sheet
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     rows: Ints | None = None  # of a sample or a block: each row's position among the file's data rows
     sheet: int | None = None  # its position in a workbook, from 1
 
@@ -147,7 +147,7 @@ class Table:
     layout: Layout
     spec: Spec
     rows: Ints  # each patient's position among the data rows of the input, from 0
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     open_ended: bool | None = None  # whether survivors have no exit, where one block is too little to tell by
 
     def __len__(self) -> int:
@@ -179,7 +179,7 @@ class Table:
     def digest(self) -> str:
         return hashlib.sha256(b"".join(self.digested())).hexdigest()
 
-    def noting(self, *notes: str) -> "Table":
+    def noting(self, *notes: Note) -> "Table":
         return replace(self, notes=(*self.notes, *notes))
 
     def filter(self, keep: Bools) -> "Table":

@@ -5,9 +5,9 @@ from datetime import date
 
 import numpy as np
 
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.core.finding import Finding
-from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.core.spec import Range
 from cohortsynth.data.table import day_number
 from cohortsynth.evaluate.margins import mean_scale
@@ -56,7 +56,9 @@ def _stated(schema: Schema, title: str, rule: dict[str, Range | tuple[str, ...]]
     for name, wanted in rule.items():
         require_column(name, schema.names, f"The subset {title!r}")
         if isinstance(wanted, Range) != (name in schema.numbers):
-            raise InputError(f"In the subset {title!r}, give {name!r} a list of levels, or min and max for a number.")
+            raise InputError(
+                "bad_settings", f"In the subset {title!r}, give {name!r} a list of levels, or min and max for a number."
+            )
 
     def holds(patients: Patients) -> Bools:
         inside = np.ones(len(patients), dtype=bool)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.policy import Policy
-from cohortsynth.core.record import Bools, Floats, Ints
-from cohortsynth.core.streams import stream
+from cohortsynth.core.streams import Purpose, stream
 from cohortsynth.evaluate.membership import MEMBERSHIP, density, ranked_points, scale_finding, score_attack
 from cohortsynth.evaluate.neighbour_search import Answer, Group, NeighbourSearch, Question
 from cohortsynth.evaluate.patients import Patients, Schema
@@ -194,7 +194,7 @@ def run_attacks(trials: Sequence[CodedSplit], policy: Policy, seed: int, factor:
     """The targets of all trials are scored together. Each attack is also run against a plain copy of the members.
     If even that would pass, it is not measured. Without controls, there are no findings.
     `factor` scales membership from the models that were attacked to the one that is released."""
-    rng, seen, on_releases, on_copies = stream(seed, 1), [], [], []
+    rng, seen, on_releases, on_copies = stream(seed, Purpose.ATTACK_TARGETS), [], [], []
     for members, release, controls in trials:
         if controls is None:
             return []

@@ -6,7 +6,7 @@ from math import trunc
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.data.table import day_of
 from cohortsynth.evaluate.associations import Subset, correlations, variables
 from cohortsynth.evaluate.patients import Patients, Schema

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cohortsynth.core.arrays import Ints
 from cohortsynth.core.executor import Executor, Progress, no_progress
 from cohortsynth.core.finding import Finding
-from cohortsynth.core.record import Ints
 from cohortsynth.data.column_types import least_shown
 from cohortsynth.data.dataset import Dataset, RowBlocks, choose_sample_rows
 from cohortsynth.data.table import Table

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.data.table import Table
 from cohortsynth.evaluate.rarity import Rarity, chances
 from cohortsynth.stats.hashing import Hashes, mix_hashes, number_bits

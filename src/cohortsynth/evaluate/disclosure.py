@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.evaluate.patients import Category, Patients, Schema, centre_and_spread, shared_range
 
 _CHANCE = 2  # times `min_shown` patients: as many as chance gives the other table where the real one has that few

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cohortsynth.core.arrays import Floats
 from cohortsynth.core.finding import Finding
-from cohortsynth.core.record import Floats
 from cohortsynth.evaluate.neighbour_search import Answer, Metric, NeighbourSearch, Question
 from cohortsynth.evaluate.patients import Patients
 from cohortsynth.evaluate.reference import beyond_chance

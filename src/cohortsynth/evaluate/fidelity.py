@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cohortsynth.core.executor import Executor, Progress, Serial
 from cohortsynth.core.finding import Finding
-from cohortsynth.core.streams import stream
+from cohortsynth.core.streams import Purpose, stream
 from cohortsynth.evaluate import charts, margins, propensity, survival
 from cohortsynth.evaluate.associations import all_subsets, compare_associations
 from cohortsynth.evaluate.disclosure import apply_disclosure_control
@@ -29,7 +29,7 @@ class Fidelity(NamedTuple):
 
 
 def _comparison(real: Patients, synthetic: Patients, sampled: tuple[bool, bool], seed: int) -> TablePair:
-    rng = stream(seed, 3)
+    rng = stream(seed, Purpose.REFERENCE_SPLITS)
     splits = _MOST_SPLITS if len(real) <= _LARGE_TABLE else _SPLITS_OF_A_LARGE_TABLE
     tables = TablePair(real, synthetic, [real.halves(rng) for _ in range(splits)])
     if not any(sampled):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from cohortsynth.core.arrays import Floats
 from cohortsynth.core.finding import Estimate, Finding
-from cohortsynth.core.record import Floats
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.stats.intervals import critical
 from cohortsynth.stats.survival import CoxFit, cox

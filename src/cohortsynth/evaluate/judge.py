@@ -8,11 +8,11 @@ from typing import Literal
 import numpy as np
 
 from cohortsynth.audit.result import Loss
+from cohortsynth.core.arrays import Bools
 from cohortsynth.core.executor import Executor, Progress
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
-from cohortsynth.core.record import Bools
-from cohortsynth.core.streams import stream
+from cohortsynth.core.streams import Purpose, stream
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.table import Table
 from cohortsynth.evaluate import charts
@@ -33,7 +33,6 @@ from cohortsynth.vae.result import Latent
 
 _NO_CONTROL = "there is no control group: give --holdout, real patients whom the generator never saw"
 _NO_GAIN = Finding(measure="gain", note="it needs the model that made the table")
-_TARGET_STREAM = 5
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class AttackSplit:
 
     def coded(self, seed: int, executor: Executor, progress: Progress) -> CodedSplit:
         tables = [self.members.table, self.release.table, *([] if self.controls is None else [self.controls])]
-        (schema, patients), rng = code_tables(tables), stream(seed, 4)
+        (schema, patients), rng = code_tables(tables), stream(seed, Purpose.SEARCH_RANKS)
         members = NeighbourSearch.of(schema, patients[0], self.members, rng, executor, progress)
         release = NeighbourSearch.of(schema, patients[1], self.release, rng, executor, progress)
         return CodedSplit(members, release, None if self.controls is None else patients[2])
@@ -105,7 +104,7 @@ def run_calibrated_attack(
         return []
     inside, releases = zip(*rehearsals.halves, strict=True)
     schema, (patients, *released) = code_tables([real, *releases])
-    targets = stream(seed, _TARGET_STREAM).permutation(len(real)) < 2 * MOST_TARGETS
+    targets = stream(seed, Purpose.CALIBRATION_TARGETS).permutation(len(real)) < 2 * MOST_TARGETS
     return calibrated_attack(
         schema, patients, SplitReleases(np.array(inside), released), targets, policy.confidence, executor
     )
@@ -131,7 +130,7 @@ def leakage(
     """The checks and the attacks; and the distances, which share their searches."""
     confidence, further = case.policy.confidence, {name: copy.blocks for name, copy in case.further.items()}
     rows, identifiers = find_copies(case.real, case.synthetic, further, confidence, executor, progress)
-    near = measure_closeness(coded.members, coded.release, confidence, stream(case.seed, 2))
+    near = measure_closeness(coded.members, coded.release, confidence, stream(case.seed, Purpose.CLOSENESS))
     attacked = case.attacked or _attacked(case, coded, near, executor, progress)
     return [*rows, near.near_copies, *identifiers, *attacked, *case.gains], near
 

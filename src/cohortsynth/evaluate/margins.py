@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from cohortsynth.core.arrays import Floats
 from cohortsynth.core.finding import Estimate, Finding
-from cohortsynth.core.record import Floats
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.evaluate.reference import finding_or_reason
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cohortsynth.core.arrays import Bools, Floats
 from cohortsynth.core.executor import Executor, local_executor
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.policy import Policy
-from cohortsynth.core.record import Bools, Floats
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.stats.intervals import Interval, auc, wilson
 from cohortsynth.stats.neighbours import Index

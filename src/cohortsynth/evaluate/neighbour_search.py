@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import Executor, Progress, local_executor, no_progress
-from cohortsynth.core.record import Floats, Ints
 from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.data.table import Table
 from cohortsynth.evaluate.patients import Patients, Schema

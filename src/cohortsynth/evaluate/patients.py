@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.spec import Spec
 from cohortsynth.data.column_types import least_shown
 from cohortsynth.data.follow_up import FollowUp

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 
 _RARITIES = (np.inf, 1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8, 1e-10)  # rows up to each chance of a match are tested apart
 _ALLOWANCE = 2.0  # on every chance, for dependence that the estimate misses

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Record
+from cohortsynth.core.arrays import Bools
+from cohortsynth.core.record import Record
 from cohortsynth.data.column_types import least_shown
 from cohortsynth.data.rules.evidence import lattice_of
 from cohortsynth.data.rules.expression import Expr, call, column

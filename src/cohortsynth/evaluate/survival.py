@@ -6,8 +6,8 @@ from math import erfc
 
 import numpy as np
 
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.finding import Finding
-from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.data.study_end import DAYS_IN
 from cohortsynth.data.table import day_number
 from cohortsynth.evaluate.associations import Subset, level_subsets, of_level

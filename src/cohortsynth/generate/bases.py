@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 from cohortsynth.generate.discretiser import Discretiser
 from cohortsynth.stats.design import Basis
 from cohortsynth.stats.splines import contrasts, natural_spline, normal_scores, orthonormal, quantiles

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cohortsynth.core.record import Floats, Ints
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.streams import stream
 from cohortsynth.generate.column_step import ColumnStep
 from cohortsynth.generate.follow_up_step import FollowUpStep

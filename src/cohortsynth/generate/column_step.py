@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.record import Bools, Floats, Ints, Record, expect
+from cohortsynth.core.record import Record, expect
 from cohortsynth.generate.bases import CandidateBases, bin_bases, level_bases
 from cohortsynth.generate.constraints.masks import Box
 from cohortsynth.generate.discretiser import Discretiser
@@ -111,7 +112,9 @@ def _fit_softmax(
     barriers, never = _barriers(boxes, outcomes, int(outcomes[-1]) + 1)
     weights: Floats = (_allowed(barriers, codes, outcome) & ~never[outcome]).astype(float)
     if not weights.any():
-        raise InputError(f"The rules on {formula.name!r} cannot be met: every real patient breaks one. Correct them.")
+        raise InputError(
+            "unmeetable", f"The rules on {formula.name!r} cannot be met: every real patient breaks one. Correct them."
+        )
     column_bases, counts = fitting.column_bases(formula), np.bincount(outcome, weights, len(never))
     offset = np.where(counts > 0, np.log(np.maximum(counts, 1) / counts.sum()), BARRED)
     terms = stated_terms(formula.terms, column_bases, offered.main + offered.flags)

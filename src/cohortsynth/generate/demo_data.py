@@ -5,8 +5,8 @@ from datetime import date
 import numpy as np
 import polars as pl
 
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import slices
-from cohortsynth.core.record import Floats, Ints
 from cohortsynth.core.streams import stream
 from cohortsynth.data.table import day_number
 from cohortsynth.stats.families import draw_outcomes, invert_hazard

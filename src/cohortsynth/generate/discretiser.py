@@ -8,8 +8,10 @@ import numpy as np
 import polars as pl
 from pydantic import model_validator
 
-from cohortsynth.core.errors import format_count
-from cohortsynth.core.record import Floats, Ints, Record, Vector, expect
+from cohortsynth.core.arrays import Floats, Ints, Vector
+from cohortsynth.core.notes import Note
+from cohortsynth.core.record import Record, expect
+from cohortsynth.core.wording import format_count
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.table import Column, count_levels, day_number, day_of, nulls
 from cohortsynth.stats import cuts
@@ -110,7 +112,7 @@ def fit_discretiser(
     min_count: int,
     periods: bool,
     edges: Sequence[tuple[float, bool]] = (),
-) -> tuple[Discretiser, list[str]]:
+) -> tuple[Discretiser, list[Note]]:
     """The scale, and what was done to rare values. `edges` are values that a bin should start at, or just above."""
     notes = []
     counts = count_levels(_texts(kind, column))
@@ -128,16 +130,37 @@ def fit_discretiser(
         if wanted := [int(np.floor(at + 1e-6) + 1 if above else np.ceil(at - 1e-6)) for at, above in places]:
             margin, _ = fit_margin(ticks, min_count, dates=kind == "date", bin_cuts=wanted + margin.starts.tolist())
         if moved:
-            notes.append(f"{name!r}: extreme values of {format_count(moved, 'patient')} pulled in.")
+            notes.append(
+                Note(
+                    "extremes_pulled_in",
+                    f"{name!r}: extreme values of {format_count(moved, 'patient')} pulled in.",
+                    name,
+                    count=moved,
+                )
+            )
     else:
         rare += len(numbers)
     absent = len(column.values) - sum(counts.values()) - len(numbers)
     if absent + rare >= min_count:
         levels.append(None)
         if rare:
-            notes.append(f"{name!r}: rare values of {format_count(rare, 'patient')} made missing.")
+            notes.append(
+                Note(
+                    "rare_values",
+                    f"{name!r}: rare values of {format_count(rare, 'patient')} made missing.",
+                    name,
+                    count=rare,
+                )
+            )
     elif absent + rare:
-        notes.append(f"{name!r}: rare or missing values of {format_count(absent + rare, 'patient')} taken as typical.")
+        notes.append(
+            Note(
+                "rare_values",
+                f"{name!r}: rare or missing values of {format_count(absent + rare, 'patient')} taken as typical.",
+                name,
+                count=absent + rare,
+            )
+        )
     bins = len(margin.starts) if margin else 0
     size = bins + len(levels)
     codes = _codes(kind, column, tuple(levels), margin, lattice, size - 1 if None in levels else size)

@@ -7,10 +7,13 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from cohortsynth.core.errors import InputError, format_count
+from cohortsynth.core.arrays import Bools, Floats, Ints, IntVector, Vector
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Serial
-from cohortsynth.core.record import Bools, Floats, Ints, IntVector, Record, Vector, expect
+from cohortsynth.core.notes import Note
+from cohortsynth.core.record import Record, expect
 from cohortsynth.core.spec import FollowUpSpec
+from cohortsynth.core.wording import format_count, option
 from cohortsynth.data.follow_up import FollowUp
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.table import Column, Table, count_levels, day_of
@@ -201,9 +204,12 @@ def fit_follow_up(fitting: Fitting, table: Table) -> FollowUpStep:
     time, stays = reach.at_risk(time_scale, follow_up, closing)
     leaving = {status: gone for status in common if (gone := rows[status] & ~stays).sum() >= min_count}
     if not leaving and not closing:
-        raise InputError(f"No value of {roles.event!r} is shared by {min_count} patients. Check --event.")
+        raise InputError(
+            "too_few_patients",
+            f"No value of {roles.event!r} is shared by {min_count} patients. Check {option('event')}.",
+        )
 
-    def fit_one(status: str) -> tuple[Transition, list[str]]:
+    def fit_one(status: str) -> tuple[Transition, list[Note]]:
         own, formula = fitting.noting([]), fitting.plan.formula(roles.event or "")
         return fit_transition(
             own, formula, time_scale, status, time, leaving[status], status in roles.event_values
@@ -231,18 +237,42 @@ def fit_follow_up(fitting: Fitting, table: Table) -> FollowUpStep:
     return step
 
 
-def _notes(step: FollowUpStep, table: Table, follow_up: FollowUp, moved: int) -> list[str]:
+def _notes(step: FollowUpStep, table: Table, follow_up: FollowUp, moved: int) -> list[Note]:
     roles, notes = table.spec.follow_up, []
     if moved:
-        notes.append(f"{roles.exit or roles.time!r}: extreme values of {format_count(moved, 'patient')} pulled in.")
+        notes.append(
+            Note(
+                "extremes_pulled_in",
+                f"{roles.exit or roles.time!r}: extreme values of {format_count(moved, 'patient')} pulled in.",
+                roles.exit or roles.time,
+                count=moved,
+            )
+        )
     if rare := int((~follow_up.status.is_in(step.statuses)).sum()):
-        notes.append(f"{roles.event!r}: a rare status of {format_count(rare, 'patient')} counted as censored.")
+        notes.append(
+            Note(
+                "rare_values",
+                f"{roles.event!r}: a rare status of {format_count(rare, 'patient')} counted as censored.",
+                roles.event,
+                count=rare,
+            )
+        )
     if not set(step.statuses) & set(roles.event_values):
-        notes.append(f"{roles.event!r} has no events, or too few to model, so no synthetic patient has one.")
+        notes.append(
+            Note(
+                "no_events",
+                f"{roles.event!r} has no events, or too few to model, so no synthetic patient has one.",
+                roles.event,
+            )
+        )
     if roles.entry and table.type_of(roles.entry) == "date" and not roles.end_of_study:
         if step.time_scale.end is None:
-            remedy = "Give --time-unit to keep follow-up within the dates of the data, or --end-of-study."
+            remedy = f"Give {option('time_unit')} to keep follow-up within the dates of the data, or {option('end_of_study')}."
         else:
             remedy = f"Follow-up stops by {day_of(step.time_scale.end)}, which several patients reached."
-        notes.append(f"No end of study was given or found, so censoring has a hazard of its own. {remedy}")
+        notes.append(
+            Note(
+                "no_end_of_study", f"No end of study was given or found, so censoring has a hazard of its own. {remedy}"
+            )
+        )
     return notes

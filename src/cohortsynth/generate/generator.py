@@ -9,12 +9,15 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from cohortsynth.audit.result import Budget
-from cohortsynth.core.errors import InputError, format_names
+from cohortsynth.core.arrays import Bools
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress
 from cohortsynth.core.keys import mix_with_key
-from cohortsynth.core.record import Bools, Record, expect
+from cohortsynth.core.notes import Note, StoredNote
+from cohortsynth.core.record import Record, expect
 from cohortsynth.core.spec import AssessSpec, Spec
-from cohortsynth.core.streams import Streams, stream
+from cohortsynth.core.streams import Purpose, Streams, stream
+from cohortsynth.core.wording import format_names, option
 from cohortsynth.data.follow_up import FollowUp, role_columns
 from cohortsynth.data.identifiers import FreshIds
 from cohortsynth.data.layout import Layout
@@ -39,7 +42,6 @@ from cohortsynth.generate.constraints.reduction import Reduction
 from cohortsynth.generate.sequential import Sequential, calibrate_core, fit_sequential
 from cohortsynth.vae.model import Vae, fit_vae
 
-_PARAMETERS, _ROWS = 0, 1
 _RESTORING = 2**20  # a stream that no core uses
 _TRIAL, _POOL = 4096, 16_384
 _NEGLIGIBLE, _BALANCED_FROM = 0.005, 0.02  # of the patients; below the second, the pool's noise outweighs the drift
@@ -55,7 +57,7 @@ class Generator(Record):
     rows: Annotated[int, Field(ge=1)]
     core: Annotated[Sequential | Vae, Field(discriminator="method")]
     ids: dict[str, FreshIds]
-    notes: tuple[str, ...]
+    notes: tuple[StoredNote, ...]
     budget: Budget | None = None
     reduction: Reduction = Field(default_factory=Reduction)
     balance: Balance | None = None
@@ -116,8 +118,9 @@ class Generator(Record):
         condition = None
         if given is not None and self.budget:
             raise InputError(
-                "--given cannot be used with a model fitted under --max-loss: a sample of one subgroup says more "
-                "about its patients than the budget allows. Sample everyone and then select, or fit without a budget."
+                "bad_option",
+                f"{option('given')} cannot be used with a model fitted under {option('max_loss')}: a sample of one subgroup says more "
+                "about its patients than the budget allows. Sample everyone and then select, or fit without a budget.",
             )
         if given is not None:
             levels = self.reduction.levels(self.core.levels(self.reduction.spec(self.spec).follow_up))
@@ -125,7 +128,9 @@ class Generator(Record):
             known = {name: own for name, own in levels.items() if name not in computed}
             condition = bind_condition(given, self.spec, self.layout, known)
         seed = mix_with_key(seed, self.key)
-        return Sampler(self._replace(core=self.core.drawn(stream(seed, _PARAMETERS, copy))), seed, copy, condition)
+        return Sampler(
+            self._replace(core=self.core.drawn(stream(seed, Purpose.PARAMETERS, copy))), seed, copy, condition
+        )
 
 
 @dataclass(frozen=True)
@@ -139,7 +144,7 @@ class Sampler:
 
     def _batch(self, number: int, attempt: int, size: int) -> tuple[dict[str, Column], np.random.Generator]:
         def streams(step: int) -> np.random.Generator:
-            return stream(self.seed, _ROWS, self.copy, step, number, *[attempt] * bool(attempt))
+            return stream(self.seed, Purpose.ROWS, self.copy, step, number, *[attempt] * bool(attempt))
 
         made, rng = self.generator, streams(_RESTORING)
         return made.reduction.restored(made.draw_core(size, streams), made.layout.formats, rng), rng
@@ -148,7 +153,7 @@ class Sampler:
         made = self.generator
         return draw_obeying(partial(self._batch, number), size, made.reduction.rules, made.balance, self.given)
 
-    def notes(self, counts: Counter[str], rows: int) -> list[str]:
+    def notes(self, counts: Counter[str], rows: int) -> list[Note]:
         return redraw_notes(counts, self.generator.reduction.rules, self.given is not None)
 
 

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
-from cohortsynth.core.record import Bools, Floats, Ints, Record, Vector, expect
+from cohortsynth.core.arrays import Bools, Floats, Ints, Vector
+from cohortsynth.core.record import Record, expect
 from cohortsynth.generate.bases import log_time_spline, time_bases
 from cohortsynth.generate.plan import StepFormula
 from cohortsynth.generate.regression import Fitting, Regression, fit_regression, is_crowded, stated_terms

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
 
-from cohortsynth.core.errors import InputError, format_names, require_column
+from cohortsynth.core.errors import InputError, require_column
+from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import ModelSpec, StepSpec
+from cohortsynth.core.wording import format_names, option
 from cohortsynth.data.table import Table
 
 Names = tuple[str, ...]
@@ -65,13 +67,16 @@ class Plan:
         stated = self.on_ladder or self.settings.period is not None
         return stated and self.settings.name != "marginals" and self.parts.get("period") == name
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         absent = [part for part in _PARTS if part not in self.parts]
         if not absent or self.settings.name in ("auto", "marginals"):
             return []
         return [
-            f"No column plays {' or '.join(absent)}, so model {self.settings.name} goes without those terms. "
-            "To name one, set it under [model] in the spec."
+            Note(
+                "role_absent",
+                f"No column plays {' or '.join(absent)}, so model {self.settings.name} goes without those terms. "
+                "To name one, set it under [model] in the spec.",
+            )
         ]
 
     def formula(self, name: str) -> StepFormula:
@@ -148,14 +153,20 @@ def _check_names(table: Table, modelled: list[str]) -> None:
             require_column(name, table.columns, f"model.{key} in the spec")
             if name not in modelled:
                 raise InputError(
+                    "bad_settings",
                     f"model.{key} in the spec names {name!r}, which is follow-up or an identifier, not a "
-                    "covariate. Take it out; the hazards go by the name of the status column."
+                    "covariate. Take it out; the hazards go by the name of the status column.",
                 )
             if key.endswith("df") and table.type_of(name) == "category":
-                raise InputError(f"model.{key} in the spec names {name!r}, a category. Only numbers take df.")
+                raise InputError(
+                    "bad_settings", f"model.{key} in the spec names {name!r}, a category. Only numbers take df."
+                )
     for step, terms in ((roles.event, model), *model.steps.items()):
         if (step is None or step != roles.event) and terms.time_varying:
-            raise InputError("time_varying applies only to follow-up. Set it under [model], and give --event.")
+            raise InputError(
+                "bad_settings",
+                f"time_varying applies only to follow-up. Set it under [model], and give {option('event')}.",
+            )
 
 
 def make_plan(table: Table) -> Plan:
@@ -164,7 +175,8 @@ def make_plan(table: Table) -> Plan:
     modelled = [name for name in table.modelled() if name not in outcome]
     if not modelled and not roles.event:
         raise InputError(
-            f"Nothing is left to model: {format_names(table.columns)} count as identifiers. Set a column's type in the spec."
+            "nothing_to_model",
+            f"Nothing is left to model: {format_names(table.columns)} count as identifiers. Set a column's type in the spec.",
         )
     _check_names(table, modelled)
     folded = {name.casefold(): name for name in reversed(modelled)}
@@ -175,13 +187,16 @@ def make_plan(table: Table) -> Plan:
         parts["age"] = roles.entry
     played = {part: name for part, name in parts.items() if name}
     if len(set(played.values())) < len(played):
-        raise InputError("One column plays two of age, sex, stage and period. Correct them under [model].")
+        raise InputError(
+            "bad_settings", "One column plays two of age, sex, stage and period. Correct them under [model]."
+        )
     order = tuple(dict.fromkeys([*model.order, *played.values(), *modelled]))
     for name, step in model.steps.items():
         used = {column for term in (step.terms or ()) + (step.interactions or ()) for column in term}
         if name in order and (late := used - set(order[: order.index(name)])):
             raise InputError(
+                "bad_settings",
                 f"The step for {name!r} uses {format_names(sorted(late))}, not drawn before it. Change its terms, or "
-                "the order under [model]."
+                "the order under [model].",
             )
     return Plan(model, order, played, roles.event)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import Executor, Progress, Serial
-from cohortsynth.core.record import Floats, Ints
+from cohortsynth.core.notes import Note
 from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator
@@ -96,7 +97,9 @@ def refit_on_all_rows(
     """`sample` is the sample that the generator was fitted to."""
     core, of_sample = generator.core, f"a random sample of {len(sample):,} of the {blocks.rows:,} patients"
     if not isinstance(core, Sequential):
-        return generator._replace(rows=blocks.rows, notes=(*generator.notes, f"The model was trained on {of_sample}."))
+        return generator._replace(
+            rows=blocks.rows, notes=(*generator.notes, Note("sampled", f"The model was trained on {of_sample}."))
+        )
     regressions, failed, passes = core.regressions(), 0, 0
     timed = generator.timed_by(sample)
     counts: list[Ints] = []
@@ -119,10 +122,17 @@ def refit_on_all_rows(
     ]
     core = core._replace(steps=tuple(steps) or core.steps).with_regressions(regressions)
     notes = [
-        f"The coefficients were fitted to all patients. Terms, bins and bounds were chosen on {of_sample}, and so "
-        "the counts of rare and extreme values are of that sample."
+        Note(
+            "sampled",
+            f"The coefficients were fitted to all patients. Terms, bins and bounds were chosen on {of_sample}, and so "
+            "the counts of rare and extreme values are of that sample.",
+        )
     ]
-    notes += [f"{failed} of the regressions did not converge on all patients, and keep the sample's fit."] * bool(
-        failed
-    )
+    notes += [
+        Note(
+            "not_converged",
+            f"{failed} of the regressions did not converge on all patients, and keep the sample's fit.",
+            count=failed,
+        )
+    ] * bool(failed)
     return generator._replace(core=core, rows=blocks.rows, notes=(*generator.notes, *notes))

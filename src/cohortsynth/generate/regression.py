@@ -10,9 +10,12 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from cohortsynth.core.arrays import Floats, Ints, Matrix, Vector
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor
-from cohortsynth.core.record import Floats, Ints, Matrix, Record, Vector, expect
+from cohortsynth.core.notes import Note
+from cohortsynth.core.record import Record, expect
+from cohortsynth.core.wording import option
 from cohortsynth.generate.bases import CandidateBases, predictor_bases
 from cohortsynth.generate.discretiser import Discretiser
 from cohortsynth.generate.plan import Plan, StepFormula
@@ -102,10 +105,10 @@ class Fitting:
     discretisers: Sequence[Discretiser]
     codes: Ints
     executor: Executor
-    notes: list[str]
+    notes: list[Note]
     _column_bases: dict[tuple[int, int | None], CandidateBases] = field(default_factory=dict, repr=False)
 
-    def noting(self, notes: list[str]) -> "Fitting":
+    def noting(self, notes: list[Note]) -> "Fitting":
         """For a step that is fitted beside others, so that the notes keep their order."""
         return replace(self, notes=notes)
 
@@ -197,8 +200,9 @@ def fit_regression(
     stated, stated_count = predictor.size - predictor.intercepts, len(predictor.terms)
     if stated > _MOST_STATED:
         raise InputError(
+            "too_large",
             f"The step for {formula.name!r} would have {stated:,} parameters, and the limit is {_MOST_STATED:,}. "
-            "Use --model auto, or give the step fewer terms."
+            f"Use {option('model', 'auto')}, or give the step fewer terms.",
         )
     # With more parameters than the patients can carry, a weak prior would let draws run wild.
     tightness = fitting.plan.settings.penalty * max(1, _PATIENTS_PER_PARAMETER * stated / max(patients, 1)) ** 2
@@ -254,7 +258,13 @@ def fit_regression(
     derivatives = partial(likelihood.derivatives, Design(predictor))
     root = covariance_root(derivatives, solution, precisions) if fitting.plan.draws else None
     if not solution.converged:
-        fitting.notes.append(f"The step for {formula.name!r} did not converge. Raise penalty, or give it fewer terms.")
+        fitting.notes.append(
+            Note(
+                "not_converged",
+                f"The step for {formula.name!r} did not converge. Raise penalty, or give it fewer terms.",
+                formula.name,
+            )
+        )
     searched = len(predictor.terms) - stated_count
     return Regression(
         predictor=predictor, prior=precisions, coefficients=solution.coefficients, root=root, searched=searched

@@ -87,5 +87,5 @@ def sample_dataset(
             table := sample_table(generator, rows, seed, copy, executor, progress, given), RowBlocks.of(table)
         )
     table = _Part(generator.sampler(seed, copy, given), rows, slice(0, first)).draw(executor, progress)
-    notes = tuple(f"{note} That is among the first {first:,} rows." for note in table.notes)
+    notes = tuple(note.extended(f"That is among the first {first:,} rows.") for note in table.notes)
     return Dataset(replace(table, notes=notes), sample_blocks(generator, rows, seed, copy, given))

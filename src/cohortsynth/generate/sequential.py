@@ -6,11 +6,13 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from pydantic import model_validator
 
-from cohortsynth.core.errors import format_count, format_names
+from cohortsynth.core.arrays import Ints
 from cohortsynth.core.executor import Executor, Progress, Serial
-from cohortsynth.core.record import Ints, Record
+from cohortsynth.core.notes import Note
+from cohortsynth.core.record import Record
 from cohortsynth.core.spec import FollowUpSpec, Spec
 from cohortsynth.core.streams import Streams
+from cohortsynth.core.wording import format_count, format_names
 from cohortsynth.data.follow_up import FollowUp
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.rules.expression import Expr
@@ -137,7 +139,7 @@ def calibrate_core(core: Sequential, table: Table) -> Sequential:
 
 def fit_sequential(
     table: Table, executor: Executor, progress: Progress, forbidden: Sequence[Expr] = ()
-) -> tuple[Sequential, list[str]]:
+) -> tuple[Sequential, list[Note]]:
     """The core, and what was done to rare values. What is `forbidden` gets no chance, as far as codes can tell it."""
     plan = make_plan(table)
     notes, discretisers, total = plan.notes(), [], len(plan.order) + bool(plan.event)
@@ -155,8 +157,8 @@ def fit_sequential(
     boxes = build_boxes(build_masks(forbidden, plan.order, discretisers, table.layout.formats), len(discretisers))
     fitting, steps, follow_up = Fitting(plan, discretisers, codes, executor, notes), list[ColumnStep](), None
 
-    def own_step(at: int) -> tuple[ColumnStep, list[str]]:
-        own: list[str] = []
+    def own_step(at: int) -> tuple[ColumnStep, list[Note]]:
+        own: list[Note] = []
         return fit_column(fitting.noting(own), at, boxes[at]), own
 
     for step, said in (executor if len(plan.order) >= _SIDE_BY_SIDE else Serial()).map(

@@ -8,7 +8,8 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from cohortsynth.core.record import Bools, Floats, Ints, Record, expect
+from cohortsynth.core.arrays import Bools, Floats, Ints
+from cohortsynth.core.record import Record, expect
 from cohortsynth.data.follow_up import FollowUp
 from cohortsynth.data.study_end import Conversion, fit_conversion, lengths_of
 from cohortsynth.data.table import Table, day_number

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 
 
 class RaterAgreement(NamedTuple):

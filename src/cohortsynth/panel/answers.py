@@ -6,8 +6,8 @@ from typing import Literal
 
 from pydantic import AwareDatetime, StrictBool
 
-from cohortsynth.core.errors import format_count
 from cohortsynth.core.record import Record
+from cohortsynth.core.wording import format_count
 from cohortsynth.panel.key import Key
 from cohortsynth.panel.result import FileState
 from cohortsynth.panel.stored import Unusable, parse

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Floats, Ints
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.data.follow_up import FollowUp
 from cohortsynth.data.study_end import DAYS_IN
 from cohortsynth.data.table import Table

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cohortsynth.core.errors import InputError, format_names, require_column
+from cohortsynth.core.errors import InputError, require_column
+from cohortsynth.core.wording import format_names, option
 from cohortsynth.data.cells.names import words
 from cohortsynth.data.column_types import common_levels
 from cohortsynth.data.table import Table
@@ -38,7 +39,7 @@ class CardColumns:
         if not self.stage:
             notes.append("No column is taken as stage. To name one, set stage under [model] in the spec.")
         if not self.treatment:
-            notes.append("No column is taken as treatment. To name one, give --treatment.")
+            notes.append(f"No column is taken as treatment. To name one, give {option('treatment')}.")
         return notes
 
 
@@ -50,11 +51,13 @@ def find_card_columns(real: Table, treatment: Sequence[str]) -> CardColumns:
         name: words(f"{name} {real.format_of(name).label or ''}") for name in real.modelled() if name not in outcome
     }
     stated = {f"model.{part} in the spec": [getattr(model, part)] for part in ("age", "stage", "period")}
-    for source, names in (stated | {"--treatment": list(treatment)}).items():
+    for source, names in (stated | {option("treatment"): list(treatment)}).items():
         for name in filter(None, names):
             require_column(name, real.columns, source)
             if name not in named:
-                raise InputError(f"{source} names {name!r}, which is follow-up or an identifier. Name another column.")
+                raise InputError(
+                    "bad_option", f"{source} names {name!r}, which is follow-up or an identifier. Name another column."
+                )
     treated = tuple(dict.fromkeys(treatment)) or tuple(
         name
         for name, own in named.items()

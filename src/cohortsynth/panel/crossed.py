@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 from scipy.special import betaincinv, stdtrit
 
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 from cohortsynth.stats.intervals import Interval, critical
 
 

@@ -7,7 +7,7 @@ from math import floor, log10
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.record import Floats, Ints
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.data.column_types import common_levels, least_shown
 from cohortsynth.data.table import Table
 from cohortsynth.panel.wording import MISSING, level_text, title_of

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.errors import format_count, format_names
 from cohortsynth.core.streams import stream
+from cohortsynth.core.wording import format_count, format_names, option
 from cohortsynth.data.column_types import least_shown
 from cohortsynth.data.table import Table, day_number
 from cohortsynth.panel.cards import Card, Printer
@@ -59,10 +59,10 @@ def _notes(key: Key, real: Table) -> Iterator[str]:
         f"{PLANNED_SHARE:.0%}: {needs} points. Reviewers who differ in strictness widen that; more of them narrow it."
     )
     if len(key.pages) < 3:
-        yield "Fewer than 3 reviewers say little about how others would judge. Give --reviewers 3 or more if you can."
+        yield f"Fewer than 3 reviewers say little about how others would judge. Give {option('reviewers')} 3 or more if you can."
     roles = real.spec.follow_up
     if roles.time and not roles.time_unit:
-        yield f"The cards show {roles.time!r} without a unit. Give --time-unit."
+        yield f"The cards show {roles.time!r} without a unit. Give {option('time_unit')}."
     if bare := [name for name in real.modelled() if name != roles.event and is_bare_code(real, name)]:
         yield f"The cards show {format_names(bare)} as numbers without labels. Tell the reviewers what any codes mean."
     if not key.trends:

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.data.table import Table
 from cohortsynth.panel.columns import CardColumns
 from cohortsynth.panel.groups import make_grouping

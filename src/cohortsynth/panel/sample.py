@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Ints
+from cohortsynth.core.arrays import Ints
 from cohortsynth.panel.crossed import clopper_pearson
 
 CONFIDENCE = 0.95

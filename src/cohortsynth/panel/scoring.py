@@ -6,9 +6,10 @@ from typing import Literal
 
 import numpy as np
 
-from cohortsynth.core.errors import format_count
+from cohortsynth.core.arrays import Bools, Floats
 from cohortsynth.core.finding import Estimate
-from cohortsynth.core.record import Bools, Floats, Record
+from cohortsynth.core.record import Record
+from cohortsynth.core.wording import format_count
 from cohortsynth.panel.agreement import measure_agreement
 from cohortsynth.panel.answers import ASPECTS, AnswerFile, Answers, CardAnswer, Judgement
 from cohortsynth.panel.crossed import crossed_share

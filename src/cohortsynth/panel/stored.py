@@ -7,7 +7,7 @@ from typing import TypeVar
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.files import require_file
 from cohortsynth.core.record import Record
-from cohortsynth.core.versions import NewerFormat, upgrade
+from cohortsynth.core.versions import upgrade
 
 _MOST_BYTES = 50_000_000
 _Stored = TypeVar("_Stored", bound=Record)
@@ -30,7 +30,7 @@ def parse(kind: type[_Stored], path: Path) -> _Stored:
         raise Unusable(f"is not a file of the kind {wanted!r}")
     try:
         return kind.model_validate(upgrade(wanted, content))
-    except NewerFormat:
+    except InputError:  # the only one that upgrading raises
         raise Unusable("has a newer format, and needs an upgrade of cohortsynth") from None
     except ValueError:
         raise Unusable("is damaged: an entry is missing, or holds what it cannot") from None
@@ -40,4 +40,4 @@ def load(kind: type[_Stored], path: Path, remedy: str) -> _Stored:
     try:
         return parse(kind, path)
     except Unusable as why:
-        raise InputError(f"{path} {why}. {remedy}") from None
+        raise InputError("damaged_file", f"{path} {why}. {remedy}") from None

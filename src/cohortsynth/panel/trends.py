@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.data.column_types import common_levels, least_shown
 from cohortsynth.data.follow_up import FollowUp
 from cohortsynth.data.study_end import DAYS_IN

@@ -7,9 +7,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from cohortsynth.audit import figures as loss_figures
 from cohortsynth.audit import wording as loss_words
 from cohortsynth.audit.result import loss_text
-from cohortsynth.core.errors import format_count
 from cohortsynth.core.finding import GRADES, Finding
 from cohortsynth.core.svg import shorten
+from cohortsynth.core.wording import format_count
 from cohortsynth.evaluate.records import Result
 from cohortsynth.evaluate.rounding import round_for_page
 from cohortsynth.evaluate.utility import UTILITY

@@ -15,8 +15,9 @@ from typing import NamedTuple, Self, TypeVar
 import numpy as np
 from pydantic import model_validator
 
+from cohortsynth.core.arrays import Floats, Ints, Matrix, Vector
 from cohortsynth.core.executor import Executor, slices
-from cohortsynth.core.record import Floats, Ints, Matrix, Record, Vector, expect
+from cohortsynth.core.record import Record, expect
 from cohortsynth.stats.families import Family, PatternBlock, RowWise
 
 _Key = TypeVar("_Key")

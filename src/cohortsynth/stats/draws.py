@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 from cohortsynth.core.streams import stream
 from cohortsynth.stats.design import Derivatives
 from cohortsynth.stats.newton import Search, Solution, add_penalty, run_search

@@ -9,8 +9,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import slices
-from cohortsynth.core.record import Floats, Ints
 
 _ROWS_PER_CHUNK = 2**18
 _PATTERNS_PER_BLOCK = 2048

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 
 Hashes = NDArray[np.uint64]
 

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from cohortsynth.core.record import Bools, Floats, Ints, Record
+from cohortsynth.core.arrays import Bools, Floats, Ints
+from cohortsynth.core.record import Record
 
 _MOST_GRIDS = 8
 

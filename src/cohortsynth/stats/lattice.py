@@ -5,7 +5,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from cohortsynth.core.record import Floats, Ints, Record
+from cohortsynth.core.arrays import Floats, Ints
+from cohortsynth.core.record import Record
 
 _MOST_DIGITS = 13  # leaves room to tell a tick from rounding error in a double
 

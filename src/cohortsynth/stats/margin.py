@@ -5,7 +5,8 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
-from cohortsynth.core.record import Floats, Ints, IntVector, Record, Vector, expect
+from cohortsynth.core.arrays import Floats, Ints, IntVector, Vector
+from cohortsynth.core.record import Record, expect
 from cohortsynth.stats import cuts
 from cohortsynth.stats.heaping import Grid, calendar_grids, fit_heaping, round_grids
 

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import Executor, Serial, slices
-from cohortsynth.core.record import Floats, Ints
 
 _MOST_FOR_A_TREE = 16
 _QUERIES_AT_ONCE = 500

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Floats, Ints
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.stats.design import (
     Basis,
     Derivatives,

@@ -4,7 +4,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 
 
 def natural_spline(x: Floats, knots: Floats) -> Floats:

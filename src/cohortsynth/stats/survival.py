@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.stats.cuts import count_at
 from cohortsynth.stats.design import Derivatives
 from cohortsynth.stats.newton import newton

@@ -5,8 +5,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from cohortsynth.core.arrays import Floats, Ints, Matrix, Vector
 from cohortsynth.core.executor import slices
-from cohortsynth.core.record import Floats, Ints, Matrix, Record, Vector, expect
+from cohortsynth.core.record import Record, expect
 from cohortsynth.core.streams import stream
 from cohortsynth.vae.coding import Coding, Links
 from cohortsynth.vae.decoder import Decoder

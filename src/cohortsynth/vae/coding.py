@@ -11,7 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import model_validator
 
-from cohortsynth.core.record import Floats, Ints, Matrix, Record, expect
+from cohortsynth.core.arrays import Floats, Ints, Matrix
+from cohortsynth.core.record import Record, expect
 from cohortsynth.generate.discretiser import Discretiser
 
 FAR = 30.0  # the normal score that stands for infinity

@@ -6,11 +6,13 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Progress
-from cohortsynth.core.record import Floats, Ints, Record
+from cohortsynth.core.record import Record
 from cohortsynth.core.spec import Spec
 from cohortsynth.core.streams import stream
+from cohortsynth.core.wording import option
 from cohortsynth.generate.discretiser import Discretiser
 from cohortsynth.vae.autoencoder import Autoencoder
 from cohortsynth.vae.coding import Coding, fit_links
@@ -59,8 +61,9 @@ def require_jax() -> None:
         import_module("jax")
     except ImportError:
         raise InputError(
+            "missing_extra",
             "Fitting the VAE needs JAX, which is in the extra cohortsynth[vae]. In a copy of the repository, run: "
-            'pip install ".[vae]". Or use --method sequential.'
+            f'pip install ".[vae]". Or use {option("method", "sequential")}.',
         ) from None
 
 

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Floats, Ints, Record, Vector, expect
+from cohortsynth.core.arrays import Floats, Ints, Vector
+from cohortsynth.core.record import Record, expect
 from cohortsynth.stats.families import draw_outcomes, log_softmax
 from cohortsynth.vae.coding import MOST_PARENT_KINDS, Coding, Links, bin_edges
 from cohortsynth.vae.network import Network

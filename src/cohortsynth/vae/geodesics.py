@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 from cohortsynth.vae.metric import Field
 
 _SEGMENTS = 48
@@ -25,7 +25,7 @@ def _respaced(knots: Floats, segments: int) -> Floats:
     return _spaced(knots, np.linalg.norm(np.diff(knots, axis=0), axis=1), segments + 1)
 
 
-class Path(NamedTuple):
+class Geodesic(NamedTuple):
     knots: Floats
     lengths: Floats  # of the segments, under the metric
 
@@ -47,10 +47,10 @@ def _lengths(metric: Field, starts: Floats, ends: Floats, samples: int = 1) -> F
     return total
 
 
-def measured(metric: Field, knots: Floats) -> Path:
+def measured(metric: Field, knots: Floats) -> Geodesic:
     """The line through these knots, cut finely."""
     fine = _respaced(knots, _SEGMENTS * _SAMPLES)
-    return Path(fine, _lengths(metric, fine[:-1], fine[1:]))
+    return Geodesic(fine, _lengths(metric, fine[:-1], fine[1:]))
 
 
 def _log_energy(metric: Field, knots: Floats, times: Floats) -> tuple[float, Floats]:
@@ -117,11 +117,11 @@ class Atlas:
             route.append(int(before[route[-1]]))
         return np.asarray(nodes[route[::-1]])
 
-    def geodesic(self, start: Floats, end: Floats) -> Path:
+    def geodesic(self, start: Floats, end: Floats) -> Geodesic:
         """The shortest path that is found. Its length is the Riemannian distance."""
         if tuple(end) < tuple(start):  # one direction is computed, so that the distance is exactly symmetric
             back = self.geodesic(end, start)
-            return Path(back.knots[::-1], back.lengths[::-1])
+            return Geodesic(back.knots[::-1], back.lengths[::-1])
         best = measured(self.metric, self._guess(start, end))
         for _ in range(_MOST_ROUNDS if np.abs(end - start).max() > 1e-9 else 0):
             path = measured(self.metric, _relaxed(self.metric, _respaced(best.knots, _SEGMENTS)))

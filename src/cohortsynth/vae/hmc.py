@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Floats
+from cohortsynth.core.arrays import Bools, Floats
 from cohortsynth.vae.metric import Field, Local
 
 LEAPS = 6

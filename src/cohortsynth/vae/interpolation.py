@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from cohortsynth.core.arrays import Floats, Vector
 from cohortsynth.core.executor import Serial, no_progress
-from cohortsynth.core.record import Floats, Vector
 from cohortsynth.core.spec import FollowUpSpec
 from cohortsynth.core.streams import Streams
 from cohortsynth.data.layout import ColumnFormat

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 from cohortsynth.vae.covariates import Covariates
 from cohortsynth.vae.geodesics import measured
 from cohortsynth.vae.metric import Metric

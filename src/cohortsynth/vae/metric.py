@@ -11,7 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from pydantic import model_validator
 
-from cohortsynth.core.record import Floats, Ints, IntVector, Matrix, Record, expect
+from cohortsynth.core.arrays import Floats, Ints, IntVector, Matrix
+from cohortsynth.core.record import Record, expect
 
 FEWEST_PATIENTS = 5
 _WANTED_PATIENTS = 10  # smaller clusters gave away more, and fitted new patients no better

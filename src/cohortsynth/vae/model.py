@@ -6,11 +6,14 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from cohortsynth.core.errors import InputError, format_count
+from cohortsynth.core.arrays import Ints
+from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress
-from cohortsynth.core.record import Ints, Record, expect
+from cohortsynth.core.notes import Note
+from cohortsynth.core.record import Record, expect
 from cohortsynth.core.spec import FollowUpSpec, Spec
-from cohortsynth.core.streams import Streams, stream
+from cohortsynth.core.streams import Purpose, Streams, stream
+from cohortsynth.core.wording import format_count, option
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.table import Column, Table
 from cohortsynth.generate.discretiser import Discretiser, fit_discretiser
@@ -22,7 +25,6 @@ from cohortsynth.vae.outcomes import Outcomes, fit_outcomes
 from cohortsynth.vae.result import Latent
 
 POINTS, CODES, _VALUES, _FOLLOW_UP = range(4)  # the random streams of a block
-_MAP = 12  # a stream of the seed that nothing else uses
 
 
 class Vae(Record):
@@ -104,17 +106,18 @@ class Vae(Record):
             smallest_cluster=int(metric.patients.min()),
             training_steps=self.covariates.autoencoder.steps,
             diagnostics=sampler.diagnostics,
-            map=latent_map(self.covariates, stream(seed, _MAP)),
+            map=latent_map(self.covariates, stream(seed, Purpose.LATENT_MAP)),
             warnings=tuple(sampler.diagnostics.faults().values()),
         )
 
 
-def fit_vae(table: Table, executor: Executor, progress: Progress) -> tuple[Vae, list[str]]:
+def fit_vae(table: Table, executor: Executor, progress: Progress) -> tuple[Vae, list[Note]]:
     """The core, and what was done to rare values."""
     if table.spec.model.name != "auto":
         raise InputError(
+            "bad_option",
             f"Model {table.spec.model.name} is one of the sequential regressions, and the method is vae. "
-            "Leave out --model, or use --method sequential."
+            f"Leave out {option('model')}, or use {option('method', 'sequential')}.",
         )
     require_jax()
     plan, notes = make_plan(table), []
@@ -129,15 +132,22 @@ def fit_vae(table: Table, executor: Executor, progress: Progress) -> tuple[Vae, 
         notes += said
     if not any(discretiser.size > 1 for discretiser in discretisers.values()):
         raise InputError(
-            "Apart from follow-up, no column varies, so the VAE has nothing to learn. Use --method sequential."
+            "nothing_to_model",
+            f"Apart from follow-up, no column varies, so the VAE has nothing to learn. Use {option('method', 'sequential')}.",
         )
     codes = np.array([discretiser.encode(table.columns[name]) for name, discretiser in discretisers.items()])
     covariates, stopped = fit_covariates(discretisers, codes, table.spec, progress)
     if not stopped:
-        notes.append("The VAE was still improving at the limit on its training. Compare it with --method sequential.")
+        notes.append(
+            Note(
+                "not_converged",
+                f"The VAE was still improving at the limit on its training. Compare it with {option('method', 'sequential')}.",
+            )
+        )
+    notes += [Note("not_converged", fault) for fault in covariates.sampler.diagnostics.faults().values()]
     outcomes = None
     if plan.event:
         progress("Fitting", 0, 1)
         outcomes = fit_outcomes(Fitting(plan, list(discretisers.values()), codes, executor, notes), covariates, table)
     progress("Fitting", 1, 1)
-    return Vae(covariates=covariates, outcomes=outcomes), [*notes, *covariates.sampler.diagnostics.faults().values()]
+    return Vae(covariates=covariates, outcomes=outcomes), notes

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.record import Floats, Ints, Record
+from cohortsynth.core.arrays import Floats, Ints
+from cohortsynth.core.record import Record
 from cohortsynth.data.follow_up import FollowUp
 from cohortsynth.data.table import Column, Table
 from cohortsynth.generate.discretiser import Discretiser, fit_discretiser

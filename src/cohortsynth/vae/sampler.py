@@ -5,8 +5,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from cohortsynth.core.arrays import Floats
 from cohortsynth.core.executor import slices
-from cohortsynth.core.record import Floats, Record
+from cohortsynth.core.record import Record
 from cohortsynth.core.vae_spec import Mass, Target, VaeSpec
 from cohortsynth.vae.hmc import Hamiltonian, split_r_hat
 from cohortsynth.vae.metric import Metric

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import erfc
 
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import Progress
-from cohortsynth.core.record import Floats, Ints
 from cohortsynth.core.streams import stream
 from cohortsynth.core.vae_spec import VaeSpec
 from cohortsynth.vae.coding import MOST_PARENT_KINDS, Coding, Links

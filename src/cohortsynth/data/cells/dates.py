@@ -9,6 +9,7 @@ from datetime import date
 import polars as pl
 
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.wording import option
 from cohortsynth.data.layout import ColumnFormat
 
 ISO = "%Y-%m-%d"
@@ -103,7 +104,9 @@ def order_in_format(name: str, date_format: str) -> str:
     codes = re.findall(r"%-?([dmbBYy])", date_format)
     order = "".join(codes).lower().replace("b", "m")
     if order not in ("dmy", "mdy", "ymd", "ym", "my"):
-        raise InputError(f'The date_format of column {name!r} is not understood. Write it like "%d/%m/%Y".')
+        raise InputError(
+            "bad_settings", f'The date_format of column {name!r} is not understood. Write it like "%d/%m/%Y".'
+        )
     return order
 
 
@@ -152,24 +155,27 @@ class DateCells:
             return stated
         if stated in readings and shape != "8":
             raise InputError(
+                "wrong_type",
                 f"Many dates in column {name!r} cannot be read in the stated order, {stated}. Correct "
-                "date_order under [file] in the spec (--date-order), or the column's date_format."
+                f"date_order under [file] in the spec ({option('date_order')}), or the column's date_format.",
             )
         if {"dmy", "mdy"} <= readings.keys() and best[0] in ("dmy", "mdy"):
             only = [len(readings[a].keys() - readings[b].keys()) for a, b in (("dmy", "mdy"), ("mdy", "dmy"))]
             if min(only) > 0.05 * max(only):
                 raise InputError(
+                    "ambiguous_cells",
                     f"Column {name!r} has some dates with the day first and others with the month first. "
-                    "Export it again in one order, best as YYYY-MM-DD."
+                    "Export it again in one order, best as YYYY-MM-DD.",
                 )
         if all(readings[order] == readings[best[0]] for order in best):
             return best[0]
         if elsewhere in best:
             return elsewhere
         raise InputError(
+            "ambiguous_cells",
             f"The dates in column {name!r} do not show which part is the day and which the month"
             f"{' or the year' if 'ymd' in best else ''}. Say which order it is, {' or '.join(best)}: with "
-            "--date-order, or date_order under [file] in the spec."
+            f"{option('date_order')}, or date_order under [file] in the spec.",
         )
 
     def settle(

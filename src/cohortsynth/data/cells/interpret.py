@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 import polars as pl
 
+from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import ColumnSpec, Spec
 from cohortsynth.data.cells import names
 from cohortsynth.data.cells.categories import padded_spellings, tidied, usual_spellings
@@ -155,7 +156,7 @@ class _Scan:
             return bool(fits.any()) and fits.sum() >= 0.9 * len(fits) and (self.dated or fits.sum() > 20)
         return self._mostly(fits)
 
-    def interpret(self, habits: _Habits, spec: Spec, notes: list[str]) -> tuple[Column, ColumnFormat, Reading]:
+    def interpret(self, habits: _Habits, spec: Spec, notes: list[Note]) -> tuple[Column, ColumnFormat, Reading]:
         if self.holds == "text":
             return self._as_text(habits, notes)
         reading: NumberReading | DateReading
@@ -171,7 +172,13 @@ class _Scan:
             column_format = column_format._replace(missing=self._missing_spelling(self.blanks, habits))
         column = reading.read(self.raw, notes)
         if self.holds == "number" and names.suggests_date(self.name) and column.values.is_between(1e4, 6e4).all():
-            notes.append(f"{self.name!r} may hold day counts. It is modelled as a number, not as dates.")
+            notes.append(
+                Note(
+                    "day_counts",
+                    f"{self.name!r} may hold day counts. It is modelled as a number, not as dates.",
+                    self.name,
+                )
+            )
         marks_seen = () if column.marks is None else tuple(count_levels(column.marks))
         return column, column_format._replace(holds=self.holds, marks=marks_seen), reading
 
@@ -181,7 +188,7 @@ class _Scan:
         )
         return stated[0] if stated else "" if self.tidy.has_nulls() else next(iter(candidates), habits.missing)
 
-    def _as_text(self, habits: _Habits, notes: list[str]) -> tuple[Column, ColumnFormat, Reading]:
+    def _as_text(self, habits: _Habits, notes: list[Note]) -> tuple[Column, ColumnFormat, Reading]:
         # 'NA' may be an answer. It is missing only where the file's numbers use it so too.
         blanks = [habits.missing] * (bool(habits.missing) and self.spec.missing is None and not self.cells.has_nulls())
         usual = usual_spellings([cell for cell in self.all_counts if cell not in blanks], self.spec.keep_case)
@@ -209,7 +216,7 @@ class _Scan:
             column_format = column_format._replace(storage="Int64" if whole else "Float64")
         return NumberReading(self.name, self.spec.missing, mark, stated, self.numbers.dress), column_format
 
-    def _dates(self, habits: _Habits, spec: Spec, notes: list[str]) -> tuple[DateReading, ColumnFormat]:
+    def _dates(self, habits: _Habits, spec: Spec, notes: list[Note]) -> tuple[DateReading, ColumnFormat]:
         stated = order_in_format(self.name, self.spec.date_format) if self.spec.date_format else spec.file.date_order
         orders = self.dates.settle(self.name, stated, habits.date_order, {})
         if self.iso is None:
@@ -228,9 +235,21 @@ class _Scan:
                 date_format=f"{column_format.date_format}{midnight_like(usual) if times[usual] < len(self.distinct) else usual}"
             )
         if len(times) > 1:
-            notes.append(f"{self.name!r}: times of day are dropped, and come back as midnight.")
+            notes.append(
+                Note(
+                    "time_of_day_dropped",
+                    f"{self.name!r}: times of day are dropped, and come back as midnight.",
+                    self.name,
+                )
+            )
         if "%y" in (column_format.date_format or ""):
-            notes.append(f"{self.name!r}: two-digit years are taken to lie within the last hundred years.")
+            notes.append(
+                Note(
+                    "two_digit_years",
+                    f"{self.name!r}: two-digit years are taken to lie within the last hundred years.",
+                    self.name,
+                )
+            )
         if not column_format.native:
             column_format = column_format._replace(storage="Date")
         return DateReading(
@@ -245,7 +264,7 @@ def are_whole(values: pl.Series) -> bool:
 class Interpreted(NamedTuple):
     columns: dict[str, Column]
     layout: Layout  # with the columns' spellings
-    notes: list[str]
+    notes: list[Note]
     readings: dict[str, Reading]
 
 
@@ -271,7 +290,7 @@ def interpret_columns(raw: dict[str, Column], layout: Layout, spec: Spec) -> Int
         missing=_agreed(gaps) or "",
         separator=layout.separator,
     )
-    notes: list[str] = []
+    notes: list[Note] = []
     done = {scan.name: scan.interpret(habits, spec, notes) for scan in scans}
     return Interpreted(
         {name: column for name, (column, _, _) in done.items()},

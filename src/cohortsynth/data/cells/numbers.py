@@ -7,6 +7,7 @@ from typing import Literal
 import polars as pl
 
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.wording import option
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.table import number_text
 
@@ -104,9 +105,10 @@ class NumberCells:
         if seen == "." and (separator != ";" or len(doubtful) == len(self.text)):
             return "."
         raise InputError(
+            "ambiguous_cells",
             f"Column {name!r} has numbers of the form 1{seen}234, where {seen!r} may be a decimal mark or a "
             'thousands separator. Say which mark is decimal: decimal = "." or "," under [file] in the spec, '
-            "or --decimal."
+            f"or {option('decimal')}.",
         )
 
     def values(self, mark: Mark) -> pl.Series:

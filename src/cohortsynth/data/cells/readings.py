@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 import polars as pl
 
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.notes import CountingNote, Note
+from cohortsynth.core.wording import option
 from cohortsynth.data.cells.categories import spelling_keys, tidied
 from cohortsynth.data.cells.dates import TIME_OF_DAY, DateCells, date_candidates
 from cohortsynth.data.cells.numbers import Mark, NumberAffixes, NumberCells
-from cohortsynth.data.counted import Counted
 from cohortsynth.data.table import Column, nulls
 
 MISSING_WORDS = frozenset(["na", "n/a", "nan", "null", ".", "#n/a", "<na>", "nat", "\\n", "#null!"])
@@ -36,7 +37,7 @@ class TextReading:
     keep_case: bool
     usual: dict[str, str]  # the commonest spelling of each level, by its key
 
-    def read(self, raw: Column, notes: list[str]) -> Column:
+    def read(self, raw: Column, notes: list[Note]) -> Column:
         text = raw.levels()
         distinct = text.drop_nulls().unique()
         cells = without(tidied(distinct), (*(self.missing or ()), *self.blanks))
@@ -53,17 +54,17 @@ class TextReading:
                 " spelled like a missing value kept as an answer. If they are missing, list the spelling under "
                 "the column's missing."
             )
-            notes.append(Counted(f"{self.name!r}: ", kept, "cell", after))
+            notes.append(CountingNote("missing_kept", f"{self.name!r}: ", kept, "cell", after, column=self.name))
         if merged := rows((levels != cells).fill_null(False)):
             notes.append(self.merged(merged))
         return Column(text if levels.equals(distinct) else _looked_up(text, distinct, levels))
 
-    def merged(self, cells: int) -> Counted:
+    def merged(self, cells: int) -> CountingNote:
         after = (
             " differed from a level only in letter case or spaces, and joined it. Set the column's keep_case = "
             "true if case matters."
         )
-        return Counted(f"{self.name!r}: ", cells, "cell", after)
+        return CountingNote("spellings_merged", f"{self.name!r}: ", cells, "cell", after, column=self.name)
 
     def unmerged(self) -> "TextReading":
         """For identifiers, whose spellings are as many as the patients."""
@@ -85,7 +86,7 @@ class _ValueReading:
     def _values(self, cells: pl.Series) -> pl.Series:
         raise NotImplementedError
 
-    def _parsed(self, text: pl.Series, holds: str, notes: list[str]) -> Column:
+    def _parsed(self, text: pl.Series, holds: str, notes: list[Note]) -> Column:
         distinct = text.drop_nulls().unique(maintain_order=True)
         cells = without(tidied(distinct), self.missing)
         if self.missing is None:
@@ -96,7 +97,7 @@ class _ValueReading:
             return Column(_looked_up(text, distinct, values))
         marks = _looked_up(text, distinct.filter(values.is_null()), cells.filter(values.is_null()))
         after = f" with a limit or a remark in place of a {holds}. Each such text is modelled as an outcome of its own."
-        notes.append(Counted(f"{self.name!r}: ", marks.count(), "cell", after))
+        notes.append(CountingNote("marks_kept", f"{self.name!r}: ", marks.count(), "cell", after, column=self.name))
         return Column(_looked_up(text, distinct, values), marks)
 
 
@@ -115,7 +116,7 @@ class NumberReading(_ValueReading):
             raise wrong_mark(self.name)
         return numbers.values(self.mark)
 
-    def read(self, raw: Column, notes: list[str]) -> Column:
+    def read(self, raw: Column, notes: list[Note]) -> Column:
         if raw.values.dtype == pl.Float64:
             return self._typed(raw)
         text = raw.levels()
@@ -129,8 +130,9 @@ class NumberReading(_ValueReading):
 
 def wrong_mark(name: str) -> InputError:
     return InputError(
-        f"The numbers in column {name!r} do not use the stated decimal mark. Correct --decimal, or decimal under "
-        "[file] in the spec."
+        "wrong_type",
+        f"The numbers in column {name!r} do not use the stated decimal mark. Correct {option('decimal')}, or decimal under "
+        "[file] in the spec.",
     )
 
 
@@ -154,7 +156,7 @@ class DateReading(_ValueReading):
         found = pl.Series(list(dates), dtype=pl.String), pl.Series(list(dates.values()), dtype=pl.Date)
         return values.fill_null(_looked_up(days, *found))
 
-    def read(self, raw: Column, notes: list[str]) -> Column:
+    def read(self, raw: Column, notes: list[Note]) -> Column:
         return self._typed(raw) if raw.values.dtype == pl.Date else self._parsed(raw.levels(), "date", notes)
 
 

@@ -15,7 +15,9 @@ from typing import IO, cast
 import polars as pl
 
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import FileSpec
+from cohortsynth.core.wording import option
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import unguard_formulas
 from cohortsynth.data.formats.grid import HEAD_ROWS, filled, find_header
@@ -54,7 +56,7 @@ def _decodes(path: Path, encoding: str) -> bool:
     return True
 
 
-def _encoding(path: Path, stated: str | None, notes: list[str]) -> tuple[str, bool]:
+def _encoding(path: Path, stated: str | None, notes: list[Note]) -> tuple[str, bool]:
     with _open(path) as file:
         start = file.read(4096)
     marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
@@ -64,7 +66,7 @@ def _encoding(path: Path, stated: str | None, notes: list[str]) -> tuple[str, bo
         try:
             "".encode(stated)
         except (LookupError, ValueError):
-            raise InputError(f"There is no encoding {stated!r}. Try utf-8, cp1252 or cp1250.") from None
+            raise InputError("bad_option", f"There is no encoding {stated!r}. Try utf-8, cp1252 or cp1250.") from None
         options = [stated.lower().replace("_", "-").removesuffix("-sig")]
     elif start.count(0) > len(start) / 4:
         options = ["utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"]
@@ -72,11 +74,20 @@ def _encoding(path: Path, stated: str | None, notes: list[str]) -> tuple[str, bo
         options = ["utf-8", "cp1252", "latin-1"]
     encoding = next((option for option in options if _decodes(path, option)), None)
     if encoding is None:
-        raise InputError(f"{path} is not valid {options[0]} text. Name its encoding with --encoding.")
+        raise InputError(
+            "unreadable_file", f"{path} is not valid {options[0]} text. Name its encoding with {option('encoding')}."
+        )
     if len(re.findall(r"[\x00-\x08\x0e-\x19]", start.decode(encoding, "ignore"))) > 2:
-        raise InputError(f"{path} is not a text table. Save it as CSV, Excel, Parquet, Stata, SPSS or SAS.")
+        raise InputError(
+            "unreadable_file", f"{path} is not a text table. Save it as CSV, Excel, Parquet, Stata, SPSS or SAS."
+        )
     if encoding != options[0]:
-        notes.append(f"The file is not UTF-8 and was read as {encoding}. If letters look wrong, give --encoding.")
+        notes.append(
+            Note(
+                "encoding_detected",
+                f"The file is not UTF-8 and was read as {encoding}. If letters look wrong, give {option('encoding')}.",
+            )
+        )
     return encoding, marked is not None
 
 
@@ -105,7 +116,7 @@ def _separator(head: list[str]) -> str:
     return ","
 
 
-def _header(file: IO[str], layout: Layout, spec: FileSpec, notes: list[str]) -> tuple[Header, float]:
+def _header(file: IO[str], layout: Layout, spec: FileSpec, notes: list[Note]) -> tuple[Header, float]:
     """The dialect and the column names, and the usual length of a line."""
     lines, head, size = lines_of(file), [], 0
     skipped = (spec.header_row or 1) - 1
@@ -148,7 +159,7 @@ def _header(file: IO[str], layout: Layout, spec: FileSpec, notes: list[str]) -> 
 
 
 def read(path: Path, spec: FileSpec) -> Source | Stream:
-    notes: list[str] = []
+    notes: list[Note] = []
     try:
         encoding, marked = _encoding(path, spec.encoding, notes)
         with io.TextIOWrapper(_open(path), encoding, newline="") as text:
@@ -157,7 +168,9 @@ def read(path: Path, spec: FileSpec) -> Source | Stream:
         with _open(path) as file:
             pieces = split_into_blocks(path, file, not isinstance(file, gzip.GzipFile), header, line_length)
     except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise InputError(f"{path} is a damaged or incomplete gzip file. Copy or export it again.") from None
+        raise InputError(
+            "unreadable_file", f"{path} is a damaged or incomplete gzip file. Copy or export it again."
+        ) from None
     if limits.is_long(lines := sum(piece.lines for piece in pieces), len(header.names)):
         return Stream(pieces, lines, header.formats, header.layout)
     return Source.joined([piece() for piece in pieces])

@@ -16,7 +16,9 @@ import numpy as np
 import polars as pl
 
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import FileSpec
+from cohortsynth.core.wording import option
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_text, without_missing_codes
 from cohortsynth.data.formats.frames import FILE_LABEL
@@ -132,13 +134,14 @@ def _stated_sheet(sheets: list[_Sheet], stated: str | int) -> int:
         return by_name[str(stated)]
     if str(stated) not in by_position:
         raise InputError(
-            f"The workbook has no sheet {stated!r}. Give --sheet a sheet's name, or its position from 1 to "
-            f"{len(sheets)}."
+            "bad_option",
+            f"The workbook has no sheet {stated!r}. Give {option('sheet')} a sheet's name, or its position from 1 to "
+            f"{len(sheets)}.",
         )
     return by_position[str(stated)]
 
 
-def _choose_sheet(sheets: list[_Sheet], spec: FileSpec, notes: list[str]) -> tuple[int, Iterator[_Cells]]:
+def _choose_sheet(sheets: list[_Sheet], spec: FileSpec, notes: list[Note]) -> tuple[int, Iterator[_Cells]]:
     """Its position from 0, and its rows. No message names a sheet, since a sheet can be named after a patient."""
     if spec.sheet is not None:
         at = _stated_sheet(sheets, spec.sheet)
@@ -149,9 +152,17 @@ def _choose_sheet(sheets: list[_Sheet], spec: FileSpec, notes: list[str]) -> tup
     sizes = {at: sum(map(_filled_cells, head)) for at, head in heads.items()}
     at = next(at for at, size in sizes.items() if size >= max(sizes.values()) / 2)
     if not sheets[at].visible and spec.hidden is None:
-        raise InputError(f"The table seems to be on sheet {at + 1}, which is hidden. Choose a sheet with --sheet.")
+        raise InputError(
+            "hidden_cells",
+            f"The table seems to be on sheet {at + 1}, which is hidden. Choose a sheet with {option('sheet')}.",
+        )
     if sum(size > 0 for size in sizes.values()) > 1:
-        notes.append(f"The workbook has several sheets, and sheet {at + 1} was read. Choose another with --sheet.")
+        notes.append(
+            Note(
+                "sheet_chosen",
+                f"The workbook has several sheets, and sheet {at + 1} was read. Choose another with {option('sheet')}.",
+            )
+        )
     return at, chain(heads[at], sheets[at].rows)
 
 
@@ -165,8 +176,9 @@ def _in_sight(rows: Iterator[_Cells], hidden: _Hidden, skip: bool) -> Iterator[_
         shown = [] if at in hidden.rows else [cell for column, cell in enumerate(row) if column not in hidden.columns]
         if not skip and _filled_cells(shown) < _filled_cells(row):
             raise InputError(
+                "hidden_cells",
                 f"The sheet has hidden rows or columns, with a filled cell on row {at + 1}. Delete or unhide them, "
-                'or say what to do with them under [file] in the spec: hidden = "skip" or hidden = "read".'
+                'or say what to do with them under [file] in the spec: hidden = "skip" or hidden = "read".',
             )
         yield shown
 
@@ -183,7 +195,7 @@ def _style(header: str, kinds: Counter[tuple[str, str | None]]) -> ColumnFormat:
 
 
 def _read(sheets: list[_Sheet], spec: FileSpec) -> Source:
-    notes: list[str] = []
+    notes: list[Note] = []
     position, rows = _choose_sheet(sheets, spec, notes)
     if spec.hidden != "read" and any(hidden := sheets[position].hidden()):
         rows = _in_sight(rows, hidden, skip=spec.hidden == "skip")
@@ -200,12 +212,16 @@ def _read(sheets: list[_Sheet], spec: FileSpec) -> Source:
     for line, row in enumerate(chain(head[at + 1 :], rows), at + 2):
         spelled = [_spelled(value) for value, _ in row]
         if filled([text for text, _ in spelled[:left] + spelled[right:]]):
-            raise InputError(f"Row {line} has a cell outside the table's columns. Clear it, or name its column.")
+            raise InputError(
+                "bad_table", f"Row {line} has a cell outside the table's columns. Clear it, or name its column."
+            )
         if not any(text for text, _ in spelled):
             continue
         lines.append(line)
         if len(lines) * len(header) > _MOST_CELLS:
-            raise InputError(f"The sheet has more than the limit of {_MOST_CELLS:,} cells. Save it as CSV.")
+            raise InputError(
+                "too_large", f"The sheet has more than the limit of {_MOST_CELLS:,} cells. Save it as CSV."
+            )
         for column in range(left, right):
             text, kind = spelled[column] if column < len(row) else ("", "text")
             cells[column - left].append(text)
@@ -234,8 +250,9 @@ def read(path: Path, spec: FileSpec) -> Source:
         raise
     except Exception:  # a damaged workbook fails in many ways, and some of the messages quote cells
         raise InputError(
+            "unreadable_file",
             f"{path} is not a readable workbook: it is damaged, protected by a password, or of another "
-            "format. Open it in Excel and save it again as .xlsx."
+            "format. Open it in Excel and save it again as .xlsx.",
         ) from None
 
 
@@ -263,7 +280,7 @@ def write(table: Table, path: Path, _extension: str) -> list[str]:
     layout, own = table.layout, table.layout.format == "xlsx"
     top, left = (layout.title_rows, layout.left_margin) if own else (0, 0)
     if top + len(table) >= _MOST_ROWS:
-        raise InputError(f"A sheet holds {_MOST_ROWS:,} rows. Ask for fewer, or write .csv or .parquet.")
+        raise InputError("too_large", f"A sheet holds {_MOST_ROWS:,} rows. Ask for fewer, or write .csv or .parquet.")
     packed = io.BytesIO()
     book = xlsxwriter.Workbook(packed, {"in_memory": True})
     book.set_properties({"title": FILE_LABEL, "created": datetime(2000, 1, 1)})

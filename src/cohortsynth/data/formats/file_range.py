@@ -25,9 +25,12 @@ class FileRange:
                 data = file.read(self.length)
         except OSError as error:
             raise InputError(
+                "unreadable_file",
                 f"Cannot read {self.path} again: {error.strerror}. A long file must stay in place while it is in "
-                "use, and on a cluster every worker must see it under the same path."
+                "use, and on a cluster every worker must see it under the same path.",
             ) from None
         if len(data) != self.length or zlib.crc32(data) != self.checksum:
-            raise InputError(f"{self.path} changed while it was in use. Start again once it is complete.")
+            raise InputError(
+                "file_changed", f"{self.path} changed while it was in use. Start again once it is complete."
+            )
         return data

@@ -6,6 +6,7 @@ from typing import Any, cast, get_args
 import polars as pl
 
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.notes import Note
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_stored, without_missing_codes
 from cohortsynth.data.formats.grid import HEAD_ROWS
@@ -16,14 +17,16 @@ from cohortsynth.data.table import Column, Source, Table
 FILE_LABEL = "synthetic data, made by cohortsynth"
 
 
-def typed_column(series: pl.Series, header: str, notes: list[str]) -> tuple[Column, ColumnFormat]:
+def typed_column(series: pl.Series, header: str, notes: list[Note]) -> tuple[Column, ColumnFormat]:
     series, dtype = series.alias(""), series.dtype
     name = f"Datetime[{dtype.time_unit}]" if isinstance(dtype, pl.Datetime) else str(dtype.base_type())
     storage = cast(Storage, name if name in get_args(Storage) else "Float64" if dtype.is_numeric() else "String")
     column_format = ColumnFormat(header=header, storage=storage, native=True)
     if isinstance(dtype, pl.Datetime):
         if series.dt.time().drop_nulls().n_unique() > 1:
-            notes.append(f"{header!r}: times of day are dropped, and come back as midnight.")
+            notes.append(
+                Note("time_of_day_dropped", f"{header!r}: times of day are dropped, and come back as midnight.", header)
+            )
         series, column_format = series.dt.date(), column_format._replace(time_zone=dtype.time_zone)
     if series.dtype == pl.Date:
         outside = (~series.is_between(date(1, 1, 1), date(9999, 12, 31))).fill_null(False)
@@ -33,12 +36,13 @@ def typed_column(series: pl.Series, header: str, notes: list[str]) -> tuple[Colu
         values = (series.cast(pl.String) if dtype == pl.Float32 else series).cast(pl.Float64)
         if not (dtype.is_integer() and (values.abs() > 2**53).any()):
             if values.is_infinite().any():
-                notes.append(f"{header!r}: infinite values count as missing.")
+                notes.append(Note("infinite_values", f"{header!r}: infinite values count as missing.", header))
             return Column(values.set(~values.is_finite().fill_null(True), None)), column_format._replace(holds="number")
     elif dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Boolean, pl.Null):
         raise InputError(
+            "wrong_type",
             f"Column {header!r} is of the type {dtype.base_type()}, which cannot be modelled. Convert it to a "
-            "number, a date or text, or drop it."
+            "number, a date or text, or drop it.",
         )
     if isinstance(dtype, pl.Enum):
         column_format = column_format._replace(categories=tuple(dtype.categories))
@@ -50,13 +54,14 @@ def require_header(source: Source) -> None:
     columns = [column.slice(slice(HEAD_ROWS)).levels().fill_null("").to_list() for column in source.columns]
     if is_patient([column_format.header for column_format in source.formats], list(zip(*columns, strict=True))):
         raise InputError(
-            "The table seems to have no header: its column names look like a patient. Give the columns names."
+            "no_header",
+            "The table seems to have no header: its column names look like a patient. Give the columns names.",
         )
 
 
 def from_polars(frame: pl.DataFrame, kind: FileFormat = "frame") -> Source:
     limits.check_columns(frame.width)
-    notes: list[str] = []
+    notes: list[Note] = []
     read = [typed_column(series, series.name, notes) for series in frame.get_columns()]
     return Source([c for c, _ in read], [column_format for _, column_format in read], Layout(format=kind), notes=notes)
 
@@ -88,7 +93,7 @@ def _polars_series(series: Any) -> pl.Series:
 
 def from_pandas(frame: Any) -> Source:
     limits.check_columns(frame.shape[1])
-    notes: list[str] = []
+    notes: list[Note] = []
     columns, formats = [], []
     for name, series in frame.items():
         column, column_format = typed_column(_polars_series(series), str(name), notes)
@@ -108,7 +113,7 @@ def to_pandas(table: Table) -> Any:
     try:
         import pandas as pd
     except ImportError:
-        raise InputError("to_pandas() needs pandas. Install it, or use to_polars().") from None
+        raise InputError("missing_extra", "to_pandas() needs pandas. Install it, or use to_polars().") from None
     columns = {}
     for series, column_format in zip(to_polars(table).get_columns(), table.layout.formats.values(), strict=True):
         plain = series.dtype.is_numeric() or series.dtype.is_temporal()

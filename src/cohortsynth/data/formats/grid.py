@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from cohortsynth.core.arrays import Bools, Ints
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.record import Bools, Ints
-from cohortsynth.data.counted import Counted
+from cohortsynth.core.notes import CountingNote, Note
+from cohortsynth.core.wording import option
 from cohortsynth.data.formats.header import is_patient
 
 HEAD_ROWS = 200
@@ -28,8 +29,9 @@ def find_header(head: Sequence[tuple[int, list[str]]], stated: int | None, unit:
     line, row = head[at]
     if is_patient(row, [cells for _, cells in head[at + 1 :]]):
         raise InputError(
+            "no_header",
             f"The table seems to have no header: {unit} {line} looks like a patient. Add a row of column names, "
-            "or say where they are with header_row under [file] (--header-row)."
+            f"or say where they are with header_row under [file] ({option('header_row')}).",
         )
     return at
 
@@ -43,7 +45,9 @@ def _typical(counts: list[int]) -> int:
 def _stated_row(head: Sequence[tuple[int, list[str]]], stated: int, unit: str) -> int:
     at = next((at for at, (line, row) in enumerate(head) if line == stated and filled(row)), None)
     if at is None or _is_title(head[at:]):
-        raise InputError(f"There are no column names on {unit} {stated}. Correct header_row (--header-row).")
+        raise InputError(
+            "no_header", f"There are no column names on {unit} {stated}. Correct header_row ({option('header_row')})."
+        )
     return at
 
 
@@ -56,7 +60,7 @@ def _is_title(rows: Sequence[tuple[int, list[str]]]) -> bool:
 def _first_wide_row(head: Sequence[tuple[int, list[str]]]) -> int:
     counts = [filled(row) for _, row in head]
     if not any(counts):
-        raise InputError("The file is empty. Export the table again, with a header and one row a patient.")
+        raise InputError("bad_table", "The file is empty. Export the table again, with a header and one row a patient.")
     typical = _typical(counts)
     for at, (_, row) in enumerate(head):
         remark = row and row[0].lstrip().startswith("# ") and counts[at] < typical
@@ -96,7 +100,7 @@ def _holds_only_patients(header: list[str], columns: list[pl.Series]) -> bool:
 
 
 def patient_rows(
-    header: list[str], columns: list[pl.Series], lines: Ints, notes: list[str], top: bool = True, bottom: bool = True
+    header: list[str], columns: list[pl.Series], lines: Ints, notes: list[Note], top: bool = True, bottom: bool = True
 ) -> Bools:
     """Which rows below the header hold patients. A block of a long file may be neither its top nor its bottom."""
     if not top and not bottom and _holds_only_patients(header, columns):
@@ -123,5 +127,9 @@ def patient_rows(
     if top and _has_units_row([column[np.flatnonzero(keep)[:HEAD_ROWS]] for column in cells]):
         keep[rows[:1]] = False
     if dropped := int(repeats.sum() + before - keep.sum()):
-        notes.append(Counted("Left out ", dropped, "row", " of units, repeated headers, totals or footnotes."))
+        notes.append(
+            CountingNote(
+                "rows_skipped", "Left out ", dropped, "row", " of units, repeated headers, totals or footnotes."
+            )
+        )
     return np.asarray(keep)

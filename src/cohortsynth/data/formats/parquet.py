@@ -31,7 +31,9 @@ def _scanned(path: Path) -> Iterator[pl.LazyFrame]:
         with path.open("rb") as file:
             yield pl.scan_parquet(file)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError):
-        raise InputError(f"{path} is not a readable Parquet file. Copy or export it again.") from None
+        raise InputError(
+            "unreadable_file", f"{path} is not a readable Parquet file. Copy or export it again."
+        ) from None
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ from typing import IO
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.errors import InputError, format_count
-from cohortsynth.core.record import Ints
+from cohortsynth.core.arrays import Ints
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.wording import format_count, option
 from cohortsynth.data import limits
 from cohortsynth.data.formats.grid import filled
 from cohortsynth.data.layout import Layout
@@ -28,8 +29,9 @@ def lines_of(file: IO[str], first: int = 1) -> Iterator[str]:
     for number, line in enumerate(iter(lambda: file.readline(limits.LINE_LENGTH), ""), first):
         if len(line) >= limits.LINE_LENGTH:
             raise InputError(
+                "too_large",
                 f"Line {number} is longer than the limit of {limits.LINE_LENGTH:,} characters. Export the table "
-                "with one line a patient, and without its long texts."
+                "with one line a patient, and without its long texts.",
             )
         if line != "\x1a":  # the end-of-file mark of DOS
             yield line.removeprefix("\ufeff") if number == 1 else line
@@ -51,15 +53,17 @@ def rows_of(lines: Iterable[str], layout: Layout, first: int = 1) -> Iterator[Ro
         if "field limit" in str(error):
             raise limits.cell_too_long(f"The row on line {line}") from None
         raise InputError(
+            "bad_table",
             f"The row on line {line} has a quote that is not closed, or text after one. Correct that line; a "
-            "quote inside a quoted cell is written twice."
+            "quote inside a quoted cell is written twice.",
         ) from None
 
 
 def _ragged(line: int, row: list[str], width: int) -> InputError:
     return InputError(
+        "bad_table",
         f"The file is ragged: line {line} has {format_count(len(row), 'field')} where the header has {width}. Correct "
-        "that line or export the file again. If the file was split wrongly, give --separator or --header-row."
+        f"that line or export the file again. If the file was split wrongly, give {option('separator')} or {option('header_row')}.",
     )
 
 

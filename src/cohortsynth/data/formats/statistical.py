@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.errors import InputError, format_count
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import FileSpec
+from cohortsynth.core.wording import format_count, option
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_stored, as_text, without_missing_codes
 from cohortsynth.data.formats.frames import FILE_LABEL, typed_column
@@ -58,7 +60,7 @@ def _code(value: Any, numeric: bool) -> str:
     return str(number_text(pl.Series([float(value)]))[0])
 
 
-def _column(name: str, cells: Any, meta: Any, kind: FileFormat, notes: list[str]) -> tuple[Column, ColumnFormat]:
+def _column(name: str, cells: Any, meta: Any, kind: FileFormat, notes: list[Note]) -> tuple[Column, ColumnFormat]:
     dtype = _STORAGE.get(meta.readstat_variable_types[name], pl.Float64)
     numeric, cells = dtype != pl.String, list(cells)
     tags = pl.Series([f".{c}" if numeric and isinstance(c, str) else None for c in cells], dtype=pl.String)
@@ -89,7 +91,9 @@ def _column(name: str, cells: Any, meta: Any, kind: FileFormat, notes: list[str]
     if per_day := _per_day(kind, column_format.display_format):
         days = column.numbers() / per_day
         if np.nansum(days % 1):
-            notes.append(f"{name!r}: times of day are dropped, and come back as midnight.")
+            notes.append(
+                Note("time_of_day_dropped", f"{name!r}: times of day are dropped, and come back as midnight.", name)
+            )
         days = np.floor(days) + day_number(_ORIGIN[kind])
         days[(days < day_number(date.min)) | (days > day_number(date.max))] = np.nan
         column_format = column_format._replace(holds="date", storage="Date")
@@ -116,10 +120,11 @@ def read(path: Path, spec: FileSpec) -> Source:
         raise
     except Exception:  # a damaged file fails in many ways, and some of the messages quote cells
         raise InputError(
+            "unreadable_file",
             f"{path} is not a readable {_PROGRAM[kind]} file. If its text is in an older encoding, give "
-            "--encoding; otherwise save it again."
+            f"{option('encoding')}; otherwise save it again.",
         ) from None
-    notes: list[str] = []
+    notes: list[Note] = []
     done = [_column(name, cells[name], meta, kind, notes) for name in meta.column_names]
     with path.open("rb") as file:
         start = file.read(40)
@@ -256,8 +261,9 @@ def write(table: Table, path: Path, extension: str) -> list[str]:
         _require_complete(path, kind, len(frame))
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError):
         raise InputError(
+            "write_failed",
             f"The table could not be written as a {_PROGRAM[kind]} file: the disk is full, or the format "
-            "cannot hold one of its names or texts. Try .csv or .parquet."
+            "cannot hold one of its names or texts. Try .csv or .parquet.",
         ) from None
     with path.open("r+b") as file:  # the same seed must give the same bytes tomorrow
         start = re.sub(*_TIMESTAMP[kind], file.read(560 if kind == "xpt" else 260))

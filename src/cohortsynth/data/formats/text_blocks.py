@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
+from cohortsynth.core.notes import Note
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import unguard_formulas
 from cohortsynth.data.formats.file_range import FileRange
@@ -38,7 +39,7 @@ class Header:
     formats: list[ColumnFormat]
     layout: Layout
     body_line: int
-    notes: list[str]
+    notes: list[Note]
 
 
 @dataclass(frozen=True)

@@ -65,9 +65,11 @@ class Binder:
         try:
             require_column(name, self._table.columns, "it")
         except InputError as error:
-            raise InputError(f"{error} Text goes in single quotes.") from None
+            raise InputError("bad_rule", f"{error.template} Text goes in single quotes.") from None
         if name not in self._table.modelled():
-            raise InputError(f"{name!r} is kept out of the model. Take it out, or set its type in the spec.")
+            raise InputError(
+                "bad_rule", f"{name!r} is kept out of the model. Take it out, or set its type in the spec."
+            )
         return name
 
     def _level(self, name: str, constant: Expr) -> Expr:
@@ -92,13 +94,13 @@ class Binder:
             try:
                 return Expr(op="date", number=day_number(date.fromisoformat(expr.text)))
             except ValueError:
-                raise InputError(f"{expr} is not a date. Write it as '2015-12-31'.") from None
+                raise InputError("bad_rule", f"{expr} is not a date. Write it as '2015-12-31'.") from None
         typed = self._typed(expr)
         if typed.kind != kind and (typed.kind != "null" or kind == "truth"):
             remedy = "Correct it."
             if {kind, typed.kind} == {"date", "number"}:
                 remedy = "Write a date as '2015-12-31', in quotes, or use YEAR()."
-            raise InputError(f"{expr} is {_WORDS[typed.kind]}, where {_WORDS[kind]} is needed. {remedy}")
+            raise InputError("bad_rule", f"{expr} is {_WORDS[typed.kind]}, where {_WORDS[kind]} is needed. {remedy}")
         return typed.expr
 
     def _alike(self, parts: Sequence[Expr]) -> tuple[list[Expr], Kind]:
@@ -121,17 +123,19 @@ class Binder:
 
     def _comparison(self, op: str, args: Sequence[Expr]) -> Expr:
         if any(arg.op == "null" for arg in args):
-            raise InputError("nothing can be compared with NULL. Write IS NULL or IS NOT NULL.")
+            raise InputError("bad_rule", "nothing can be compared with NULL. Write IS NULL or IS NOT NULL.")
         if op in ("=", "<>", "in"):
             found = self._equality(op, args[0], args[1:]) or (op != "in" and self._equality(op, args[1], args[:1]))
             if found:
                 return found
         parts, kind = self._alike(args)
         if kind in ("text", "truth") and op not in ("=", "<>", "in"):
-            raise InputError(f"{args[0]} is {_WORDS[kind]}, which has no order. List the levels with IN (...).")
+            raise InputError(
+                "bad_rule", f"{args[0]} is {_WORDS[kind]}, which has no order. List the levels with IN (...)."
+            )
         if op == "in" and any(part.op not in ("text", "number", "date") for part in parts[1:]):
             if len(list(parts[0].nodes())) * len(parts) > 10_000:
-                raise InputError("a list after IN is too long. Shorten it, or list only constants.")
+                raise InputError("bad_rule", "a list after IN is too long. Shorten it, or list only constants.")
             return joined("or", [call("=", parts[0], part) for part in parts[1:]])
         return call(op, *parts)
 
@@ -140,7 +144,7 @@ class Binder:
         left, right = (Typed(self._as("date", a), "date") if a.op == "text" else self._typed(a) for a in args)
         dates = (left.kind == "date") + (right.kind == "date") * (1 if op == "+" else -1)
         if dates not in (0, 1) or not {left.kind, right.kind} <= {"number", "date"}:
-            raise InputError(f"{call(op, *args)} is neither a number nor a date. Correct it.")
+            raise InputError("bad_rule", f"{call(op, *args)} is neither a number nor a date. Correct it.")
         return Typed(call(op, left.expr, right.expr), "date" if dates else "number")
 
     def _typed(self, expr: Expr) -> Typed:
@@ -161,7 +165,7 @@ class Binder:
                 if op == "missing":
                     return Typed(call(op, subject or self._typed(args[0]).expr), "truth")
                 if args[1].op != "text" or len(args[1].text) > 200:
-                    raise InputError("LIKE takes a short pattern in quotes, such as 'C61%'. Correct it.")
+                    raise InputError("bad_rule", "LIKE takes a short pattern in quotes, such as 'C61%'. Correct it.")
                 return Typed(call(op, subject or self._as("text", args[0]), args[1]), "truth")
             case "+" | "-":
                 return self._sum(op, args)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Ints
+from cohortsynth.core.arrays import Bools, Ints
 from cohortsynth.data.rules.evidence import Facet, RuleEvidence, bar, crossed, entropy
 from cohortsynth.data.rules.expression import joined
 from cohortsynth.data.rules.rule import Rule

@@ -8,7 +8,7 @@ from math import log
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.record import Floats, Ints
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.data.column_types import least_shown
 from cohortsynth.data.follow_up import role_columns
 from cohortsynth.data.rules.bind import level_of

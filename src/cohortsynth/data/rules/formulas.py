@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.record import Floats, Ints
+from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.data.rules.evidence import RuleEvidence, spread_out
 from cohortsynth.data.rules.expression import Expr, call, column
 from cohortsynth.data.rules.rule import Rule

@@ -6,7 +6,7 @@ from math import log
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.data.rules.evidence import Facet, RuleEvidence, bar, crossed, entropy, spread_out
 from cohortsynth.data.rules.expression import Expr, call, column, joined, levels, number
 from cohortsynth.data.rules.rule import Rule

@@ -6,7 +6,7 @@ from math import ceil
 
 import numpy as np
 
-from cohortsynth.core.record import Floats
+from cohortsynth.core.arrays import Floats
 from cohortsynth.data.rules.evidence import Facet, RuleEvidence, bar, spread_out, surprise
 from cohortsynth.data.rules.expression import Expr, call, column
 from cohortsynth.data.rules.rule import Rule

@@ -38,22 +38,24 @@ def _tokens(text: str, names: Collection[str]) -> list[Token]:
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
         word, after = token.text.casefold(), following and following.token_type
         if token.comments:
-            raise InputError("it holds a comment, or two minus signs in a row. Take that out.")
+            raise InputError("bad_rule", "it holds a comment, or two minus signs in a row. Take that out.")
         if token.token_type in _LITERALS or word in KEYWORDS or word in _SIGNS:
             continue
         if word == "date" and after == TokenType.STRING:
             continue
         if after == TokenType.L_PAREN and word not in FUNCTIONS:
-            raise InputError(f"there is no function {token.text}. Choose from {', '.join(sorted(FUNCTIONS)).upper()}.")
+            raise InputError(
+                "bad_rule", f"there is no function {token.text}. Choose from {', '.join(sorted(FUNCTIONS)).upper()}."
+            )
         if token.token_type != TokenType.VAR and not word.isidentifier() and word not in known:
-            raise InputError(f"{token.text!r} is not part of the rule language. {_HINT}")
+            raise InputError("bad_rule", f"{token.text!r} is not part of the rule language. {_HINT}")
         token.token_type = TokenType.VAR if after == TokenType.L_PAREN else TokenType.IDENTIFIER
     return tokens
 
 
 def _number(text: str) -> Expr:
     if not math.isfinite(value := float(text)):
-        raise InputError("a number is too large. Correct it.")
+        raise InputError("bad_rule", "a number is too large. Correct it.")
     return number(value)
 
 
@@ -121,7 +123,7 @@ def _tree(node: exp.Expr, depth: int) -> Expr:
             return call("case", *parts, *[sub(default) for default in [node.args.get("default")] if default])
         case exp.Anonymous() if (name := node.name.casefold()) in FUNCTIONS:
             if not FUNCTIONS[name][0] <= len(node.expressions) <= FUNCTIONS[name][1]:
-                raise InputError(f"{name.upper()} has the wrong number of arguments. Correct them.")
+                raise InputError("bad_rule", f"{name.upper()} has the wrong number of arguments. Correct them.")
             return call(name, *map(sub, node.expressions))
     if type(node) not in _BINARY:
         raise ValueError
@@ -131,15 +133,15 @@ def _tree(node: exp.Expr, depth: int) -> Expr:
 def parse(text: str, names: Collection[str]) -> Expr:
     """The tree as written, not yet checked against a table. An error's message is to follow a colon."""
     if len(text) > _MOST_CHARACTERS:
-        raise InputError(f"it is longer than {_MOST_CHARACTERS:,} characters. Split it into several rules.")
+        raise InputError("bad_rule", f"it is longer than {_MOST_CHARACTERS:,} characters. Split it into several rules.")
     try:
         (tree,) = _Parser().parse_into(exp.Condition, _tokens(text, names), text)
         if tree is None:
             raise ValueError
         return _tree(tree, 0)
     except RecursionError:
-        raise InputError("it is nested too deeply. Split it into several rules.") from None
+        raise InputError("bad_rule", "it is nested too deeply. Split it into several rules.") from None
     except InputError:
         raise
     except (SqlglotError, ValueError, AttributeError, IndexError):
-        raise InputError(f"it cannot be read. {_HINT}") from None
+        raise InputError("bad_rule", f"it cannot be read. {_HINT}") from None

@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cohortsynth.core.errors import InputError, format_count, format_names
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.notes import Note
 from cohortsynth.core.rule_spec import Formula, RulesSpec
 from cohortsynth.core.streams import stream
+from cohortsynth.core.wording import format_count, format_names
 from cohortsynth.data.column_types import least_shown
 from cohortsynth.data.rules.bind import Binder
 from cohortsynth.data.rules.discovery import find_rules
@@ -36,7 +38,7 @@ def correcting(what: str, text: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f'Correct {what} "{shortened(text)}": {error}') from None
+        raise InputError("bad_rule", f'Correct {what} "{shortened(text)}": {error.template}') from None
 
 
 def parse_rule(text: str, names: Collection[str]) -> Expr:
@@ -70,7 +72,9 @@ def _formula(table: Table, binder: Binder, name: str, stated: str | Formula) -> 
     with correcting("the formula", f"{name} = {formula.formula}"):
         target = binder.name(name)
         if target in (roles.time, roles.event, roles.entry, roles.exit):
-            raise InputError(f"{target!r} is part of follow-up, which is drawn. Derive another column from it instead.")
+            raise InputError(
+                "bad_rule", f"{target!r} is part of follow-up, which is drawn. Derive another column from it instead."
+            )
         expr = binder.formula(target, parse_rule(formula.formula, table.columns))
     numeric = Cells(table.filter(np.arange(len(table)) < 1).columns).series(expr).dtype.is_numeric()
     return Rule(expr=expr, target=target, lattice=lattice_of(table, target) if numeric else None, within=formula.within)
@@ -82,13 +86,16 @@ def bind_rules(table: Table, binder: Binder | None = None) -> list[Rule]:
     rules = [_formula(table, binder, name, stated) for name, stated in spec.derive.items()]
     if len({rule.target for rule in rules}) < len(rules) or in_order(rules) is None:
         raise InputError(
-            f"The formulas for {format_names(spec.derive)} go round in a circle, or give a column twice. Take one out."
+            "bad_rule",
+            f"The formulas for {format_names(spec.derive)} go round in a circle, or give a column twice. Take one out.",
         )
     for text in spec.forbid:
         with correcting("the rule", text):
             rules.append(Rule(expr=binder.condition(parse_rule(text, table.columns))))
             if not rules[-1].columns():
-                raise InputError("it names no column. Text goes in single quotes, and a column's name does not.")
+                raise InputError(
+                    "bad_rule", "it names no column. Text goes in single quotes, and a column's name does not."
+                )
     return rules
 
 
@@ -122,9 +129,11 @@ def describe_support(table: Table) -> dict[str, str]:
     return support
 
 
-def _warnings(table: Table, rules: list[Rule], binder: Binder) -> list[str]:
+def _warnings(table: Table, rules: list[Rule], binder: Binder) -> list[Note]:
     notes = [
-        f"A rule names {level!r}, which is not a level of {name!r}. Check its spelling."
+        Note(
+            "rule_level_absent", f"A rule names {level!r}, which is not a level of {name!r}. Check its spelling.", name
+        )
         for name, level in dict.fromkeys(binder.absent)
         if level != WITHHELD
     ]
@@ -135,13 +144,17 @@ def _warnings(table: Table, rules: list[Rule], binder: Binder) -> list[str]:
         anyone |= broken & (rule.target is None)
         if (~anyone).sum() < 4 * table.spec.model.min_count:
             raise InputError(
+                "unmeetable",
                 f'The rule "{shortened(str(rule))}" cannot be met: with it, hardly any real patient breaks no rule. '
-                "Under forbid, state what may not occur."
+                "Under forbid, state what may not occur.",
             )
         if broken.sum() >= max(least_shown(table.spec), 0.02 * len(table)):
             notes.append(
-                f'The rule "{shortened(str(shown(rule)))}" is broken by {_breaking(int(broken.sum()), table)} in the '
-                "real data. Synthetic patients obey it, so they will differ from the real ones."
+                Note(
+                    "rule_broken",
+                    f'The rule "{shortened(str(shown(rule)))}" is broken by {_breaking(int(broken.sum()), table)} in the '
+                    "real data. Synthetic patients obey it, so they will differ from the real ones.",
+                )
             )
     return notes
 
@@ -165,6 +178,12 @@ def resolve_rules(table: Table) -> Table:
     added = rules_to_spec(found)
     if found:
         shown = [shortened(str(rule)) for rule in found[:_MOST_ANNOUNCED]] + ["..."] * (len(found) > _MOST_ANNOUNCED)
-        notes.append(f"Found {format_count(len(found), 'rule')}, to be checked in the spec: {'; '.join(shown)}")
+        notes.append(
+            Note(
+                "rules_found",
+                f"Found {format_count(len(found), 'rule')}, to be checked in the spec: {'; '.join(shown)}",
+                count=len(found),
+            )
+        )
     settled = added._replace(forbid=(*spec.forbid, *added.forbid), derive=spec.derive | added.derive)
     return replace(table, spec=table.spec._replace(rules=settled)).noting(*notes)

@@ -9,7 +9,7 @@ from itertools import permutations
 
 import numpy as np
 
-from cohortsynth.core.record import Bools, Ints
+from cohortsynth.core.arrays import Bools, Ints
 from cohortsynth.data.rules.evidence import Facet, RuleEvidence, crossed
 from cohortsynth.data.rules.expression import levels
 from cohortsynth.data.rules.rule import Rule

@@ -10,7 +10,8 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
-from cohortsynth.core.record import Floats, Ints, Record, Vector, expect
+from cohortsynth.core.arrays import Floats, Ints, Vector
+from cohortsynth.core.record import Record, expect
 from cohortsynth.data.table import Column, Table
 from cohortsynth.generate.discretiser import Discretiser, fit_discretiser
 

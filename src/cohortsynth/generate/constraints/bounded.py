@@ -13,7 +13,8 @@ import numpy as np
 import polars as pl
 from pydantic import model_validator
 
-from cohortsynth.core.record import Bools, Floats, Record, Vector, expect
+from cohortsynth.core.arrays import Bools, Floats, Vector
+from cohortsynth.core.record import Record, expect
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.rules.expression import Expr
 from cohortsynth.data.rules.values import Cells

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.record import Floats, Record
+from cohortsynth.core.arrays import Floats
+from cohortsynth.core.record import Record
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.rules.expression import Expr, call, levels
 from cohortsynth.data.rules.rule import Rule

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.record import Bools, Floats, Ints
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.rules.expression import COMPARISONS, MIRRORED, Expr
 from cohortsynth.data.rules.values import Cells
@@ -164,5 +164,7 @@ def build_boxes(masks: Sequence[Mask], columns: int) -> list[list[Box]]:
         if here and (dead_ends := _dead_ends(here)) and dead_ends.barred.any():
             waiting.append(dead_ends)
     if any(not mask.classes for mask in waiting):
-        raise InputError("The rules cannot be met: together they leave no patient possible. Take one of them out.")
+        raise InputError(
+            "unmeetable", "The rules cannot be met: together they leave no patient possible. Take one of them out."
+        )
     return boxes

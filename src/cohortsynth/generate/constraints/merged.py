@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 from pydantic import model_validator
 
-from cohortsynth.core.record import Bools, Record, Vector, expect
+from cohortsynth.core.arrays import Bools, Vector
+from cohortsynth.core.record import Record, expect
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.table import Column, Table
 from cohortsynth.stats.families import draw_outcomes

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.core.errors import InputError, format_count
-from cohortsynth.core.record import Bools
+from cohortsynth.core.arrays import Bools
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.notes import Note
+from cohortsynth.core.wording import format_count, only_if, option
 from cohortsynth.data.rules.expression import Expr
 from cohortsynth.data.rules.resolve import shortened
 from cohortsynth.data.rules.rule import Rule
@@ -40,8 +42,9 @@ def obeys_all(broken: Bools) -> Bools:
 
 def unmeetable_rule_error(rule: Rule) -> InputError:
     return InputError(
+        "unmeetable",
         f'The rule "{shortened(str(rule))}" cannot be met: with it, hardly any patient that the model draws breaks '
-        "no rule. Correct it, or take it out of the spec."
+        "no rule. Correct it, or take it out of the spec.",
     )
 
 
@@ -50,13 +53,15 @@ def _too_rare(counts: Counter[str], rules: Sequence[Rule]) -> InputError:
         return unmeetable_rule_error(rules[max(range(len(rules)), key=lambda at: counts[f"rule {at}"])])
     if not counts["kept"]:
         return InputError(
+            "unmeetable",
             f"None of {counts['drawn']:,} synthetic patients met the condition, so it is impossible or too rare. "
-            "Check --given against the rules and the range of the data, or widen it."
+            f"Check {option('given')} against the rules and the range of the data, or widen it.",
         )
     most = float(f"{0.5 * _MOST_DRAWS * counts['kept'] / counts['drawn']:.1g}")
     return InputError(
+        "unmeetable",
         f"The condition is too rare: {counts['kept']:,} of {counts['drawn']:,} synthetic patients met it. Widen "
-        f"--given, or ask for at most {most:,.0f} --rows."
+        f"{option('given')}, or ask for at most {most:,.0f} {option('rows')}.",
     )
 
 
@@ -82,14 +87,20 @@ def draw_obeying(batch: Batch, size: int, rules: Sequence[Rule], balance: Balanc
     return Drawn({name: Column.joined([part[name] for part in parts]) for name in parts[0]}, +counts)
 
 
-def redraw_notes(counts: Counter[str], rules: Sequence[Rule], given: bool) -> list[str]:
+def redraw_notes(counts: Counter[str], rules: Sequence[Rule], given: bool) -> list[Note]:
     notes = []
     if counts["broke"] or counts["evened"]:
-        note = f"Of {format_count(counts['drawn'], 'patient')} drawn, {counts['broke']:,} broke a rule and were drawn again"
-        note += f", as were {counts['evened']:,} more to keep the margins." if counts["evened"] else "."
+        message = f"Of {format_count(counts['drawn'], 'patient')} drawn, {counts['broke']:,} broke a rule and were "
+        message += "drawn again"
+        message += f", as were {counts['evened']:,} more to keep the margins." if counts["evened"] else "."
         worst = rules[max(range(len(rules)), key=lambda at: counts[f"rule {at}"])]
-        notes.append(note + f' Broken most: "{shortened(str(worst))}".' * bool(counts["broke"]))
+        message += only_if(counts["broke"], f' Broken most: "{shortened(str(worst))}".')
+        notes.append(Note("redrawn", message, count=counts["broke"]))
     if given:
         share = counts["kept"] / (counts["drawn"] - counts["broke"] - counts["evened"])
-        notes.append(f"The condition holds for {100 * share:.3g}% of the model's patients. Only such were kept.")
+        notes.append(
+            Note(
+                "condition", f"The condition holds for {100 * share:.3g}% of the model's patients. Only such were kept."
+            )
+        )
     return notes

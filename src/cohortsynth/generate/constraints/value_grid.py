@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from cohortsynth.core.record import Floats, Record
+from cohortsynth.core.arrays import Floats
+from cohortsynth.core.record import Record
 from cohortsynth.data.rules.evidence import lattice_of, spread_out
 from cohortsynth.data.table import Table
 from cohortsynth.stats.heaping import Grid, calendar_grids

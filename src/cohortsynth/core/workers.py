@@ -1,0 +1,48 @@
+"""Starting the threads, or joining the Dask cluster, that a call works on."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+from cohortsynth.core.cluster import Dask, join_cluster
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.executor import Executor, Threads
+from cohortsynth.core.wording import option
+
+
+def count_cores() -> int:
+    """Those that this process may use, which under SLURM or in a container is not all of the machine's."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        count = min(count, ceil(int(quota) / int(period)))
+    return count
+
+
+@contextmanager
+def workers(jobs: int | None = None, cluster: Any = None) -> Iterator[Executor]:
+    """Threads; or Dask, for "local", an address or a client; or an executor that is running already.
+
+    BLAS is held to one thread, since its own threading changes the rounding.
+    """
+    import numpy  # noqa: F401  (only a BLAS that is loaded can be limited)
+    from threadpoolctl import threadpool_limits
+
+    if jobs is not None and (not hasattr(jobs, "__index__") or jobs < 1):
+        raise InputError(
+            "bad_option", f"{option('jobs')} must be a whole number, at least 1. Leave it out to use every core."
+        )
+    if isinstance(cluster, Threads | Dask):
+        yield cluster
+        return
+    size = int(jobs or count_cores())
+    with ExitStack() as stack:
+        stack.enter_context(threadpool_limits(1, user_api="blas"))
+        pool = ThreadPoolExecutor(size)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        threads = Threads(pool, size)
+        yield threads if cluster is None else stack.enter_context(join_cluster(cluster, size, threads))
