@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import ks_2samp, spearmanr
 
 import cohortsynth as cs
-from cohortsynth.data.table import Column
+from cohortsynth.data.column import Column
 from cohortsynth.generate.discretiser import fit_discretiser
 from cohortsynth.vae import sampler
 from cohortsynth.vae.coding import Coding, fit_links

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from numbers import Integral
@@ -41,7 +41,6 @@ from cohortsynth.core.wording import format_names, option
 from cohortsynth.core.workers import workers
 from cohortsynth.data.align import align_table
 from cohortsynth.data.cells.spell import guard_formulas
-from cohortsynth.data.column_types import least_shown
 from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.evaluate.copies import find_copies
 from cohortsynth.evaluate.records import AuditResult
@@ -117,7 +116,7 @@ def _costs(generator: Generator, real: Dataset, seed: int, executor: Executor) -
     if not generator.budget or generator.budget.tightening is None:
         return ()
     table, seed, means = real.table, int(stream(seed, Purpose.BUDGET_COST).integers(2**62)), []
-    free = real.changed(replace(table, spec=table.spec._replace(audit=AuditSpec(), model=generator.spec.model)))
+    free = real.with_settings(table.spec._replace(audit=AuditSpec(), model=generator.spec.model))
     for model in (fit_protected(free, generator.rows, 1, None, executor, no_progress).generator, generator):
         model = model._replace(key=generator.key)  # the same random numbers for both
         made = (sample_table(model, len(table), seed, copy, executor, no_progress) for copy in range(_COST_COPIES))
@@ -228,7 +227,7 @@ def _as_fitted(real: Any, generator: Generator, progress: Progress) -> Cohort:
                 "tables_differ",
                 f"The real table cannot be read by the spec that the model was fitted with. {error.template}",
             ) from None
-    if real._table.spec.columns.keys() != generator.spec.columns.keys():
+    if real._table.domain.types.keys() != generator.spec.columns.keys():
         raise InputError(
             "tables_differ", "The model was fitted to a table with other columns. Give the real table that was fitted."
         )
@@ -269,9 +268,7 @@ def audit(
     with workers(jobs, cluster) as executor, (folder.staged if folder else stage_files)(protected) as staging:
         cohort = _as_fitted(real, generator, progress)
         spec = cohort._table.spec._replace(model=generator.spec.model, audit=generator.spec.audit)
-        dataset = cohort._dataset.changed(
-            replace(cohort._table, spec=apply_overrides(spec, audit={"secrets": secret or None}))
-        )
+        dataset = cohort._dataset.with_settings(apply_overrides(spec, audit={"secrets": secret or None}))
         copies = [read_aligned(one, dataset.sample_with_coverage_rows(), "synthetic", least=1) for one in released]
         inputs = [describe_input("real", cohort, dataset), *map(partial(describe_input, "synthetic"), released, copies)]
         if len({one.sha256 for one in inputs[1:]}) < len(copies):
@@ -288,7 +285,7 @@ def audit(
             limit=rules.limits.privacy_loss,
             objections=tuple(audit_objections(copied, gains, loss, rules)),
             loss=loss,
-            min_shown=least_shown(spec),
+            min_shown=dataset.table.thresholds.min_shown,
             gain_limit=rules.limits.gain,
             gains=tuple(gains),
         )

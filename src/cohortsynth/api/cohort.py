@@ -4,7 +4,6 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
@@ -12,7 +11,7 @@ from typing import Any, TypedDict, Unpack
 import polars as pl
 
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.executor import Executor, Progress, local_executor, no_progress
+from cohortsynth.core.executor import Executor, Progress, no_progress
 from cohortsynth.core.files import Staging, check_target, hash_file, is_one_of, stage_files
 from cohortsynth.core.keys import derive_key
 from cohortsynth.core.notes import Note, announce
@@ -24,12 +23,11 @@ from cohortsynth.core.workers import workers
 from cohortsynth.data.column_types import describe_column
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.files import read_source, write_blocks, written_extension
-from cohortsynth.data.follow_up import role_columns
 from cohortsynth.data.formats import frames
-from cohortsynth.data.inference import validated
-from cohortsynth.data.reading import surveyed, surveyed_in_memory
-from cohortsynth.data.rules.resolve import describe_support, resolve_rules
-from cohortsynth.data.table import Source, Stream, Table
+from cohortsynth.data.reading import read_dataset
+from cohortsynth.data.rules.resolve import describe_support
+from cohortsynth.data.source import SourceBlocks
+from cohortsynth.data.table import Table
 from cohortsynth.stats.hashing import number_bits
 
 PathLike = str | os.PathLike[str]
@@ -130,8 +128,8 @@ class Cohort:
         for kind in ("number", "date", "category", "id", "omit"):
             if names := [name for name, own in self.types.items() if own == kind]:
                 lines.append(f"{kind}: {format_names(names, 16)}")
-        roles = self._table.spec.follow_up
-        parts = [f"{role} {name!r}" for role, name in role_columns(roles).items()]
+        roles = self._table.roles
+        parts = [f"{role} {name!r}" for role, name in roles.follow_up.items()]
         parts += [f"in {roles.time_unit}"] * bool(roles.time_unit and roles.time)
         parts += [f"end of study {roles.end_of_study}"] * bool(roles.end_of_study)
         return "\n".join([*lines, f"follow-up: {', '.join(parts) or 'none (a plain table)'}"])
@@ -172,13 +170,13 @@ def _settings(options: Options) -> Spec:
     )
 
 
-def source_of(data: Any, spec: FileSpec) -> Source | Stream:
+def source_of(data: Any, spec: FileSpec) -> SourceBlocks:
     if isinstance(data, str | os.PathLike):
         return read_source(Path(data), spec)
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
-        return frames.from_polars(data.lazy().collect())
+        return SourceBlocks.holding(frames.from_polars(data.lazy().collect()))
     if any(kind.__module__.startswith("pandas") and kind.__name__ == "DataFrame" for kind in type(data).__mro__):
-        return frames.from_pandas(data)
+        return SourceBlocks.holding(frames.from_pandas(data))
     raise InputError(
         "bad_option", f"A {type(data).__name__} cannot be read. Pass a path, or a pandas or polars DataFrame."
     )
@@ -203,13 +201,7 @@ def read(
         return data
     spec = _settings(options)
     with workers(jobs, cluster) as executor:
-        source = source_of(data, spec.file)
-        if isinstance(source, Stream):
-            dataset = surveyed(source, spec, executor, progress or no_progress)
-        else:
-            dataset = surveyed_in_memory(validated(source, spec), local_executor(executor))
-    ruled = resolve_rules(dataset.sample_with_coverage_rows())
-    dataset = dataset.changed(replace(dataset.table, spec=ruled.spec, notes=ruled.notes))
+        dataset = read_dataset(source_of(data, spec.file), spec, executor, progress or no_progress)
     announce(*dataset.table.notes)
     file = Path(data).absolute() if isinstance(data, str | os.PathLike) else None
     return Cohort(dataset, paths_among(data, options.get("spec")), file)
@@ -228,9 +220,9 @@ def already_says(path: Path, spec: Spec, inputs: Iterable[Path]) -> bool:
 def init(data: Any, out: PathLike, **options: Unpack[Options]) -> Cohort:
     """Write what was detected as a commented spec. A different file already there is kept as a backup."""
     cohort, path = read(data, **options), Path(out)
-    if already_says(path, cohort._table.spec, cohort._inputs):
+    if already_says(path, cohort._table.domain.written_into(cohort._table.spec), cohort._inputs):
         return cohort
-    content = spec_file(cohort, cohort._table.spec)
+    content = spec_file(cohort, cohort._table.domain.written_into(cohort._table.spec))
     with stage_files(cohort._inputs, overwrite=True) as staging:
         staging.path_for(path, private=True).write_bytes(content)
         if path.exists() and path.read_bytes() != content:

@@ -32,8 +32,9 @@ from cohortsynth.core.streams import Purpose, resolve_seed, stream
 from cohortsynth.core.wording import format_count, option
 from cohortsynth.core.workers import workers
 from cohortsynth.data.align import align_table
+from cohortsynth.data.column import Column
 from cohortsynth.data.dataset import Dataset, RowBlocks
-from cohortsynth.data.table import Column, Table
+from cohortsynth.data.table import Table
 from cohortsynth.evaluate.utility import measure_utility
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.sampling import sample_dataset
@@ -196,7 +197,7 @@ def compare(
     unfinished = folder.restricted("compare-unfinished.json")
     with workers(jobs, cluster) as executor:
         cohort = read(data, progress=progress, **options)
-        table, real = dataset = cohort._dataset.changed(settled(cohort, method, None, shrink, secret))
+        table, real = dataset = cohort._dataset.with_settings(settled(cohort, method, None, shrink, secret).spec)
         if not (secrets := check_secrets(table, table.spec.audit.secrets)):
             raise InputError(
                 "bad_option",

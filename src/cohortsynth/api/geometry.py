@@ -16,12 +16,12 @@ from cohortsynth.core.errors import InputError, require_whole_number
 from cohortsynth.core.executor import Serial, no_progress
 from cohortsynth.core.keys import mix_with_key
 from cohortsynth.core.notes import Note, announce
-from cohortsynth.core.spec import ColumnSpec
 from cohortsynth.core.streams import Purpose, resolve_seed, stream
 from cohortsynth.core.workers import workers
 from cohortsynth.data.align import align_dataset
+from cohortsynth.data.column import Column, nulls
 from cohortsynth.data.layout import ColumnFormat
-from cohortsynth.data.table import Column, Table, nulls
+from cohortsynth.data.table import Table
 from cohortsynth.generate.sampling import sample_table
 from cohortsynth.vae.interpolation import patients_at
 from cohortsynth.vae.model import Vae
@@ -43,8 +43,7 @@ def _marked(table: Table) -> Table:
         table.noting(_RESTRICTED),
         columns=table.columns | {name: Column(pl.Series(["RESTRICTED"] * len(table)))},
         layout=table.layout._replace(formats=table.layout.formats | {name: ColumnFormat(header=name)}),
-        spec=table.spec._replace(columns=table.spec.columns | {name: ColumnSpec(type="category")}),
-    )
+    ).with_type(name, "category")
 
 
 class Geometry:

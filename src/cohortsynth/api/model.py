@@ -202,7 +202,7 @@ def fit(
     with workers(jobs, cluster) as executor:
         cohort = read(cohort)
         rows = rows_asked(rows, copies, len(cohort))
-        real = cohort._dataset.changed(settled(cohort, method, model, shrink, secret, max_loss))
+        real = cohort._dataset.with_settings(settled(cohort, method, model, shrink, secret, max_loss).spec)
         done = fitted(real, cohort._sha256, rows, copies, rules, executor, progress or no_progress)
         exposure = estimate_membership(done)
         if exposure.auc(rows * copies) > rules.limits.membership:  # the estimate is rough, so this is measured

@@ -13,7 +13,6 @@ from cohortsynth.core.keys import mix_with_key
 from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.streams import resolve_seed
 from cohortsynth.core.wording import format_count, option
-from cohortsynth.data.column_types import least_shown
 from cohortsynth.data.table import Table
 from cohortsynth.panel.answers import collect
 from cohortsynth.panel.key import Key
@@ -99,7 +98,7 @@ def make_panel(
             "nothing_to_model",
             "Every column counts as an identifier, so a card would be empty. Set the types in the spec.",
         )
-    least = least_shown(table.spec)
+    least = table.thresholds.min_shown
     order = Order(
         reviewers=require_whole_number(option("reviewers"), reviewers, 1, _MOST_REVIEWERS),
         cards=_cards(cards, precision, least, len(made)),

@@ -106,7 +106,7 @@ def run(
         progress("Reading", 0, 1)
         real = read(data, progress=progress, **options)
         refuse_real_data_in_release(folder, paths_among(real, holdout))
-        dataset = real._dataset.changed(table := settled(real, method, model, shrink, secret, max_loss))
+        dataset = real._dataset.with_settings((table := settled(real, method, model, shrink, secret, max_loss)).spec)
         known, rows = dataset.sample_with_coverage_rows(), rows_asked(rows, copies, len(real))
         seed = resolve_seed(table.spec.seed if seed is None else seed)
         controls = None if holdout is None else read_aligned(holdout, known, "holdout")
@@ -122,7 +122,7 @@ def run(
 
         protected = paths_among(real, holdout, policy)
         with folder.staged(protected) as staging:
-            _replace_earlier_run(staging, folder, real, table.spec._replace(seed=seed))
+            _replace_earlier_run(staging, folder, real, table.domain.written_into(table.spec)._replace(seed=seed))
             stage_copies(staging, generator, held, rows, seed, None, executor, progress)
             files = [staging.moves[path] for path in held]
             made = _read_back(files, known)

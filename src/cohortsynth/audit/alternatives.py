@@ -76,7 +76,7 @@ def list_alternatives(
     Every block gives the same labels in the same order. The secret is any modelled column. If it is to change
     `alone`, the other columns are known and stay as they are, but for those that a formula derives.
     """
-    core, roles, reduction = generator.core, table.spec.follow_up, generator.reduction
+    core, roles, reduction = generator.core, table.roles, generator.reduction
     assert isinstance(core, Sequential)
     outcome = (roles.event, roles.time, roles.exit, *(reduction.merged.names if reduction.merged else ()))
     steps, modelled = {step.name: step for step in reduction.steps}, {step.name for step in core.steps}

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
-from cohortsynth.data.follow_up import FollowUp
-from cohortsynth.data.table import Table, day_of
+from cohortsynth.data.column import day_of
+from cohortsynth.data.table import Table
 from cohortsynth.generate.discretiser import Discretiser
 from cohortsynth.generate.follow_up_step import CensoringLimits, FollowUpStep
 from cohortsynth.generate.sequential import Observed, Sequential
@@ -102,10 +102,10 @@ class _Span(NamedTuple):
 def _spans(step: FollowUpStep, table: Table, observed: Observed) -> Iterator[_Span]:
     """A time is within reach if the study lasted that long for the patient, and if others like them were still under
     observation then: nobody who entered a registry last year has ten years of follow-up."""
-    follow_up, hazards = FollowUp.of(table), _Hazards(step, observed.codes)
-    reach = CensoringLimits.of(step.time_scale, follow_up)
-    own_time, stays = reach.at_risk(step.time_scale, follow_up, step.closing)
-    censoring = [transition.to_state not in table.spec.follow_up.event_values for transition in step.transitions]
+    history, hazards = table.history, _Hazards(step, observed.codes)
+    reach = CensoringLimits.of(step.time_scale, history)
+    own_time, stays = reach.at_risk(step.time_scale, history, step.closing)
+    censoring = [transition.to_state not in table.roles.event_values for transition in step.transitions]
 
     def observed_until(time: Floats, cumulative: Floats) -> Bools:
         return np.asarray((time <= own_time) | (cumulative[censoring].sum(axis=0) < _SURELY_CENSORED))

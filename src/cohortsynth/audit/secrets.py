@@ -15,7 +15,7 @@ _SETTING_UP, _MOST_PATTERNS = 8, 20_000  # as much work as so many alternatives,
 
 def check_secrets(table: Table, names: Sequence[str]) -> list[str]:
     """The time and the exit go with the status."""
-    roles = table.spec.follow_up
+    roles = table.roles
     for name in names:
         require_column(name, table.columns, option("secret"))
         if name not in table.modelled():
@@ -28,9 +28,9 @@ def check_secrets(table: Table, names: Sequence[str]) -> list[str]:
 
 def categories(table: Table) -> list[str]:
     """Stage first and the status last."""
-    roles, stage = table.spec.follow_up, table.spec.model.stage or "stage"
+    roles = table.roles
     names = [name for name in table.modelled() if table.type_of(name) == "category"]
-    return sorted(names, key=lambda name: (name == roles.event) - (name.casefold() == stage.casefold()))
+    return sorted(names, key=lambda name: (name == roles.event) - (name == roles.stage))
 
 
 def gain_secrets(table: Table) -> list[str]:

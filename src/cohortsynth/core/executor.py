@@ -4,8 +4,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -29,6 +30,16 @@ class Executor(Protocol):
 class Serial:
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterable[Result]:
         return map(function, items)
+
+
+@dataclass(frozen=True)
+class Held(Generic[Item]):
+    """Loads a block that is in memory already."""
+
+    block: Item = field(repr=False)
+
+    def __call__(self) -> Item:
+        return self.block
 
 
 class Pending(Protocol[_Value]):

@@ -13,15 +13,19 @@ from cohortsynth.core.spec import ColumnSpec, Spec
 from cohortsynth.core.wording import format_count, format_names
 from cohortsynth.data.cells.interpret import interpret_columns
 from cohortsynth.data.cells.readings import Reading
+from cohortsynth.data.column import Column, count_levels, nulls
 from cohortsynth.data.dataset import Dataset, RowBlocks
-from cohortsynth.data.inference import make_unique_names
+from cohortsynth.data.domain import Domain
 from cohortsynth.data.layout import ColumnFormat
-from cohortsynth.data.reading import blocks_of, sample_of
-from cohortsynth.data.table import Column, Source, Stream, Table, count_levels, nulls
+from cohortsynth.data.source import Source, SourceBlocks, make_unique_names
+from cohortsynth.data.source_sample import draw_sample, load_blocks
+from cohortsynth.data.table import Table
+
+FEWEST_ROWS = 10
 
 
 def _column_spec(real: Table, name: str, follow_dialect: bool) -> ColumnSpec:
-    column_format, stated = real.format_of(name), real.spec.columns[name]
+    column_format, stated = real.format_of(name), real.spec.columns.get(name, ColumnSpec())
     if column_format.holds == "text":
         return stated._replace(type="category", missing=(*(stated.missing or ()), column_format.missing))
     kind = column_format.holds if real.type_of(name) == column_format.holds else None
@@ -70,7 +74,7 @@ def _conform(table: Table, real: Table, role: str) -> Table:
                     f"Column {name!r} holds {kind}s in the real table, but not in the {role} one. Correct it.",
                 )
             columns[name] = Column(nulls(len(table), wanted), column.levels())
-    return replace(table, columns=columns, spec=real.spec)
+    return replace(table, columns=columns, spec=real.spec, domain=real.domain)
 
 
 def _check_columns(found: list[str], real: Table, role: str) -> list[Note]:
@@ -91,45 +95,41 @@ def _check_columns(found: list[str], real: Table, role: str) -> list[Note]:
 
 
 def _interpret(source: Source, real: Table, follow_dialect: bool) -> tuple[Table, dict[str, Reading]]:
-    found = make_unique_names([column_format.header for column_format in source.formats])
+    found = make_unique_names(source.formats)
     raw = {name: column for name, column in zip(found, source.columns, strict=True) if name in real.columns}
     layout = source.layout._replace(formats=dict(zip(found, source.formats, strict=True)))
     file = real.spec.file if follow_dialect else Spec().file
     spec = Spec(file=file, columns={name: _column_spec(real, name, follow_dialect) for name in raw})
     columns, layout, _, readings = interpret_columns(raw, layout, spec)
-    return Table(columns, layout, spec, source.positions()), readings
+    return Table(columns, layout, spec, Domain.declared(spec), source.positions()), readings
 
 
-def align_table(other: Source | Table, real: Table, role: str, follow_dialect: bool = True, least: int = 10) -> Table:
-    """The other table with the real one's types and roles. Its identifier columns may be absent."""
-    found = list(other.columns) if isinstance(other, Table) else make_unique_names([s.header for s in other.formats])
-    notes = _check_columns(found, real, role)
-    if isinstance(other, Source):
-        other = _interpret(other, real, follow_dialect)[0]
-    if len(other) < least:
-        rows = format_count(len(other), "row")
+def _require_rows(table: Table, role: str, least: int) -> None:
+    if len(table) < least:
+        rows = format_count(len(table), "row")
         raise InputError("too_few_patients", f"The {role} table has {rows}, too few to assess. Give at least {least}.")
-    return replace(_conform(other, _levels_of(real), role), notes=tuple(notes))
 
 
-def align_blocks(blocks: RowBlocks, real: Table, role: str) -> RowBlocks:
-    """Of a table whose columns have been checked."""
-    return blocks.through(partial(_conform, real=_levels_of(real), role=role))
+def align_dataset(other: Dataset, real: Table, role: str, least: int = FEWEST_ROWS) -> Dataset:
+    """The other dataset under the real table's domain. Its identifier columns may be absent."""
+    notes = _check_columns(list(other.table.columns), real, role)
+    _require_rows(other.table, role, least)
+    conform = partial(_conform, real=_levels_of(real), role=role)
+    table = replace(conform(other.table), notes=tuple(notes))
+    return Dataset(table, other.blocks.through(conform)) if other.is_sample else Dataset(table, RowBlocks.of(table))
 
 
-def align_dataset(other: Dataset, real: Table, role: str, least: int = 10) -> Dataset:
-    table = align_table(other.table, real, role, least=least)
-    return Dataset(table, align_blocks(other.blocks, real, role)) if other.is_sample else Dataset.of(table)
+def align_table(other: Table, real: Table, role: str) -> Table:
+    return align_dataset(Dataset(other, RowBlocks.of(other)), real, role).table
 
 
 def align_source(
-    other: Source | Stream, real: Table, role: str, follow_dialect: bool, least: int, executor: Executor
+    file: SourceBlocks, real: Table, role: str, follow_dialect: bool, least: int, executor: Executor
 ) -> Dataset:
-    if isinstance(other, Source):
-        return Dataset.of(align_table(other, real, role, follow_dialect, least))
-    notes = _check_columns(make_unique_names([column_format.header for column_format in other.formats]), real, role)
-    sample = sample_of(other, executor, no_progress)
+    notes = _check_columns(file.names, real, role)
+    sample = draw_sample(file, executor, no_progress)
     table, readings = _interpret(sample.source, real, follow_dialect)
-    blocks = blocks_of(other, sample, replace(table, spec=real.spec), readings, validate=False)
-    table, aligned = align_dataset(Dataset(table, RowBlocks(blocks, sample.starts[-1])), real, role)
-    return Dataset(table.noting(*notes), aligned)
+    blocks = RowBlocks.of(table)
+    if not sample.is_whole:
+        blocks = load_blocks(file, sample, replace(table, domain=real.domain), readings, None)
+    return align_dataset(Dataset(table, blocks), real, role, least).noting(*notes)

@@ -6,23 +6,18 @@ import numpy as np
 
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.notes import Note
-from cohortsynth.core.spec import ColumnSpec, ColumnType, Spec
+from cohortsynth.core.spec import ColumnType
 from cohortsynth.core.wording import format_count, format_names, option
 from cohortsynth.data import limits
 from cohortsynth.data.cells import names
+from cohortsynth.data.column import Column
 from cohortsynth.data.identifiers import detect_identifier
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.patient_ids import find_unnamed_id
 from cohortsynth.data.repeats import several_rows_error
-from cohortsynth.data.table import Column, Table, count_levels
+from cohortsynth.data.table import Table
 
 _MOST_VALUES_OF_A_CODE = 6
-_SHOWN_FROM = 5
-
-
-def least_shown(spec: Spec) -> int:
-    """Patients who must share a level before a message or the report may name it."""
-    return max(_SHOWN_FROM, spec.model.min_count)
 
 
 def _looks_like_codes(name: str, column: Column, column_format: ColumnFormat) -> bool:
@@ -76,7 +71,7 @@ def _kept_out(name: str, kind: ColumnType, reason: str) -> Note:
 
 def _infer_type(name: str, table: Table, role: str | None, notes: list[Note]) -> ColumnType:
     column, column_format = table.columns[name], table.format_of(name)
-    stated = table.spec.columns.get(name, ColumnSpec()).type
+    stated = table.domain.types.get(name)
     if stated in ("number", "date") and stated != column_format.holds and column.levels().count():
         raise InputError(
             "wrong_type",
@@ -97,11 +92,6 @@ def _infer_type(name: str, table: Table, role: str | None, notes: list[Note]) ->
     )
 
 
-def set_type(table: Table, name: str, kind: ColumnType) -> Table:
-    column = table.spec.columns.get(name, ColumnSpec())._replace(type=kind)
-    return replace(table, spec=table.spec._replace(columns=table.spec.columns | {name: column}))
-
-
 def _with_unnamed_id(table: Table, guessed: list[str]) -> Table:
     """An id with many rows to a value passes for a category or a number, until the other columns are looked at."""
     found = find_unnamed_id(table, [name for name in guessed if table.type_of(name) != "id"])
@@ -112,7 +102,7 @@ def _with_unnamed_id(table: Table, guessed: list[str]) -> Table:
         raise several_rows_error(name)
     notes = [note for note in table.notes if not is_about_keeping_out(note, name)]
     notes.append(_kept_out(name, "id", "its rows agree as one patient's do"))
-    return replace(set_type(table, name, "id"), notes=tuple(notes))
+    return replace(table.with_type(name, "id"), notes=tuple(notes))
 
 
 def is_about_keeping_out(note: Note, name: str) -> bool:
@@ -120,18 +110,15 @@ def is_about_keeping_out(note: Note, name: str) -> bool:
 
 
 def infer_types(table: Table) -> Table:
-    """The table with a type for every column in its spec."""
-    roles = {getattr(table.spec.follow_up, role): role for role in ("time", "event", "entry", "exit")}
-    stated = {name: table.spec.columns.get(name, ColumnSpec()) for name in table.columns}
+    """The table with a type for every column."""
+    role_of = {name: role for role, name in table.roles.follow_up.items()}
+    undeclared = [name for name in table.columns if name not in table.domain.types]
     notes: list[Note] = []
-    columns = {
-        name: own._replace(type=_infer_type(name, table, roles.get(name), notes)) for name, own in stated.items()
-    }
-    table = replace(table, spec=table.spec._replace(columns=columns)).noting(*notes)
-    table = _with_unnamed_id(table, [name for name, own in stated.items() if own.type is None])
+    types = {name: _infer_type(name, table, role_of.get(name), notes) for name in table.columns}
+    table = _with_unnamed_id(table.with_domain(types=types).noting(*notes), undeclared)
     for name in table.columns:
         if table.type_of(name) == "category":
-            check_levels(name, len(common_levels(table, name)))
+            check_levels(name, len(table.levels_shown(name)))
     return table
 
 
@@ -144,18 +131,12 @@ def check_levels(name: str, levels: int) -> None:
         )
 
 
-def common_levels(table: Table, name: str) -> list[str]:
-    """The levels that a message may name."""
-    least = least_shown(table.spec)
-    return [level for level, count in count_levels(table.columns[name].levels()).items() if count >= least]
-
-
 def describe_column(table: Table, name: str) -> str:
     """A remark for the spec. It names no value but the levels that many patients share."""
     cells, kind = table.columns[name].levels(), table.type_of(name)
     if kind in ("id", "omit"):
         return "kept out of the model"
     text = format_count(cells.drop_nulls().n_unique(), "level" if kind == "category" else "distinct value")
-    if kind == "category" and (common := common_levels(table, name)):
+    if kind == "category" and (common := table.levels_shown(name)):
         text += f": {format_names(sorted(common), 8)}"
     return f"{text}; {cells.null_count() / len(cells):.0%} missing" if cells.has_nulls() else text

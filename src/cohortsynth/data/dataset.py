@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from math import ceil
 from typing import NamedTuple, TypeVar
@@ -10,22 +10,16 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cohortsynth.core.arrays import Bools
-from cohortsynth.core.executor import Executor, Progress, no_progress, slices
+from cohortsynth.core.executor import Executor, Held, Progress, no_progress
+from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import Spec
 from cohortsynth.core.streams import stream
 from cohortsynth.data import limits
+from cohortsynth.data.domain import Domain
 from cohortsynth.data.table import Table
 
 _Result = TypeVar("_Result")
 Loader = Callable[[], Table]
-
-
-@dataclass(frozen=True)
-class _Held:
-    table: Table = field(repr=False)
-
-    def __call__(self) -> Table:
-        return self.table
 
 
 def _load_and_apply(function: Callable[[Table], _Result], loader: Loader) -> _Result:
@@ -36,7 +30,7 @@ def _load_and_apply(function: Callable[[Table], _Result], loader: Loader) -> _Re
 class RowBlocks:
     """Each loader can be sent to another process, and gives the same block each time that it is called.
 
-    `witnesses` are the few rows that a random sample of a long table needs besides its own, to show every level
+    `coverage_rows` are the few rows that a random sample of a long table needs besides its own, to show every level
     that enough patients share and the highest ids.
     """
 
@@ -46,10 +40,8 @@ class RowBlocks:
 
     @classmethod
     def of(cls, table: Table) -> "RowBlocks":
-        if not limits.is_long(len(table), len(table.columns)):
-            return cls([_Held(table)], len(table))
-        blocks = slices(len(table), limits.block_rows(len(table.columns)))
-        return cls([_Held(table.slice(rows)) for rows in blocks], len(table))
+        parts = limits.block_slices(len(table), len(table.columns))
+        return cls([Held(table.slice(rows)) for rows in parts], len(table))
 
     @classmethod
     def joined(cls, tables: Sequence["RowBlocks"]) -> "RowBlocks":
@@ -95,12 +87,12 @@ def _shift_rows(rows: int, table: Table) -> Table:
     return replace(table, rows=table.rows + rows)
 
 
-def _with_spec(spec: Spec, table: Table) -> Table:
-    return replace(table, spec=spec)
+def _with_settings(spec: Spec, domain: Domain, table: Table) -> Table:
+    return replace(table, spec=spec, domain=domain)
 
 
 class Dataset(NamedTuple):
-    """`table` is every row of a short table, or a random sample of a long one."""
+    """The patients, in blocks that never split one. `table` is all of a short table, or a random sample of a long."""
 
     table: Table
     blocks: RowBlocks
@@ -126,12 +118,16 @@ class Dataset(NamedTuple):
     def is_sample(self) -> bool:
         return len(self.table) < self.blocks.rows
 
-    def changed(self, table: Table) -> "Dataset":
-        """With the same rows under another spec, in every block."""
+    def with_settings(self, spec: Spec, domain: Domain | None = None) -> "Dataset":
+        """The same rows under another spec, or domain, in every block."""
+        change = partial(_with_settings, spec, domain or self.table.domain)
+        table = change(self.table)
         if not self.is_sample:
             return Dataset(table, RowBlocks.of(table))
-        parts = self.blocks.through(partial(_with_spec, table.spec))
-        return Dataset(table, replace(parts, coverage_rows=self.blocks.coverage_rows))
+        return Dataset(table, replace(self.blocks.through(change), coverage_rows=self.blocks.coverage_rows))
+
+    def noting(self, *notes: Note) -> "Dataset":
+        return self._replace(table=self.table.noting(*notes))
 
     def sample_with_coverage_rows(self) -> Table:
         return (
@@ -140,7 +136,7 @@ class Dataset(NamedTuple):
 
 
 def choose_sample_rows(rows: int, share: float, block: int) -> Bools:
-    """The survey's rows in one block: at random, but the same whenever the table is read."""
+    """The sample's rows in one block: at random, but the same whenever the table is read."""
     chosen, rng = np.zeros(rows, dtype=bool), stream(0, block)
     chosen[rng.choice(rows, min(int(share * rows + rng.random()), rows), replace=False)] = True
     return chosen

@@ -13,7 +13,7 @@ from cohortsynth.core.spec import FileSpec
 from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.data.formats import delimited_writer
 from cohortsynth.data.layout import Layout
-from cohortsynth.data.table import Source, Stream
+from cohortsynth.data.source import SourceBlocks
 
 _TEXT = [plain + packed for plain in (".csv", ".tsv", ".tab", ".txt", ".dat") for packed in ("", ".gz")]
 _PARQUET = (".parquet", ".pq")
@@ -32,7 +32,7 @@ def extension_of(path: Path) -> str:
     return double if double in _TEXT else path.suffix.lower()
 
 
-def read_source(path: Path, spec: FileSpec) -> Source | Stream:
+def read_source(path: Path, spec: FileSpec) -> SourceBlocks:
     require_file(path)
     extension = extension_of(path)
     if extension in (".rds", ".rda", ".rdata", ".pkl", ".pickle", ".zip", ".json", ".ods"):
@@ -40,7 +40,7 @@ def read_source(path: Path, spec: FileSpec) -> Source | Stream:
             "unreadable_file", f"{extension} files are not read. Save the table as CSV, Excel, Parquet, Stata or SPSS."
         )
     reader = import_module(f"cohortsynth.data.formats.{_READERS.get(extension, 'delimited')}")
-    source: Source | Stream = reader.read(path, spec)
+    source: SourceBlocks = reader.read(path, spec)
     written_as = extension if extension in _WRITTEN else _WRITTEN_AS.get(extension, ".csv")
     return replace(source, layout=source.layout._replace(extension=written_as))
 

@@ -1,32 +1,24 @@
 """Follow-up, validated once: the roles, the event codes, and the rows whose time cannot be used."""
 
 import unicodedata
-from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.arrays import Bools, Floats, Ints
+from cohortsynth.core.arrays import Bools, Ints
 from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.core.notes import CountingNote, Note
-from cohortsynth.core.spec import FollowUpSpec
 from cohortsynth.core.wording import format_names, option
-from cohortsynth.data.column_types import common_levels
-from cohortsynth.data.table import Table, count_levels, day_number, number_text
+from cohortsynth.data.column import count_levels, day_number, number_text
+from cohortsynth.data.domain import Roles
+from cohortsynth.data.event_history import EventHistory
+from cohortsynth.data.table import Table
 
 _MOST_IMPOSSIBLE = 0.1
 
 
-def role_columns(roles: FollowUpSpec) -> dict[str, str]:
-    return {role: name for role in ("time", "event", "entry", "exit") if (name := getattr(roles, role))}
-
-
-def set_roles(table: Table, **changes: object) -> Table:
-    return replace(table, spec=table.spec._replace(follow_up=table.spec.follow_up._replace(**changes)))
-
-
-def check_roles(roles: FollowUpSpec, columns: list[str]) -> None:
-    given = role_columns(roles)
+def check_roles(roles: Roles, columns: list[str]) -> None:
+    given = roles.follow_up
     for role, name in given.items():
         require_column(name, columns, option(role))
         if others := [other for other in given if other != role and given[other] == name]:
@@ -51,48 +43,17 @@ def check_roles(roles: FollowUpSpec, columns: list[str]) -> None:
         )
 
 
-@dataclass(frozen=True)
-class FollowUp:
-    """With an exit, `time` is exit minus entry. Dates are days from 1970."""
-
-    time: Floats
-    status: pl.Series
-    event: Bools
-    entry: Floats | None
-    exit: Floats | None
-    open_ended: Bools  # no exit, which for a survivor means followed to the end of the study
-
-    @classmethod
-    def of(cls, table: Table) -> "FollowUp":
-        roles = table.spec.follow_up
-        assert roles.event
-        status = table.columns[roles.event].levels()
-        event = status.is_in(list(roles.event_values)).fill_null(False).to_numpy()
-        entry = table.columns[roles.entry].numbers() if roles.entry else None
-        if entry is None or not roles.exit:
-            assert roles.time
-            return cls(table.columns[roles.time].numbers(), status, event, entry, None, np.zeros_like(event))
-        leaving = table.columns[roles.exit].numbers()
-        open_ended = np.isnan(leaving) & ~event
-        usual = open_ended.sum() > (~event).sum() / 2 if table.open_ended is None else table.open_ended
-        if roles.end_of_study and usual:
-            leaving = np.where(open_ended, day_number(roles.end_of_study), leaving)
-        else:
-            open_ended = np.zeros_like(event)
-        return cls(np.round(leaving - entry, 10), status, event, entry, leaving, open_ended)
-
-
 def _fold_case(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _resolve_event_values(table: Table, statuses: pl.Series | None) -> Table:
-    roles = table.spec.follow_up
+    roles = table.roles
     assert roles.event
     column_format = table.format_of(roles.event)
     seen = count_levels(table.columns[roles.event].levels()) | ({} if statuses is None else count_levels(statuses))
     levels = [level for level in seen if not column_format.declares_missing(level)]
-    common = sorted(common_levels(table, roles.event))
+    common = sorted(table.levels_shown(roles.event))
     choices = f"Its common values are {format_names(common)}." if common else "None of its values is common."
     if not roles.event_values:
         for censored, event in (("0", "1"), ("false", "true")):
@@ -103,7 +64,7 @@ def _resolve_event_values(table: Table, statuses: pl.Series | None) -> Table:
                     f"In {roles.event!r}, {event} is taken as the event and {censored} as censoring.",
                     roles.event,
                 )
-                return set_roles(table, event_values=(found,)).noting(note)
+                return table.with_roles(event_values=(found,)).noting(note)
         raise InputError(
             "bad_follow_up",
             f"Say which value of {roles.event!r} is the event, with {option('event_values')} (once for each cause). Only "
@@ -123,12 +84,12 @@ def _resolve_event_values(table: Table, statuses: pl.Series | None) -> Table:
                 "bad_follow_up", f"An {option('event_values')} does not occur in {roles.event!r}: {stated!r}. {choices}"
             )
         values += matches or [stated]
-    return set_roles(table, event_values=tuple(dict.fromkeys(values)))
+    return table.with_roles(event_values=tuple(dict.fromkeys(values)))
 
 
 def infer_follow_up(table: Table, lines: Ints | None, statuses: pl.Series | None = None) -> Table:
     """The table with its event codes settled, and without the rows whose follow-up cannot be used."""
-    roles = table.spec.follow_up
+    roles = table.roles
     assert roles.event
     if roles.entry and roles.exit and table.type_of(roles.entry) != table.type_of(roles.exit):
         raise InputError(
@@ -139,15 +100,15 @@ def infer_follow_up(table: Table, lines: Ints | None, statuses: pl.Series | None
             "bad_roles", f"{option('end_of_study')} needs dates, but {roles.entry!r} holds numbers. Leave it out."
         )
     table = _resolve_event_values(table, statuses)
-    follow_up = FollowUp.of(table)
-    censored = ~follow_up.event & ~follow_up.status.is_null().to_numpy()
-    if follow_up.exit is not None and np.isnan(follow_up.exit[censored]).sum() > censored.sum() / 2:
+    history = table.history
+    censored = ~history.event & ~history.to_state.is_null().to_numpy()
+    if history.exit is not None and np.isnan(history.exit[censored]).sum() > censored.sum() / 2:
         raise InputError(
             "bad_follow_up",
             f"{roles.exit!r} is empty for most patients without an event. If they were followed to a closing "
             f"date, give it with {option('end_of_study')}.",
         )
-    for fault, rows in _find_impossible(roles, follow_up).items():
+    for fault, rows in _find_impossible(roles, history).items():
         if rows.mean() > _MOST_IMPOSSIBLE:
             raise InputError(
                 "impossible_follow_up",
@@ -157,11 +118,11 @@ def infer_follow_up(table: Table, lines: Ints | None, statuses: pl.Series | None
     return drop_unusable_rows(table, lines)
 
 
-def _find_impossible(roles: FollowUpSpec, follow_up: FollowUp) -> dict[str, Bools]:
+def _find_impossible(roles: Roles, history: EventHistory) -> dict[str, Bools]:
     reverse = f"{roles.exit!r} is before {roles.entry!r}" if roles.exit else f"{roles.time!r} is negative"
-    faults = {reverse: follow_up.time < 0}
-    if roles.end_of_study and follow_up.entry is not None:
-        faults[f"{roles.entry!r} is after the end of the study"] = follow_up.entry > day_number(roles.end_of_study)
+    faults = {reverse: history.stop < 0}
+    if roles.end_of_study and history.entry is not None:
+        faults[f"{roles.entry!r} is after the end of the study"] = history.entry > day_number(roles.end_of_study)
     return faults
 
 
@@ -173,14 +134,14 @@ def _where(fault: str, rows: Bools, table: Table, lines: Ints | None, after: str
 
 def drop_unusable_rows(table: Table, lines: Ints | None) -> Table:
     """Without the rows whose follow-up is incomplete or impossible, and with a note on each kind."""
-    roles, follow_up = table.spec.follow_up, FollowUp.of(table)
+    roles, history = table.roles, table.history
     column_format = table.format_of(roles.event or "")
-    unknown = [level for level in follow_up.status.drop_nulls().unique() if column_format.declares_missing(level)]
-    absent = np.isnan(follow_up.time) | follow_up.status.is_in(unknown).fill_null(True).to_numpy()
-    if follow_up.entry is not None and table.type_of(roles.entry or "") == "date":
-        absent |= np.isnan(follow_up.entry)
-    incomplete = f"Follow-up is incomplete ({format_names(role_columns(roles).values())})"
-    faults = {incomplete: absent} | _find_impossible(roles, follow_up)
+    unknown = [level for level in history.to_state.drop_nulls().unique() if column_format.declares_missing(level)]
+    absent = np.isnan(history.stop) | history.to_state.is_in(unknown).fill_null(True).to_numpy()
+    if history.entry is not None and table.type_of(roles.entry or "") == "date":
+        absent |= np.isnan(history.entry)
+    incomplete = f"Follow-up is incomplete ({format_names(roles.follow_up.values())})"
+    faults = {incomplete: absent} | _find_impossible(roles, history)
     table = table.noting(
         *(_where(fault, rows, table, lines, ", left out.") for fault, rows in faults.items() if rows.any())
     )

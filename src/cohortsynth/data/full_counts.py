@@ -12,11 +12,12 @@ from cohortsynth.core.arrays import Bools, Ints
 from cohortsynth.core.executor import Executor
 from cohortsynth.core.notes import Note, merge_notes
 from cohortsynth.data.cells.interpret import are_whole
+from cohortsynth.data.column import nulls
 from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.data.identifiers import FreshIds
 from cohortsynth.data.repeats import Fingerprints, RepeatSearch
 from cohortsynth.data.study_end import Conversion, count_past_end
-from cohortsynth.data.table import Table, count_levels, nulls
+from cohortsynth.data.table import Table
 
 Counts = dict[str, Counter[str | None]]
 A_VALUE = ""  # stands for any number or date beside a column's marks, since no level is empty
@@ -35,9 +36,9 @@ def count_outcomes(table: Table) -> Counts:
     counts: Counts = {}
     for name in table.modelled():
         cells = outcomes(table, name)
-        counts[name] = Counter(count_levels(cells)) + Counter({None: cells.null_count()})
+        counts[name] = Counter(table.control.count_levels(cells)) + Counter({None: cells.null_count()})
         if table.format_of(name).value_labels and table.type_of(name) != "category":
-            counts[name].update(count_levels(_labelled(table, name)))
+            counts[name].update(table.control.count_levels(_labelled(table, name)))
     return counts
 
 
@@ -119,7 +120,7 @@ def find_coverage_rows(sample: Table, blocks: RowBlocks, full_counts: FullCounts
 
     A labelled level that is too rare for that comes too, so that its label is known to need withholding.
     """
-    least, seen, wanted = sample.spec.model.min_count, count_outcomes(sample), Counts()
+    least, seen, wanted = sample.thresholds.min_count, count_outcomes(sample), Counts()
     for name, counts in full_counts.counts.items():
         named = {*sample.format_of(name).value_labels, *sample.format_of(name).categories}
         # A number needs twice as many values as a level does patients.

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from cohortsynth.core.record import Record
 from cohortsynth.data.cells import names, people
+from cohortsynth.data.column import Column
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.patient_ids import many_repeat
-from cohortsynth.data.table import Column
 
 _EMAIL = r"[^\s@]+@[^\s@]+\.[A-Za-z]{2,}"
 _LINK_OR_PHONE = r"https?://|^\+[0-9][0-9 ()\-]{7,}$|^\(?[0-9]{2,4}\)?([ \-][0-9]{2,4}){2,4}$"

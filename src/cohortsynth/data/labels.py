@@ -8,7 +8,6 @@ import polars as pl
 from cohortsynth.core.notes import Note
 from cohortsynth.core.wording import format_count
 from cohortsynth.data.cells import names, people
-from cohortsynth.data.column_types import common_levels
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.table import Table
 
@@ -65,7 +64,7 @@ def _screened(table: Table, name: str, identifiers: set[str]) -> ColumnFormat:
         column_format = column_format._replace(label=None)
     if name not in table.modelled() or not (column_format.value_labels or column_format.categories):
         return column_format  # the values of an identifier are never written, nor are their labels
-    shared = set(common_levels(table, name))
+    shared = set(table.levels_shown(name))
     labels = {}
     for code, text in column_format.value_labels.items():
         if code not in shared:

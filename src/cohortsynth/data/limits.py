@@ -2,6 +2,7 @@
 for it is taken."""
 
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.executor import slices
 
 COLUMNS = 2_000
 ROWS = 10**10  # of a synthetic data set
@@ -18,7 +19,7 @@ _BLOCK_CELLS = 2_000_000
 
 
 def sample_rows(columns: int) -> int:
-    """The size of the random sample on which a long table's settings are settled."""
+    """The size of the random sample on which a long table's domain is inferred."""
     return min(SAMPLE_ROWS, max(_SAMPLE_CELLS // max(columns, 1), SAMPLE_ROWS // 10))
 
 
@@ -29,6 +30,11 @@ def is_long(rows: int, columns: int) -> bool:
 
 def block_rows(columns: int) -> int:
     return min(BLOCK_ROWS, _BLOCK_CELLS // max(columns, 1))
+
+
+def block_slices(rows: int, columns: int) -> list[slice]:
+    """A short table is one block."""
+    return slices(rows, block_rows(columns)) if is_long(rows, columns) else [slice(0, rows)]
 
 
 def check_columns(count: int) -> None:

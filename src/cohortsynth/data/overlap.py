@@ -7,8 +7,9 @@ import polars as pl
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.wording import option
 from cohortsynth.data.cells.interpret import are_whole
+from cohortsynth.data.column import count_levels
 from cohortsynth.data.dataset import Dataset
-from cohortsynth.data.table import Table, count_levels
+from cohortsynth.data.table import Table
 
 _FEWEST_CELLS = 10
 _LEAST_OVERLAP = 0.5  # as a share of the overlap that more real patients would have

@@ -11,7 +11,8 @@ import numpy as np
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.data.cells import names
 from cohortsynth.data.cells.interpret import are_whole
-from cohortsynth.data.table import Column, Table
+from cohortsynth.data.column import Column
+from cohortsynth.data.table import Table
 from cohortsynth.stats.hashing import Hashes, mix_hashes
 
 Key = tuple[str, ...]  # the columns that together name a patient
@@ -191,7 +192,7 @@ class _Grouping:
 
     @property
     def one_follow_up(self) -> bool:
-        roles = self.table.spec.follow_up
+        roles = self.table.roles
         time = roles.time or roles.exit
         if time is None or time in self.key or self._measures(time):
             return False
@@ -247,7 +248,7 @@ def _least(figures: list[float | None]) -> float | None:
 
 
 def _can_be_an_id(table: Table, name: str) -> bool:
-    roles = table.spec.follow_up
+    roles = table.roles
     if name in (roles.time, roles.entry, roles.exit):
         return False
     holds = table.format_of(name).holds

@@ -14,8 +14,9 @@ from cohortsynth.core.notes import CountingNote, Note
 from cohortsynth.core.record import Record
 from cohortsynth.core.spec import TimeUnit
 from cohortsynth.core.wording import option
-from cohortsynth.data.follow_up import FollowUp, role_columns, set_roles
-from cohortsynth.data.table import Table, day_number, day_of
+from cohortsynth.data.column import day_number, day_of
+from cohortsynth.data.event_history import EventHistory
+from cohortsynth.data.table import Table
 from cohortsynth.stats.lattice import Lattice, find_lattice
 
 # The lengths in days that people divide by, the most usual first.
@@ -66,13 +67,13 @@ def fit_conversion(span: Floats, time: Floats, lattice: Lattice, lengths: tuple[
 
 def lengths_of(table: Table, unit: TimeUnit) -> tuple[float, ...]:
     """A unit's possible lengths on the scale of the entry: in days for dates, in years for ages."""
-    if table.type_of(table.spec.follow_up.entry or "") == "date":
+    if table.type_of(table.roles.entry or "") == "date":
         return DAYS_IN[unit]
     return ({"days": 1 / 365.25, "months": 1 / 12, "years": 1.0}[unit],)
 
 
 def _units(table: Table) -> list[TimeUnit]:
-    stated = table.spec.follow_up.time_unit
+    stated = table.roles.time_unit
     return [stated] if stated else list(DAYS_IN)
 
 
@@ -84,11 +85,11 @@ def _find_unit_between(table: Table, entry: str, leaving: str, time: str) -> Tim
     if known.mean() < 0.1:
         return None
     span, recorded = span[known], recorded[known]
-    lattice, dated = find_lattice(recorded, table.spec.model.min_count), table.type_of(entry) == "date"
-    if len(np.unique(recorded)) < 6 and time != table.spec.follow_up.time:
+    lattice, dated = find_lattice(recorded, table.thresholds.min_count), table.type_of(entry) == "date"
+    if len(np.unique(recorded)) < 6 and time != table.roles.time:
         return None
     for unit in _units(table):
-        lengths = lengths_of(set_roles(table, entry=entry), unit)
+        lengths = lengths_of(table.with_roles(entry=entry), unit)
         if fit_conversion(span, recorded, lattice, lengths).agrees(span, recorded, dated).mean() >= _AGREEING:
             return unit
     return None
@@ -96,20 +97,20 @@ def _find_unit_between(table: Table, entry: str, leaving: str, time: str) -> Tim
 
 def _complete_roles(table: Table) -> Table:
     """Adopt the columns that repeat the follow-up in another form, so that they agree with it."""
-    roles = table.spec.follow_up
+    roles = table.roles
     if roles.time and roles.entry and roles.exit:
         if unit := _find_unit_between(table, roles.entry, roles.exit, roles.time):
-            return set_roles(table, time_unit=unit)
+            return table.with_roles(time_unit=unit)
         raise InputError(
             "bad_follow_up",
             f"{roles.time!r} is not {roles.exit!r} minus {roles.entry!r} in "
             f"{roles.time_unit or 'days, months or years'}. Give either {option('time')} or {option('exit')}, or correct the unit.",
         )
-    taken = role_columns(roles).values()
+    taken = roles.follow_up.values()
     free = {
         kind: [n for n in table.columns if n not in taken and table.type_of(n) == kind] for kind in ("date", "number")
     }
-    if not roles.infer:
+    if not table.spec.follow_up.infer:
         triples = []
     elif roles.entry and roles.exit:
         triples = [(roles.entry, roles.exit, name) for name in free["number"]]
@@ -120,7 +121,7 @@ def _complete_roles(table: Table) -> Table:
     for entry, leaving, time in triples:
         spans = table.columns[leaving].numbers() - table.columns[entry].numbers()
         if (spans >= 0).all() and (unit := _find_unit_between(table, entry, leaving, time)):
-            return set_roles(table, entry=entry, exit=leaving, time=time, time_unit=unit).noting(
+            return table.with_roles(entry=entry, exit=leaving, time=time, time_unit=unit).noting(
                 Note(
                     "roles_detected",
                     f"{time!r} is {leaving!r} minus {entry!r}, in {unit}. The three are kept in agreement.",
@@ -156,34 +157,34 @@ def _find_common_exit(entry: Floats, reached: Floats, censored: Bools, width: fl
     return reached[inside] if many and plausible and (reached > start + 2 * width).mean() <= _MOST_BEYOND else None
 
 
-def _find_end(table: Table, follow_up: FollowUp, entry: Floats) -> tuple[date, TimeUnit | None] | None:
-    least = max(table.spec.model.min_count, 5)
-    if follow_up.exit is not None:
-        pile = _find_common_exit(entry, follow_up.exit, ~follow_up.event, 0, least)
-        return None if pile is None else (day_of(pile[0]), table.spec.follow_up.time_unit)
-    spacing = find_lattice(follow_up.time, table.spec.model.min_count).spacing
+def _find_end(table: Table, history: EventHistory, entry: Floats) -> tuple[date, TimeUnit | None] | None:
+    least = max(table.thresholds.min_count, 5)
+    if history.exit is not None:
+        pile = _find_common_exit(entry, history.exit, ~history.event, 0, least)
+        return None if pile is None else (day_of(pile[0]), table.roles.time_unit)
+    spacing = find_lattice(history.stop, table.thresholds.min_count).spacing
     found = []
     for unit in _units(table):
         for length in DAYS_IN[unit]:
             tick = spacing * length
             width = tick + (0 if unit == "days" else 3)
-            pile = _find_common_exit(entry, entry + follow_up.time * length, ~follow_up.event, width, least)
+            pile = _find_common_exit(entry, entry + history.stop * length, ~history.event, width, least)
             if pile is not None:
                 middle = float(np.median(pile))
                 found.append((len(pile), _roundest_day(middle - width, middle + width, middle), unit))
     return max(found, key=lambda entry: entry[0])[1:] if found else None
 
 
-def _find_unit_to_end(table: Table, follow_up: FollowUp, entry: Floats, end: date) -> TimeUnit:
+def _find_unit_to_end(table: Table, history: EventHistory, entry: Floats, end: date) -> TimeUnit:
     """The unit in which the survivors' times reach the stated end."""
-    span, time = day_number(end) - entry[~follow_up.event], follow_up.time[~follow_up.event]
-    lattice = find_lattice(follow_up.time, table.spec.model.min_count)
+    span, time = day_number(end) - entry[~history.event], history.stop[~history.event]
+    lattice = find_lattice(history.stop, table.thresholds.min_count)
     hits = {u: fit_conversion(span, time, lattice, days).agrees(span, time).sum() for u, days in DAYS_IN.items()}
     unit = max(hits, key=lambda unit: hits[unit])
     if hits[unit] < max(5, 0.15 * len(time)):
         raise InputError(
             "bad_follow_up",
-            f"The unit of {table.spec.follow_up.time!r} does not show in the data, since few survivors reach "
+            f"The unit of {table.roles.time!r} does not show in the data, since few survivors reach "
             f"the stated end of the study. Check {option('end_of_study')}, and give {option('time_unit')}.",
         )
     return unit
@@ -192,18 +193,18 @@ def _find_unit_to_end(table: Table, follow_up: FollowUp, entry: Floats, end: dat
 def infer_study_end(table: Table) -> Table:
     """The table with the unit and the end of the study in its spec, where they are stated or can be found."""
     table = _complete_roles(table)
-    roles = table.spec.follow_up
+    roles = table.roles
     dates = [name for name in table.columns if table.type_of(name) == "date"]
     if roles.entry:
         entries = [roles.entry] if roles.entry in dates else []
     else:
-        entries = [name for name in dates if roles.infer and not table.columns[name].values.has_nulls()]
-    for name in entries if roles.infer and not (roles.end_of_study and roles.entry) else []:
-        trial = set_roles(table, entry=name)
-        if found := _find_end(trial, FollowUp.of(trial), table.columns[name].numbers()):
+        entries = [name for name in dates if table.spec.follow_up.infer and not table.columns[name].values.has_nulls()]
+    for name in entries if table.spec.follow_up.infer and not (roles.end_of_study and roles.entry) else []:
+        trial = table.with_roles(entry=name)
+        if found := _find_end(trial, trial.history, table.columns[name].numbers()):
             end, unit = roles.end_of_study or found[0], found[1]
             in_unit = f", with {roles.time!r} in {unit}" if roles.time else ""
-            table = set_roles(trial, end_of_study=end, time_unit=unit).noting(
+            table = trial.with_roles(end_of_study=end, time_unit=unit).noting(
                 Note(
                     "end_of_study_detected",
                     f"End of study {end} detected: survivors are followed from {name!r} to that date{in_unit}. "
@@ -212,20 +213,20 @@ def infer_study_end(table: Table) -> Table:
                 )
             )
             break
-    return _check_end(table) if table.spec.follow_up.end_of_study else table
+    return _check_end(table) if table.roles.end_of_study else table
 
 
 def _check_end(table: Table) -> Table:
-    roles, follow_up = table.spec.follow_up, FollowUp.of(table)
+    roles, history = table.roles, table.history
     assert roles.end_of_study
-    if follow_up.entry is None:
+    if history.entry is None:
         raise InputError(
             "bad_roles",
             f"{option('end_of_study')} needs {option('entry')}, the date on which each patient's follow-up starts.",
         )
-    if follow_up.exit is None and not roles.time_unit:
-        unit = _find_unit_to_end(table, follow_up, follow_up.entry, roles.end_of_study)
-        table = set_roles(table, time_unit=unit).noting(
+    if history.exit is None and not roles.time_unit:
+        unit = _find_unit_to_end(table, history, history.entry, roles.end_of_study)
+        table = table.with_roles(time_unit=unit).noting(
             Note("roles_detected", f"{roles.time!r} is in {unit}, as survivors show.", roles.time)
         )
     notes = count_past_end(table, conversion_to_end(table))
@@ -240,27 +241,27 @@ def _check_end(table: Table) -> Table:
 
 def conversion_to_end(table: Table) -> Conversion | None:
     """How survivors' times follow from the end of the study, where follow-up is a duration."""
-    roles = table.spec.follow_up
+    roles = table.roles
     if not roles.end_of_study or roles.exit or not roles.time_unit:
         return None
-    follow_up = FollowUp.of(table)
-    assert follow_up.entry is not None
-    lattice, alive = find_lattice(follow_up.time, table.spec.model.min_count), ~follow_up.event
-    span = day_number(roles.end_of_study) - follow_up.entry[alive]
-    return fit_conversion(span, follow_up.time[alive], lattice, DAYS_IN[roles.time_unit])
+    history = table.history
+    assert history.entry is not None
+    lattice, alive = find_lattice(history.stop, table.thresholds.min_count), ~history.event
+    span = day_number(roles.end_of_study) - history.entry[alive]
+    return fit_conversion(span, history.stop[alive], lattice, DAYS_IN[roles.time_unit])
 
 
 def count_past_end(table: Table, conversion: Conversion | None) -> list[CountingNote]:
     """A note on the rows that are followed for longer than the study lasted, if there are any."""
-    roles = table.spec.follow_up
+    roles = table.roles
     if not roles.end_of_study:
         return []
-    follow_up = FollowUp.of(table)
-    assert follow_up.entry is not None
-    span = day_number(roles.end_of_study) - follow_up.entry
-    past = follow_up.time > span
+    history = table.history
+    assert history.entry is not None
+    span = day_number(roles.end_of_study) - history.entry
+    past = history.stop > span
     if conversion:
-        past = conversion.lattice.ticks(follow_up.time) > conversion.ticks(span) + conversion.slack(True)
+        past = conversion.lattice.ticks(history.stop) > conversion.ticks(span) + conversion.slack(True)
     fault = f"Follow-up runs past the end of the study, {roles.end_of_study}, in "
     return (
         [CountingNote("past_end_of_study", fault, int(past.sum()), "row", ". They count as censored there.")]

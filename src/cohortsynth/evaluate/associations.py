@@ -9,7 +9,7 @@ from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.spec import Range
-from cohortsynth.data.table import day_number
+from cohortsynth.data.column import day_number
 from cohortsynth.evaluate.margins import mean_scale
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.evaluate.reference import finding_or_reason
@@ -19,7 +19,7 @@ _MOST_LEVELS = 12
 _NO_NUMBERS = "the table has no numbers or dates with enough values"
 
 
-def pairwise(x: Floats, min_compared: int) -> tuple[Floats, Floats]:
+def pairwise_moments(x: Floats, min_compared: int) -> tuple[Floats, Floats]:
     """Covariances (1/N) and correlations of the rows of x, each over the patients who have both; NaN if too few."""
     present, filled = (known := ~np.isnan(x)).astype(float), np.where(known, x, 0)
     pairs = present @ present.T
@@ -49,7 +49,7 @@ def variables(schema: Schema, patients: Patients) -> tuple[Floats, Ints]:
 
 
 def correlations(schema: Schema, patients: Patients) -> Floats:
-    return pairwise(variables(schema, patients)[0], schema.min_compared)[1]
+    return pairwise_moments(variables(schema, patients)[0], schema.min_compared)[1]
 
 
 def _stated(schema: Schema, title: str, rule: dict[str, Range | tuple[str, ...]]) -> Subset:
@@ -97,7 +97,7 @@ def all_subsets(schema: Schema) -> dict[str, Subset]:
 
 def _within(schema: Schema, a: Floats, b: Floats) -> tuple[float, float]:
     """The worst gap in a mean and in a covariance, between two sets of standardised numbers."""
-    (ours, _), (theirs, _) = pairwise(a, schema.min_compared), pairwise(b, schema.min_compared)
+    (ours, _), (theirs, _) = pairwise_moments(a, schema.min_compared), pairwise_moments(b, schema.min_compared)
     sd = np.sqrt(np.where(np.diag(ours) > 1e-12, np.diag(ours), np.nan))
     at = np.flatnonzero(~np.isnan(sd + np.diag(theirs)))
     real, made = (np.nanmean(x[at], axis=1) if len(at) else np.empty(0) for x in (a, b))
@@ -110,7 +110,7 @@ def compare_associations(
     schema: Schema, subsets: dict[str, Subset], real: Patients, other: Patients
 ) -> Iterator[Finding]:
     a, b = schema.standardised(real), schema.standardised(other)
-    gaps = pairwise(b, schema.min_compared)[0] - pairwise(a, schema.min_compared)[0]
+    gaps = pairwise_moments(b, schema.min_compared)[0] - pairwise_moments(a, schema.min_compared)[0]
     yield finding_or_reason("frobenius", "", _norm(gaps), _NO_NUMBERS)
     yield finding_or_reason("frobenius_raw", "", _norm(gaps * np.outer(schema.spread, schema.spread)), _NO_NUMBERS)
     ours, theirs = (correlations(schema, patients) for patients in (real, other))

@@ -67,7 +67,7 @@ class _Outcome(NamedTuple):
 
 
 def _order_secrets(schema: Schema) -> list[int]:
-    favoured, numbers = (*schema.outcome, schema.spec.model.stage or "stage"), len(schema.numbers)
+    favoured, numbers = (*schema.roles.outcome, schema.roles.stage), len(schema.numbers)
     return sorted(range(len(schema.names)), key=lambda at: (schema.names[at] not in favoured, at < numbers))
 
 

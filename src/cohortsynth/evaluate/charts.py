@@ -7,12 +7,12 @@ from math import trunc
 import numpy as np
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
-from cohortsynth.data.table import day_of
+from cohortsynth.data.column import day_of
 from cohortsynth.evaluate.associations import Subset, correlations, variables
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.evaluate.records import Curve, Distribution, Pair, Plot, Shares
 from cohortsynth.evaluate.round_steps import round_step, to_multiple, to_step
-from cohortsynth.evaluate.survival import SurvivalPlan, part_of
+from cohortsynth.evaluate.survival import SurvivalPlan
 from cohortsynth.stats.survival import cumulative_incidence, kaplan_meier, n_at_risk
 
 _MOST_BARS = 10
@@ -150,14 +150,14 @@ def survival_plots(
         )
         return Curve(label=label, real=ours, synthetic=theirs)
 
-    x_label = f"Follow-up ({unit})" if unit else f"Follow-up ({schema.spec.follow_up.time or 'exit minus entry'})"
+    x_label = f"Follow-up ({unit})" if unit else f"Follow-up ({schema.roles.time or 'exit minus entry'})"
     plot = partial(Plot, x_label=x_label, x_end=float(grid[-1]))
     everyone = plan.groups[""]
     yield plot(title="All patients", y_label="Free of event", curves=(curve("", everyone),))
     if plan.causes:
         curves = tuple(curve(label, everyone, cause) for label, cause in list(plan.causes.items())[:_MOST_CURVES])
         yield plot(title="By cause", y_label="Cumulative incidence", curves=curves)
-    stage = part_of(schema, "stage")
+    stage = schema.position(schema.roles.stage)
     groupings = []
     for at, category in enumerate(schema.categories, len(schema.numbers)):
         titles = {category.title(code): label for code, label in enumerate(category.labels)}

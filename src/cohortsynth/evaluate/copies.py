@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from cohortsynth.core.arrays import Ints
 from cohortsynth.core.executor import Executor, Progress, no_progress
 from cohortsynth.core.finding import Finding
-from cohortsynth.data.column_types import least_shown
 from cohortsynth.data.dataset import Dataset, RowBlocks, choose_sample_rows
 from cohortsynth.data.table import Table
 from cohortsynth.evaluate.copy_keys import ROWS, Keyed, column_hashes, identifiers, keys_of, rarity_of
@@ -179,7 +178,7 @@ class _Check:
 
     @property
     def _least(self) -> int:
-        return least_shown(self.real.table.spec)
+        return self.real.table.thresholds.min_shown
 
     @property
     def _unit(self) -> int:

@@ -25,7 +25,7 @@ def _text_hashes(cells: pl.Series) -> Hashes:
 
 
 def _compared(table: Table) -> list[str]:
-    return [name for name in sorted(table.spec.columns) if table.type_of(name) in ("category", "number", "date")]
+    return [name for name in sorted(table.domain.types) if table.type_of(name) in ("category", "number", "date")]
 
 
 def column_hashes(table: Table) -> Iterator[Hashes]:
@@ -77,8 +77,8 @@ class Keyed(NamedTuple):
 
 def _telling_columns(table: Table, codes: Ints) -> Ints:
     """The most varied of those that no formula gives, with the coarsest first."""
-    roles = table.spec.follow_up
-    following = {*table.spec.rules.derive, roles.exit if roles.time and roles.entry else None}
+    roles = table.roles
+    following = {*table.domain.rules.derive, roles.exit if roles.time and roles.entry else None}
     free = np.array([name not in following for name in _compared(table)])
     agreeing = np.array([np.square(np.bincount(column)).sum() for column in codes])
     order = np.argsort(-agreeing, kind="stable")

@@ -68,7 +68,7 @@ def measure_fidelity(
     )
     progress("Assessing", 3, _STAGES)
     plots: list[Plot] = []
-    if schema.spec.follow_up.event:
+    if schema.roles.event:
         of_follow_up, plots = _follow_up(schema, tables, executor)
         findings += [survival.count_impossible(*as_read, any(sampled)), *of_follow_up]
     else:

@@ -27,9 +27,11 @@ class CoxModel:
     @classmethod
     def choose(cls, schema: Schema, real: Patients) -> "CoxModel":
         real, terms = real.followed(), dict[str, tuple[int, int | None]]()
-        for name in sorted(schema.names, key=lambda name: name.casefold() not in ("age", "sex", "stage")):
+        for name in sorted(
+            schema.names, key=lambda name: name not in (schema.roles.age, schema.roles.sex, schema.roles.stage)
+        ):
             at = schema.names.index(name)
-            if name in schema.outcome:
+            if name in schema.roles.outcome:
                 continue
             if at < len(schema.numbers):
                 terms[f"{name}, per SD"] = (at, None)

@@ -169,7 +169,7 @@ def judge(case: AssessmentInputs, progress: Progress, executor: Executor) -> Res
         simulated=case.simulated,
         generator=case.generator,
         control=control,
-        min_count=schema.spec.model.min_count,
+        min_count=schema.thresholds.min_count,
         min_shown=schema.min_shown,
         policy=case.policy,
         verdict=verdict,

@@ -8,11 +8,10 @@ import polars as pl
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.spec import Spec
-from cohortsynth.data.column_types import least_shown
-from cohortsynth.data.follow_up import FollowUp
-from cohortsynth.data.table import Table, count_levels
+from cohortsynth.data.disclosure_control import Thresholds
+from cohortsynth.data.domain import Domain, Roles
+from cohortsynth.data.table import Table
 
-_FEWEST_FOR_A_STATISTIC = 10
 _MOST_INDICATORS = 40
 _LARGEST = 1e70
 
@@ -68,6 +67,8 @@ class Category:
 @dataclass(frozen=True)
 class Schema:
     spec: Spec
+    domain: Domain
+    thresholds: Thresholds
     numbers: list[str]
     categories: list[Category]
     centre: Floats
@@ -75,26 +76,26 @@ class Schema:
     gappy: Bools
 
     @property
+    def roles(self) -> Roles:
+        return self.domain.roles
+
+    @property
     def min_shown(self) -> int:
-        """Real patients who must share anything that is shown. What may be generated is the spec's `min_count`."""
-        return least_shown(self.spec)
+        return self.thresholds.min_shown
 
     @property
     def min_compared(self) -> int:
-        """Patients of each table whom a statistic needs, to mean anything and to be shown."""
-        return max(_FEWEST_FOR_A_STATISTIC, self.min_shown)
+        return self.thresholds.min_compared
 
     @property
     def names(self) -> list[str]:
         return [*self.numbers, *(category.name for category in self.categories)]
 
-    @property
-    def outcome(self) -> tuple[str | None, ...]:
-        roles = self.spec.follow_up
-        return roles.time, roles.event, roles.exit
+    def position(self, name: str | None) -> int | None:
+        return self.names.index(name) if name else None
 
     def is_date(self, at: int) -> bool:
-        return self.spec.columns[self.numbers[at]].type == "date"
+        return self.domain.types[self.numbers[at]] == "date"
 
     def standardised(self, patients: Patients) -> Floats:
         return ((patients.numbers - self.centre[:, None]) / self.spread[:, None]).clip(-1e6, 1e6)
@@ -134,10 +135,10 @@ class Schema:
             for category in self.categories
         ]
         time, event = np.full(len(table), np.nan), np.zeros(len(table), dtype=bool)
-        if self.spec.follow_up.event:
-            follow_up = FollowUp.of(table)
-            usable = follow_up.status.is_not_null().to_numpy() & (follow_up.time >= 0)
-            time, event = np.where(usable, follow_up.time, np.nan), follow_up.event
+        if self.roles.event:
+            history = table.history
+            usable = history.to_state.is_not_null().to_numpy() & (history.stop >= 0)
+            time, event = np.where(usable, history.stop, np.nan), history.event
         return Patients(
             numbers.reshape(len(self.numbers), len(table)).clip(-_LARGEST, _LARGEST),
             np.array(codes, dtype=np.int64).reshape(len(codes), len(table)),
@@ -174,7 +175,7 @@ def centre_and_spread(numbers: Iterable[Floats]) -> tuple[Floats, Floats]:
 
 def _category(name: str, tables: Sequence[Table], min_shown: int) -> Category:
     real = tables[0].columns[name].levels()
-    counts: dict[str | None, int] = dict(count_levels(real).items()) | (
+    counts: dict[str | None, int] = dict(tables[0].control.count_levels(real).items()) | (
         {None: real.null_count()} if real.has_nulls() else {}
     )
     others = (level for table in tables[1:] for level in table.columns[name].levels().unique(maintain_order=True))
@@ -193,10 +194,12 @@ def code_tables(tables: Sequence[Table]) -> tuple[Schema, list[Patients]]:
     real = tables[0]
     names = [name for name in real.modelled() if real.type_of(name) != "category"]
     numbers = [real.columns[name].numbers().clip(-_LARGEST, _LARGEST) for name in names]
-    min_shown = least_shown(real.spec)
+    min_shown = real.thresholds.min_shown
     centre, spread = centre_and_spread(_clip_outliers(row, min_shown) for row in numbers)
     schema = Schema(
         spec=real.spec,
+        domain=real.domain,
+        thresholds=real.thresholds,
         numbers=names,
         categories=[_category(name, tables, min_shown) for name in real.modelled() if name not in names],
         centre=centre,

@@ -4,14 +4,14 @@ import numpy as np
 
 from cohortsynth.core.arrays import Bools
 from cohortsynth.core.record import Record
-from cohortsynth.data.column_types import least_shown
+from cohortsynth.data.column import day_number
 from cohortsynth.data.rules.evidence import lattice_of
 from cohortsynth.data.rules.expression import Expr, call, column
 from cohortsynth.data.rules.resolve import bind_rules, shortened, withholding
 from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.study_end import DAYS_IN
-from cohortsynth.data.table import Table, day_number
+from cohortsynth.data.table import Table
 
 _LONGEST_TEXT = 600
 
@@ -38,7 +38,7 @@ class RuleScreen(Record):
 
 def _of_follow_up(table: Table) -> list[Rule]:
     """What the roles imply: follow-up is not negative, and stops with the study."""
-    roles, found = table.spec.follow_up, []
+    roles, found = table.roles, []
     if roles.time:
         found.append(call("<", column(roles.time), 0))
     if roles.entry and roles.exit:
@@ -74,7 +74,7 @@ def screen_rules(real: Table, synthetic: Table) -> RuleScreen | None:
     """The rules are in the real table's spec, and the synthetic table has been aligned with it."""
     if not (rules := list(dict.fromkeys(bind_rules(real) + _of_follow_up(real)))):
         return None
-    min_shown = least_shown(real.spec)
+    min_shown = real.thresholds.min_shown
     ours, theirs = _broken(rules, real), _broken(rules, synthetic)
     withheld = withholding(real, min_shown)
     listing = [

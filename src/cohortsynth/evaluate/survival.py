@@ -8,8 +8,9 @@ import numpy as np
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.finding import Finding
+from cohortsynth.core.spec import TimeUnit
+from cohortsynth.data.column import day_number
 from cohortsynth.data.study_end import DAYS_IN
-from cohortsynth.data.table import day_number
 from cohortsynth.evaluate.associations import Subset, level_subsets, of_level
 from cohortsynth.evaluate.disclosure import censor_few_events
 from cohortsynth.evaluate.hazard_ratios import CoxModel
@@ -37,21 +38,13 @@ class SurvivalPlan:
     causes: dict[str, Subset]
 
 
-def part_of(schema: Schema, part: str) -> int | None:
-    """The position among the schema's names of the column that plays age, sex or stage."""
-    wanted = getattr(schema.spec.model, part)
-    return next(
-        (at for at, name in enumerate(schema.names) if wanted == name or (not wanted and name.casefold() == part)), None
-    )
-
-
 def _of_cause(status: int, code: int) -> Subset:
     """A status too rare to be shown may have joined this one's code without being an event."""
     return lambda patients: of_level(status, code)(patients) & patients.event
 
 
 def _strata(schema: Schema, real: Patients, model: CoxModel) -> tuple[Callable[[Patients], Ints], str]:
-    age, sex, stage = (part_of(schema, part) for part in ("age", "sex", "stage"))
+    age, sex, stage = map(schema.position, (schema.roles.age, schema.roles.sex, schema.roles.stage))
     numbers = len(schema.numbers)
     if age is not None and sex is not None and stage is not None and age < numbers <= min(sex, stage):
         sizes = 5, *(len(schema.categories[at - numbers].counts) for at in (sex, stage))
@@ -68,9 +61,9 @@ def _strata(schema: Schema, real: Patients, model: CoxModel) -> tuple[Callable[[
 
 
 def plan_survival(schema: Schema, real: Patients, model: CoxModel) -> SurvivalPlan:
-    roles, real = schema.spec.follow_up, real.followed()
-    dated = roles.exit is not None and schema.spec.columns[roles.exit].type == "date"
-    unit = "days" if dated else None if roles.exit else roles.time_unit
+    roles, real = schema.roles, real.followed()
+    dated = roles.exit is not None and schema.domain.types[roles.exit] == "date"
+    unit: TimeUnit | None = "days" if dated else None if roles.exit else roles.time_unit
     five_years = np.array([5 * 365.25 / DAYS_IN[unit][0] if unit else np.inf])
     in_reach = n_at_risk(real.time, five_years)[0] >= max(schema.min_compared, 0.05 * len(real))
     horizon = float(five_years[0] if in_reach else np.median(real.time))
@@ -84,7 +77,7 @@ def plan_survival(schema: Schema, real: Patients, model: CoxModel) -> SurvivalPl
         horizon=horizon,
         description=f"at {'five years' if in_reach else 'the median follow-up'}, {within}",
         strata=strata,
-        groups={"": lambda p: np.ones(len(p), dtype=bool)} | level_subsets(schema, without=schema.outcome),
+        groups={"": lambda p: np.ones(len(p), dtype=bool)} | level_subsets(schema, without=schema.roles.outcome),
         causes={
             label: _of_cause(status, c)
             for c, label in enumerate(category.labels)
@@ -95,7 +88,7 @@ def plan_survival(schema: Schema, real: Patients, model: CoxModel) -> SurvivalPl
 
 def _impossible(schema: Schema, patients: Patients) -> Bools:
     """Those with no usable follow-up, or followed more than a rounding past the end of the study."""
-    roles, bad = schema.spec.follow_up, np.isnan(patients.time)
+    roles, bad = schema.roles, np.isnan(patients.time)
     if roles.end_of_study and roles.entry:
         days = 1 if roles.exit or not roles.time_unit else DAYS_IN[roles.time_unit][0]
         # A unit for rounding, and 1.5% for those who count 30 days to the month.

@@ -25,7 +25,7 @@ def measure_utility(real: Table, synthetic: Table, seed: int) -> dict[str, float
     schema, (ours, theirs) = code_tables([real, synthetic])
     found = [*compare_margins(schema, ours, theirs), *compare_associations(schema, {}, ours, theirs)]
     found += measure_propensity(schema, seed, *(side.some(_MOST_CLASSIFIED, stream(seed)) for side in (ours, theirs)))
-    if schema.spec.follow_up.event:
+    if schema.roles.event:
         plan = plan_survival(schema, ours, CoxModel.choose(schema, ours))
         found += compare_survival(replace(plan, groups={}, causes={}), ours, theirs)
     return {f.measure: f.value for f in found if f.measure in UTILITY and f.value is not None}

@@ -8,7 +8,7 @@ import polars as pl
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import slices
 from cohortsynth.core.streams import stream
-from cohortsynth.data.table import day_number
+from cohortsynth.data.column import day_number
 from cohortsynth.stats.families import draw_outcomes, invert_hazard
 
 PATIENTS = 50_135

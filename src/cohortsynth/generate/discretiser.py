@@ -12,8 +12,8 @@ from cohortsynth.core.arrays import Floats, Ints, Vector
 from cohortsynth.core.notes import Note
 from cohortsynth.core.record import Record, expect
 from cohortsynth.core.wording import format_count
+from cohortsynth.data.column import Column, count_levels, day_number, day_of, nulls
 from cohortsynth.data.layout import ColumnFormat
-from cohortsynth.data.table import Column, count_levels, day_number, day_of, nulls
 from cohortsynth.stats import cuts
 from cohortsynth.stats.lattice import Lattice, find_lattice
 from cohortsynth.stats.margin import Margin, fit_margin

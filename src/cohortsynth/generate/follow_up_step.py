@@ -12,11 +12,12 @@ from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Serial
 from cohortsynth.core.notes import Note
 from cohortsynth.core.record import Record, expect
-from cohortsynth.core.spec import FollowUpSpec
 from cohortsynth.core.wording import format_count, option
-from cohortsynth.data.follow_up import FollowUp
+from cohortsynth.data.column import Column, day_of
+from cohortsynth.data.domain import Roles
+from cohortsynth.data.event_history import INITIAL_STATE, EventHistory
 from cohortsynth.data.layout import ColumnFormat
-from cohortsynth.data.table import Column, Table, count_levels, day_of
+from cohortsynth.data.table import Table
 from cohortsynth.generate.discretiser import Discretiser
 from cohortsynth.generate.hazards import Transition, fit_transition, share_lived, time_within_tick
 from cohortsynth.generate.regression import Fitting, Regression
@@ -47,9 +48,9 @@ class CensoringLimits(NamedTuple):
     capped: Bools  # by the longest follow-up, before the end of the study
 
     @classmethod
-    def of(cls, time_scale: TimeScale, follow_up: FollowUp) -> "CensoringLimits":
-        entry = np.zeros(len(follow_up.time)) if follow_up.entry is None else follow_up.entry
-        recorded, end_tick = time_scale.span.lattice.ticks(follow_up.time), np.floor(time_scale.until_end(entry))
+    def of(cls, time_scale: TimeScale, history: EventHistory) -> "CensoringLimits":
+        entry = np.zeros(len(history.stop)) if history.entry is None else history.entry
+        recorded, end_tick = time_scale.span.lattice.ticks(history.stop), np.floor(time_scale.until_end(entry))
         slack = 0 if time_scale.exits else time_scale.span.slack(dated=True)
         beyond = (recorded > time_scale.last) | (recorded > end_tick + slack)
         at_limit = (recorded >= time_scale.last) | (recorded >= end_tick - slack)
@@ -57,10 +58,10 @@ class CensoringLimits(NamedTuple):
         return cls(recorded, time_scale.limit(entry), beyond, at_limit, capped)
 
     def at_risk(
-        self, time_scale: TimeScale, follow_up: FollowUp, closing: Collection[str], lived: Lived = None
+        self, time_scale: TimeScale, history: EventHistory, closing: Collection[str], lived: Lived = None
     ) -> tuple[Floats, Bools]:
         """Each patient's time at risk, and who was still followed when follow-up stopped."""
-        stays = (self.beyond & bool(closing)) | (self.at_limit & follow_up.status.is_in(list(closing)).to_numpy())
+        stays = (self.beyond & bool(closing)) | (self.at_limit & history.to_state.is_in(list(closing)).to_numpy())
         ticks = self.recorded.clip(time_scale.first, time_scale.last)
         share = time_within_tick(ticks, ~stays) if lived is None else np.interp(ticks, *lived)
         return np.where(stays, self.limit, np.minimum(ticks + share, self.limit)), stays
@@ -95,35 +96,35 @@ class FollowUpStep(Record):
             transitions=tuple(transition._replace(regression=next(others)) for transition in self.transitions)
         )
 
-    def timed_by(self, follow_up: FollowUp) -> "FollowUpStep":
+    def timed_by(self, history: EventHistory) -> "FollowUpStep":
         """Ready to observe blocks. The share of a tick that is lived depends on the hazard, of which one block of a
         sorted file says little, so it is taken from these patients."""
-        reach = CensoringLimits.of(self.time_scale, follow_up)
+        reach = CensoringLimits.of(self.time_scale, history)
         ticks, stays = (
             reach.recorded.clip(self.time_scale.first, self.time_scale.last),
-            reach.at_risk(self.time_scale, follow_up, self.closing)[1],
+            reach.at_risk(self.time_scale, history, self.closing)[1],
         )
         distinct, first = np.unique(ticks, return_index=True)
         return self._replace(lived=(distinct, time_within_tick(ticks, ~stays)[first]))
 
-    def observe(self, follow_up: FollowUp) -> list[Response]:
+    def observe(self, history: EventHistory) -> list[Response]:
         """What each hazard sees of these patients."""
-        time, stays = CensoringLimits.of(self.time_scale, follow_up).at_risk(
-            self.time_scale, follow_up, self.closing, self.lived
+        time, stays = CensoringLimits.of(self.time_scale, history).at_risk(
+            self.time_scale, history, self.closing, self.lived
         )
         return [
-            transition.observe(time, (follow_up.status == transition.to_state).to_numpy() & ~stays)
+            transition.observe(time, history.moves(transition.from_state, transition.to_state) & ~stays)
             for transition in self.transitions
         ]
 
-    def observe_drawn(self, follow_up: FollowUp, codes: Ints) -> list[Response]:
+    def observe_drawn(self, history: EventHistory, codes: Ints) -> list[Response]:
         """The same of patients whom these hazards generated. Only the tick in which each left is recorded, so they are
         given the time within it that their own hazard expects, which makes the score that of the tick.
 
         A status that both has a hazard and closes follow-up says nothing of that hazard in the closing tick.
         """
-        reach = CensoringLimits.of(self.time_scale, follow_up)
-        time, stays = reach.at_risk(self.time_scale, follow_up, self.closing, self.lived)
+        reach = CensoringLimits.of(self.time_scale, history)
+        time, stays = reach.at_risk(self.time_scale, history, self.closing, self.lived)
         tick = np.minimum(np.floor(time), reach.recorded.clip(self.time_scale.first))
         width = np.minimum(reach.limit - tick, 1)
         rate = sum((transition.rate_at(tick, codes) for transition in self.transitions), np.zeros(len(time)))
@@ -131,7 +132,9 @@ class FollowUpStep(Record):
         response = []
         for transition in self.transitions:
             own_time = np.where(stays, tick, time) if transition.to_state in self.closing else time
-            response.append(transition.observe(own_time, (follow_up.status == transition.to_state).to_numpy() & ~stays))
+            response.append(
+                transition.observe(own_time, history.moves(transition.from_state, transition.to_state) & ~stays)
+            )
         return response
 
     def draw(self, codes: Ints, entry: Floats, rng: np.random.Generator) -> Outcome:
@@ -163,7 +166,7 @@ class FollowUpStep(Record):
         return Outcome(status, entry, *self.time_scale.columns(ticks, entry, at_end, rng))
 
     def completed(
-        self, columns: dict[str, Column], outcome: Outcome, formats: Mapping[str, ColumnFormat], roles: FollowUpSpec
+        self, columns: dict[str, Column], outcome: Outcome, formats: Mapping[str, ColumnFormat], roles: Roles
     ) -> dict[str, Column]:
         """The patients' other columns, with those of their follow-up."""
         assert roles.event
@@ -173,7 +176,7 @@ class FollowUpStep(Record):
                 own[name] = Column.of_numbers(values, formats[name], columns[name].marks if name in columns else None)
         return columns | own
 
-    def summary(self, roles: FollowUpSpec) -> list[str]:
+    def summary(self, roles: Roles) -> list[str]:
         kinds = dict.fromkeys(roles.event_values, "event")
         named = [
             f"{transition.to_state!r} ({kinds.get(transition.to_state, 'censoring')})"
@@ -190,19 +193,19 @@ def _find_closing_statuses(censored: dict[str, Bools], at_limit: Bools, min_coun
 
 
 def fit_follow_up(fitting: Fitting, table: Table) -> FollowUpStep:
-    roles, min_count, follow_up = table.spec.follow_up, table.spec.model.min_count, FollowUp.of(table)
+    roles, min_count, history = table.roles, table.thresholds.min_count, table.history
     assert roles.event
     entry_scale = fitting.discretisers[fitting.plan.order.index(roles.entry)] if roles.entry else None
-    time_scale = fit_time_scale(table, follow_up, entry_scale)
-    reach = CensoringLimits.of(time_scale, follow_up)
+    time_scale = fit_time_scale(table, history, entry_scale)
+    reach = CensoringLimits.of(time_scale, history)
 
-    common = [status for status, count in count_levels(follow_up.status).items() if count >= min_count]
-    rows = {status: (follow_up.status == status).to_numpy() for status in common}
+    common = table.control.levels_generated(history.to_state)
+    rows = {status: history.moves(INITIAL_STATE, status) for status in common}
     closing = _find_closing_statuses(
         {s: rows[s] for s in common if s not in roles.event_values}, reach.at_limit, min_count
     )
-    time, stays = reach.at_risk(time_scale, follow_up, closing)
-    leaving = {status: gone for status in common if (gone := rows[status] & ~stays).sum() >= min_count}
+    time, stays = reach.at_risk(time_scale, history, closing)
+    leaving = {status: gone for status in common if table.control.count(gone := rows[status] & ~stays) >= min_count}
     if not leaving and not closing:
         raise InputError(
             "too_few_patients",
@@ -233,12 +236,12 @@ def fit_follow_up(fitting: Fitting, table: Table) -> FollowUpStep:
         else None,
     )
     moved = (reach.beyond & bool(closing)) | (reach.recorded < time_scale.first) | (reach.recorded > time_scale.last)
-    fitting.notes.extend(_notes(step, table, follow_up, int(moved.sum())))
+    fitting.notes.extend(_notes(step, table, history, int(moved.sum())))
     return step
 
 
-def _notes(step: FollowUpStep, table: Table, follow_up: FollowUp, moved: int) -> list[Note]:
-    roles, notes = table.spec.follow_up, []
+def _notes(step: FollowUpStep, table: Table, history: EventHistory, moved: int) -> list[Note]:
+    roles, notes = table.roles, []
     if moved:
         notes.append(
             Note(
@@ -248,7 +251,7 @@ def _notes(step: FollowUpStep, table: Table, follow_up: FollowUp, moved: int) ->
                 count=moved,
             )
         )
-    if rare := int((~follow_up.status.is_in(step.statuses)).sum()):
+    if rare := int((~history.to_state.is_in(step.statuses)).sum()):
         notes.append(
             Note(
                 "rare_values",

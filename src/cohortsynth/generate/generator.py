@@ -1,7 +1,7 @@
 """A fitted generator: a core that draws patients, and all that is the same for every core."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Annotated, Self
 
@@ -18,12 +18,13 @@ from cohortsynth.core.record import Record, expect
 from cohortsynth.core.spec import AssessSpec, Spec
 from cohortsynth.core.streams import Purpose, Streams, stream
 from cohortsynth.core.wording import format_names, option
-from cohortsynth.data.follow_up import FollowUp, role_columns
+from cohortsynth.data.column import Column, nulls
+from cohortsynth.data.domain import Domain
 from cohortsynth.data.identifiers import FreshIds
 from cohortsynth.data.layout import Layout
 from cohortsynth.data.rules.expression import Expr
 from cohortsynth.data.rules.resolve import rules_to_spec
-from cohortsynth.data.table import Column, Table, count_levels, nulls
+from cohortsynth.data.table import Table
 from cohortsynth.generate.clearance import Clearance
 from cohortsynth.generate.constraints.balance import Balance, fit_balance
 from cohortsynth.generate.constraints.derived import Derived, Solved
@@ -69,9 +70,14 @@ class Generator(Record):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        named = {*self.ids, *role_columns(self.spec.follow_up).values()}
+        named = {*self.ids, *self.domain.roles.follow_up.values()}
         expect(named <= self.layout.formats.keys() == self.spec.columns.keys(), "the columns")
         return self
+
+    @property
+    def domain(self) -> Domain:
+        """What was inferred when it was fitted is written into its spec."""
+        return Domain.declared(self.spec)
 
     def reduced(self, table: Table) -> Table:
         """The patients as the core models them, row for row."""
@@ -89,11 +95,11 @@ class Generator(Record):
         if not isinstance(self.core, Sequential) or not self.core.follow_up:
             return self
         return self._replace(
-            core=self.core._replace(follow_up=self.core.follow_up.timed_by(FollowUp.of(self.reduced(sample))))
+            core=self.core._replace(follow_up=self.core.follow_up.timed_by(self.reduced(sample).history))
         )
 
     def draw_core(self, size: int, streams: Streams) -> dict[str, Column]:
-        formats, roles = self.reduction.formats(self.layout.formats), self.reduction.spec(self.spec).follow_up
+        formats, roles = self.reduction.formats(self.layout.formats), self.reduction.domain(self.domain).roles
         return self.core.draw(size, streams, formats, roles)
 
     def unauditable(self) -> str | None:
@@ -109,7 +115,7 @@ class Generator(Record):
         return None
 
     def summary(self) -> list[str]:
-        lines, rules = self.core.summary(self.reduction.spec(self.spec)), len(self.reduction.rules)
+        lines, rules = self.core.summary(self.spec, self.reduction.domain(self.domain).roles), len(self.reduction.rules)
         how = f"by a redraw of about {self.redrawn:.1%} of the patients" if self.redrawn else "by construction"
         return lines + [f"rules: {rules}, obeyed {how}"] * bool(rules)
 
@@ -123,7 +129,7 @@ class Generator(Record):
                 "about its patients than the budget allows. Sample everyone and then select, or fit without a budget.",
             )
         if given is not None:
-            levels = self.reduction.levels(self.core.levels(self.reduction.spec(self.spec).follow_up))
+            levels = self.reduction.levels(self.core.levels(self.reduction.domain(self.domain).roles))
             computed = {rule.target for rule in self.reduction.rules if rule.lattice}
             known = {name: own for name, own in levels.items() if name not in computed}
             condition = bind_condition(given, self.spec, self.layout, known)
@@ -164,21 +170,22 @@ def _withhold_rare_levels(
     formats = {}
     for name, column_format in table.layout.formats.items():
         levels = table.columns[name].levels() if column_format.value_labels or column_format.categories else nulls(0)
-        seen, common = count_levels(levels), generated.get(name, set())
-        if table.type_of(name) in ("number", "date") or name in table.spec.rules.derive:
-            common = common | {code for code, count in seen.items() if count >= table.spec.model.min_count}
+        seen, common = table.control.count_levels(levels) if len(levels) else {}, generated.get(name, set())
+        if table.type_of(name) in ("number", "date") or name in table.domain.rules.derive:
+            common = common | {code for code, count in seen.items() if count >= table.thresholds.min_count}
         formats[name] = column_format.showing_only(common, seen)
         if name in ids:
             formats[name] = ids[name].adapt_format(formats[name])
-    roles = table.spec.follow_up
+    roles = table.roles
     events = tuple(value for value in roles.event_values if value in generated[roles.event or ""])
-    spec = table.spec._replace(seed=None, key=None, assess=AssessSpec(), follow_up=roles._replace(event_values=events))
+    spec = table.with_roles(event_values=events).domain.written_into(table.spec)
+    spec = spec._replace(seed=None, key=None, assess=AssessSpec())
     return spec, table.layout._replace(formats=formats)
 
 
 def _try_out_rules(generator: Generator, table: Table) -> Generator:
     """With what a generated pool shows of the rules: what the core gets wrong, and the balance that makes up for it."""
-    reduction, roles, formats = generator.reduction, table.spec.follow_up, generator.layout.formats
+    reduction, roles, formats = generator.reduction, table.roles, generator.layout.formats
 
     def pool(size: int) -> tuple[dict[str, Column], dict[str, Column], Bools]:
         drawn = generator.draw_core(size, partial(stream, 0))
@@ -216,8 +223,8 @@ def fit_generator(table: Table, executor: Executor, progress: Progress) -> Gener
     else:
         core, notes = fit_sequential(reduced, executor, progress, reduction.forbidden())
     ids = {name: FreshIds.avoiding(c) for name, c in table.columns.items() if table.type_of(name) == "id"}
-    table = replace(table, spec=table.spec._replace(rules=rules_to_spec(reduction.rules)))
-    spec, layout = _withhold_rare_levels(table, reduction.levels(core.levels(reduced.spec.follow_up)), ids)
+    table = table.with_domain(rules=rules_to_spec(reduction.rules))
+    spec, layout = _withhold_rare_levels(table, reduction.levels(core.levels(reduced.roles)), ids)
     return Generator(
         spec=spec,
         layout=layout,

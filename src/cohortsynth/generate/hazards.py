@@ -8,6 +8,7 @@ from pydantic import model_validator
 
 from cohortsynth.core.arrays import Bools, Floats, Ints, Vector
 from cohortsynth.core.record import Record, expect
+from cohortsynth.data.event_history import INITIAL_STATE
 from cohortsynth.generate.bases import log_time_spline, time_bases
 from cohortsynth.generate.plan import StepFormula
 from cohortsynth.generate.regression import Fitting, Regression, fit_regression, is_crowded, stated_terms
@@ -18,6 +19,7 @@ from cohortsynth.stats.families import Hazard, Response, make_blocks
 
 
 class Transition(Record):
+    from_state: str = INITIAL_STATE
     to_state: str
     starts: Vector
     stops: Vector

@@ -1,4 +1,4 @@
-"""What the spec asks for: the order of the columns, the parts they play, and each step's terms."""
+"""What the spec asks for: the order of the columns, the roles they play, and each step's terms."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -8,10 +8,10 @@ from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import ModelSpec, StepSpec
 from cohortsynth.core.wording import format_names, option
+from cohortsynth.data.domain import COVARIATE_ROLES
 from cohortsynth.data.table import Table
 
 Names = tuple[str, ...]
-_PARTS = ("age", "sex", "stage", "period")
 
 
 class _LadderModel(NamedTuple):
@@ -52,7 +52,7 @@ class StepFormula:
 class Plan:
     settings: ModelSpec
     order: Names
-    parts: dict[str, str]
+    played_by: dict[str, str]
     event: str | None
 
     @property
@@ -65,10 +65,10 @@ class Plan:
 
     def by_periods(self, name: str) -> bool:
         stated = self.on_ladder or self.settings.period is not None
-        return stated and self.settings.name != "marginals" and self.parts.get("period") == name
+        return stated and self.settings.name != "marginals" and self.played_by.get("period") == name
 
     def notes(self) -> list[Note]:
-        absent = [part for part in _PARTS if part not in self.parts]
+        absent = [role for role in COVARIATE_ROLES if role not in self.played_by]
         if not absent or self.settings.name in ("auto", "marginals"):
             return []
         return [
@@ -88,12 +88,12 @@ class Plan:
             return next((option for option in options if option is not None), ())
 
         def played(terms: tuple[Names, ...]) -> tuple[Names, ...]:
-            return tuple(tuple(self.parts[part] for part in term if part in self.parts) for term in terms)
+            return tuple(tuple(self.played_by[role] for role in term if role in self.played_by) for term in terms)
 
         def closed(terms: tuple[Names, ...]) -> tuple[tuple[int, ...], ...]:
             """With every lower-order term, as far as this step has the columns."""
             known = [sorted(earlier.index(column) for column in term if column in earlier) for term in terms]
-            subsets = {part for term in known for size in (1, 2, 3) for part in combinations(term, size)}
+            subsets = {subset for term in known for size in (1, 2, 3) for subset in combinations(term, size)}
             return tuple(sorted(subsets, key=lambda term: (len(term), term)))
 
         if step.terms is not None:
@@ -112,7 +112,7 @@ class Plan:
             time_varying=closed(varying),
             search=rung is None and step.terms is None,
             stated=step.terms is not None,
-            df=({self.parts["age"]: rung.df_age} if rung and "age" in self.parts else {}) | model.df | step.df,
+            df=({self.played_by["age"]: rung.df_age} if rung and "age" in self.played_by else {}) | model.df | step.df,
             df_baseline=step.df_baseline or model.df_baseline or (rung.df_baseline if rung else None),
             df_time_varying=step.df_time_varying
             or model.df_time_varying
@@ -122,9 +122,8 @@ class Plan:
 
 def _columns_by_key(table: Table) -> dict[str, list[str]]:
     """The columns under each key of [model]."""
-    model, roles = table.spec.model, table.spec.follow_up
+    model, roles = table.spec.model, table.roles
     named = {"order": list(model.order), "steps": [name for name in model.steps if name != roles.event]}
-    named |= {part: [name] for part in _PARTS if (name := getattr(model, part))}
     for prefix, terms in {
         "": model,
         **{f"steps.{name}.": step for name, step in model.steps.items()},
@@ -136,18 +135,16 @@ def _columns_by_key(table: Table) -> dict[str, list[str]]:
 
 
 def columns_in_terms(table: Table) -> set[str]:
-    """Those that the core must model as they are: age, any that the spec's terms name, and the ladder's parts."""
-    model, roles = table.spec.model, table.spec.follow_up
-    parts = {part for part in _PARTS if getattr(model, part) is None}
-    parts -= {"period"} if roles.entry and table.type_of(roles.entry) == "date" else set()
-    parts |= {"year"} if "period" in parts else set()
-    parts &= {"age"} if model.name == "auto" or model.method == "vae" else parts
+    """Those that the core must model as they are: age, any that the spec's terms name, and the ladder's roles."""
+    played = table.roles.covariates
+    if table.spec.model.name == "auto":
+        played = {role: name for role, name in played.items() if role == "age" or getattr(table.spec.model, role)}
     named = {name for key, names in _columns_by_key(table).items() if key != "order" for name in names}
-    return named | {name for name in table.modelled() if name.casefold() in parts}
+    return named | set(played.values())
 
 
 def _check_names(table: Table, modelled: list[str]) -> None:
-    model, roles = table.spec.model, table.spec.follow_up
+    model, roles = table.spec.model, table.roles
     for key, names in _columns_by_key(table).items():
         for name in names:
             require_column(name, table.columns, f"model.{key} in the spec")
@@ -170,26 +167,15 @@ def _check_names(table: Table, modelled: list[str]) -> None:
 
 
 def make_plan(table: Table) -> Plan:
-    model, roles = table.spec.model, table.spec.follow_up
-    outcome = (roles.time, roles.event, roles.exit)
-    modelled = [name for name in table.modelled() if name not in outcome]
+    model, roles = table.spec.model, table.roles
+    modelled = [name for name in table.modelled() if name not in roles.outcome]
     if not modelled and not roles.event:
         raise InputError(
             "nothing_to_model",
             f"Nothing is left to model: {format_names(table.columns)} count as identifiers. Set a column's type in the spec.",
         )
     _check_names(table, modelled)
-    folded = {name.casefold(): name for name in reversed(modelled)}
-    parts = {part: getattr(model, part) or folded.get(part) for part in _PARTS}
-    dated_entry = roles.entry if roles.entry and table.type_of(roles.entry) == "date" else None
-    parts["period"] = model.period or dated_entry or parts["period"] or folded.get("year")
-    if roles.entry and not dated_entry and not parts["age"] and "age" in roles.entry.casefold():
-        parts["age"] = roles.entry
-    played = {part: name for part, name in parts.items() if name}
-    if len(set(played.values())) < len(played):
-        raise InputError(
-            "bad_settings", "One column plays two of age, sex, stage and period. Correct them under [model]."
-        )
+    played = roles.covariates
     order = tuple(dict.fromkeys([*model.order, *played.values(), *modelled]))
     for name, step in model.steps.items():
         used = {column for term in (step.terms or ()) + (step.interactions or ()) for column in term}

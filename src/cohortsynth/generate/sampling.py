@@ -8,8 +8,9 @@ import numpy as np
 
 from cohortsynth.core.executor import Executor, Progress, Serial, no_progress, slices
 from cohortsynth.data import limits
+from cohortsynth.data.column import Column, nulls
 from cohortsynth.data.dataset import Dataset, RowBlocks
-from cohortsynth.data.table import Column, Table, nulls
+from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.redraw import Drawn
 from cohortsynth.generate.generator import Generator, Sampler
 
@@ -43,7 +44,7 @@ class _Part:
             else:
                 columns[name] = Column.of_levels(nulls(size), column_format)
         notes = self.sampler.notes(sum((block.counts for block in blocks), Counter()), size)
-        return Table(columns, generator.layout, generator.spec, start + np.arange(size), tuple(notes))
+        return Table(columns, generator.layout, generator.spec, generator.domain, start + np.arange(size), tuple(notes))
 
     def __call__(self) -> Table:
         return self.draw(Serial(), no_progress)

@@ -10,13 +10,14 @@ from cohortsynth.core.arrays import Ints
 from cohortsynth.core.executor import Executor, Progress, Serial
 from cohortsynth.core.notes import Note
 from cohortsynth.core.record import Record
-from cohortsynth.core.spec import FollowUpSpec, Spec
+from cohortsynth.core.spec import Spec
 from cohortsynth.core.streams import Streams
 from cohortsynth.core.wording import format_count, format_names
-from cohortsynth.data.follow_up import FollowUp
+from cohortsynth.data.column import Column
+from cohortsynth.data.domain import Roles
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.rules.expression import Expr
-from cohortsynth.data.table import Column, Table
+from cohortsynth.data.table import Table
 from cohortsynth.generate.calibration import MOST_PATIENTS, calibrate
 from cohortsynth.generate.column_step import ColumnStep, fit_column
 from cohortsynth.generate.constraints.masks import build_boxes, build_masks, find_edges
@@ -75,7 +76,7 @@ class Sequential(Record):
             codes[at] = column.discretiser.encode(table.columns[column.name])
         hazards = []
         if step := self.follow_up:
-            hazards = step.observe_drawn(FollowUp.of(table), codes) if drawn else step.observe(FollowUp.of(table))
+            hazards = step.observe_drawn(table.history, codes) if drawn else step.observe(table.history)
         return Observed(codes, self.seen_in_columns(codes) + hazards)
 
     def seen_in_columns(self, codes: Ints) -> list[Response]:
@@ -87,9 +88,7 @@ class Sequential(Record):
         """At one data set's own parameters, if the model draws them."""
         return self.with_regressions([regression.drawn(rng) for regression in self.regressions()])
 
-    def draw(
-        self, size: int, streams: Streams, formats: Mapping[str, ColumnFormat], roles: FollowUpSpec
-    ) -> dict[str, Column]:
+    def draw(self, size: int, streams: Streams, formats: Mapping[str, ColumnFormat], roles: Roles) -> dict[str, Column]:
         codes = np.zeros((len(self.steps), size), dtype=np.int64)
         columns, entry = {}, np.zeros(size)
         for at, step in enumerate(self.steps):
@@ -103,7 +102,7 @@ class Sequential(Record):
         outcome = self.follow_up.draw(codes, entry, streams(len(self.steps)))
         return self.follow_up.completed(columns, outcome, formats, roles)
 
-    def levels(self, roles: FollowUpSpec) -> dict[str, set[str]]:
+    def levels(self, roles: Roles) -> dict[str, set[str]]:
         """The levels and marks that can be generated, by column."""
         levels = {step.name: {level for level in step.discretiser.levels if level is not None} for step in self.steps}
         return levels | ({roles.event: set(self.follow_up.statuses)} if self.follow_up and roles.event else {})
@@ -116,7 +115,7 @@ class Sequential(Record):
         drawn = any(regression.root is not None for regression in self.regressions())
         return f"sampled at {'drawn' if drawn else 'the fitted'} parameters"
 
-    def summary(self, spec: Spec) -> list[str]:
+    def summary(self, spec: Spec, roles: Roles) -> list[str]:
         regressions = self.regressions()
         parameters = sum(regression.predictor.size for regression in regressions)
         lines = [
@@ -125,7 +124,7 @@ class Sequential(Record):
         ]
         if self.steps:
             lines.append(f"order: {format_names((step.name for step in self.steps), 16)}")
-        return lines + (self.follow_up.summary(spec.follow_up) if self.follow_up else [])
+        return lines + (self.follow_up.summary(roles) if self.follow_up else [])
 
 
 def calibrate_core(core: Sequential, table: Table) -> Sequential:
@@ -133,7 +132,7 @@ def calibrate_core(core: Sequential, table: Table) -> Sequential:
     plan = make_plan(table)
     if plan.on_ladder or len(table) > MOST_PATIENTS:
         return core
-    steps, follow_up = calibrate(plan, core.steps, core.follow_up, table.spec.follow_up.entry)
+    steps, follow_up = calibrate(plan, core.steps, core.follow_up, table.roles.entry)
     return core._replace(steps=tuple(steps), follow_up=follow_up)
 
 

@@ -10,9 +10,10 @@ from pydantic import Field, model_validator
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.record import Record, expect
-from cohortsynth.data.follow_up import FollowUp
+from cohortsynth.data.column import day_number
+from cohortsynth.data.event_history import EventHistory
 from cohortsynth.data.study_end import Conversion, fit_conversion, lengths_of
-from cohortsynth.data.table import Table, day_number
+from cohortsynth.data.table import Table
 from cohortsynth.generate.discretiser import Discretiser
 from cohortsynth.stats import cuts
 from cohortsynth.stats.heaping import Grid, calendar_grids
@@ -103,13 +104,13 @@ def _latest(values: Floats, lattice: Lattice, entry: Discretiser, min_count: int
     return float(lattice.values(np.array([tick]))[0])
 
 
-def _fit_exits(table: Table, follow_up: FollowUp, lattice: Lattice, end: float, dated: bool) -> Exits:
-    roles, min_count = table.spec.follow_up, table.spec.model.min_count
-    assert follow_up.exit is not None
-    ticks = lattice.ticks(follow_up.exit)
+def _fit_exits(table: Table, history: EventHistory, lattice: Lattice, end: float, dated: bool) -> Exits:
+    roles, min_count = table.roles, table.thresholds.min_count
+    assert history.exit is not None
+    ticks = lattice.ticks(history.exit)
     earliest = float(lattice.values(np.array(cuts.bounds(np.sort(ticks), min_count)))[0])
-    exits = Exits(lattice=lattice, earliest=min(earliest, end), open_ended=bool(follow_up.open_ended.any()))
-    free = ticks[follow_up.exit < end]
+    exits = Exits(lattice=lattice, earliest=min(earliest, end), open_ended=bool(history.open_ended.any()))
+    free = ticks[history.exit < end]
     if dated and len(free) >= 4 * min_count:
         grids = calendar_grids()
         observed = np.array([grid.holds(free).mean() for grid in grids])
@@ -123,27 +124,27 @@ def _fit_exits(table: Table, follow_up: FollowUp, lattice: Lattice, end: float, 
         recorded = table.columns[roles.time].numbers()
         known = ~np.isnan(recorded)
         own, lengths = find_lattice(recorded[known], min_count), lengths_of(table, roles.time_unit)
-        exits = exits._replace(time=fit_conversion(follow_up.time[known], recorded[known], own, lengths))
+        exits = exits._replace(time=fit_conversion(history.stop[known], recorded[known], own, lengths))
     return exits
 
 
-def fit_time_scale(table: Table, follow_up: FollowUp, entry: Discretiser | None) -> TimeScale:
-    roles, min_count = table.spec.follow_up, table.spec.model.min_count
+def fit_time_scale(table: Table, history: EventHistory, entry: Discretiser | None) -> TimeScale:
+    roles, min_count = table.roles, table.thresholds.min_count
     dated = entry is not None and entry.type == "date"
-    lattice = Lattice() if dated and roles.exit else find_lattice(follow_up.time, min_count)
-    first, last = cuts.bounds(np.sort(lattice.ticks(follow_up.time)), min_count)
+    lattice = Lattice() if dated and roles.exit else find_lattice(history.stop, min_count)
+    first, last = cuts.bounds(np.sort(lattice.ticks(history.stop)), min_count)
     time_scale = TimeScale(span=Conversion(lattice=lattice), first=first, last=last)
-    if entry is None or follow_up.entry is None:
+    if entry is None or history.entry is None:
         return time_scale
     end = float(day_number(roles.end_of_study)) if roles.end_of_study else None
-    if follow_up.exit is not None:
-        own = Lattice() if dated else find_lattice(follow_up.exit, min_count)
-        end = _latest(follow_up.exit, own, entry, min_count) if end is None else end
-        return time_scale._replace(end=end, exits=_fit_exits(table, follow_up, own, end, dated))
+    if history.exit is not None:
+        own = Lattice() if dated else find_lattice(history.exit, min_count)
+        end = _latest(history.exit, own, entry, min_count) if end is None else end
+        return time_scale._replace(end=end, exits=_fit_exits(table, history, own, end, dated))
     if not dated or not roles.time_unit:
         return time_scale
-    lengths, alive = lengths_of(table, roles.time_unit), ~follow_up.event
+    lengths, alive = lengths_of(table, roles.time_unit), ~history.event
     if end is None:
-        end = _latest(follow_up.entry + follow_up.time * lengths[0], Lattice(), entry, min_count)
-    span = fit_conversion(end - follow_up.entry[alive], follow_up.time[alive], lattice, lengths)
+        end = _latest(history.entry + history.stop * lengths[0], Lattice(), entry, min_count)
+    span = fit_conversion(end - history.entry[alive], history.stop[alive], lattice, lengths)
     return time_scale._replace(end=end, span=span)

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortsynth.core.arrays import Floats, Ints
-from cohortsynth.data.follow_up import FollowUp
 from cohortsynth.data.study_end import DAYS_IN
 from cohortsynth.data.table import Table
 from cohortsynth.panel.columns import CardColumns
-from cohortsynth.panel.wording import date_text, level_text, number_text, precision_of, title_of
+from cohortsynth.panel.wording import date_text, format_number, level_text, precision_of, title_of
 
 SECTIONS = ("Patient and diagnosis", "Treatment", "Outcome")
 _Point = tuple[float, str, str]  # where, what, and when in words
@@ -36,7 +35,7 @@ class Card:
 def lapse(days: float) -> str:
     """'12 days', '5 months', '3.2 years'."""
     if abs(days) >= 730:
-        return f"{number_text(days / 365.25, 1)} years"
+        return f"{format_number(days / 365.25, 1)} years"
     count, unit = (round(days), "day") if abs(days) < 61 else (round(days * 12 / 365.25), "month")
     return f"{count} {unit}{'s' * (abs(count) != 1)}"
 
@@ -50,13 +49,13 @@ class Printer:
     """Writes the cards of any table that is aligned with the real one."""
 
     def __init__(self, real: Table, parts: CardColumns) -> None:
-        self._real, self._parts, self._roles = real, parts, real.spec.follow_up
+        self._real, self._parts, self._roles = real, parts, real.roles
         self._names = real.modelled()
         self._precisions = {name: precision_of(real, name) for name in self._names if real.type_of(name) == "number"}
         self._dates = [name for name in self._names if real.type_of(name) == "date" and name not in parts.births]
         # The length of a unit of --time in days, where it is known.
         self._days = DAYS_IN[self._roles.time_unit][0] if self._roles.time_unit else None
-        self._reach = float(f"{np.quantile(FollowUp.of(real).time, 0.75):.1g}") * 1.5 if self._roles.event else 0.0
+        self._reach = float(f"{np.quantile(real.history.stop, 0.75):.1g}") * 1.5 if self._roles.event else 0.0
 
     def rounded(self, table: Table, rows: Ints) -> list[str]:
         """The columns in which these patients have more decimals than any real one, which the cards leave off."""
@@ -84,7 +83,7 @@ class Printer:
     def _spelled(self, name: str, value: float) -> str:
         if name not in self._precisions:
             return date_text(value)
-        column_format, text = self._real.format_of(name), number_text(value, self._precisions[name].decimals)
+        column_format, text = self._real.format_of(name), format_number(value, self._precisions[name].decimals)
         if text in column_format.value_labels:
             return f"{text} ({column_format.value_labels[text]})"
         unit = f" {self._roles.time_unit}" if name == self._roles.time and self._days else column_format.suffix

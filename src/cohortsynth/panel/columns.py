@@ -5,14 +5,12 @@ from dataclasses import dataclass
 
 from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.core.wording import format_names, option
-from cohortsynth.data.cells.names import words
-from cohortsynth.data.column_types import common_levels
+from cohortsynth.data.cells import names
+from cohortsynth.data.roles import words_of
 from cohortsynth.data.table import Table
 
-_AGE = {"age", "alder", "ålder", "alter", "leeftijd"}
-_STAGE = {"stage", "stadium", "stg", "tnm", "figo", "dukes", "uicc"}
+_FEW_LEVELS = range(2, 9)
 _GRADE = {"grade", "grad", "severity"}
-_SEX = {"sex", "gender", "kjønn", "kjonn", "kön", "køn", "geschlecht"}
 _YEAR = {"period", "year", "yr", "år", "aar", "jahr"}
 _BIRTH = {"birth", "born", "dob", "birthdate", "fødselsdato", "geburtsdatum"}
 _TREATMENT = {"trt", "rx", "arm", "rt", "radio", "hormon", "hormone", "hormonal", "endocrine", "drug", "regimen"}
@@ -43,45 +41,33 @@ class CardColumns:
         return notes
 
 
+def _is_treatment(words: set[str]) -> bool:
+    return bool(words & _TREATMENT) or any(stem in word for word in words for stem in _TREATMENT_STEMS)
+
+
 def find_card_columns(real: Table, treatment: Sequence[str]) -> CardColumns:
-    """What the spec or the flag says; failing that, what the columns' names and labels suggest."""
-    model, roles = real.spec.model, real.spec.follow_up
-    outcome = tuple(name for name in (roles.event, roles.exit, roles.time) if name)
-    named = {
-        name: words(f"{name} {real.format_of(name).label or ''}") for name in real.modelled() if name not in outcome
-    }
-    stated = {f"model.{part} in the spec": [getattr(model, part)] for part in ("age", "stage", "period")}
-    for source, names in (stated | {option("treatment"): list(treatment)}).items():
-        for name in filter(None, names):
-            require_column(name, real.columns, source)
-            if name not in named:
-                raise InputError(
-                    "bad_option", f"{source} names {name!r}, which is follow-up or an identifier. Name another column."
-                )
-    treated = tuple(dict.fromkeys(treatment)) or tuple(
-        name
-        for name, own in named.items()
-        if (own & _TREATMENT or any(stem in word for word in own for stem in _TREATMENT_STEMS))
-        and name not in (roles.entry, model.age, model.stage)
-        and not own & (_AGE | _STAGE)
-    )
-    free = {name: own for name, own in named.items() if name not in treated}
-
-    def suggested(wanted: set[str], unless: set[str] | None = None) -> str | None:
-        fitting = [name for name, own in free.items() if own & wanted and not own & (unless or set())]
-        return min(fitting, key=lambda name: len(words(name) - wanted), default=None)
-
-    few_levels = (
-        name
-        for name, own in free.items()
-        if real.type_of(name) == "category" and 2 <= len(common_levels(real, name)) <= 8 and not own & (_SEX | _AGE)
-    )
-    dated_entry = roles.entry if roles.entry and real.type_of(roles.entry) == "date" else None
+    """Where no column plays stage or period, the pages group by the nearest thing to one."""
+    roles = real.roles
+    named = {name: words_of(real, name) for name in real.modelled() if name not in roles.outcome}
+    for name in treatment:
+        require_column(name, real.columns, option("treatment"))
+        if name not in named:
+            raise InputError(
+                "bad_option",
+                f"{option('treatment')} names {name!r}, which is follow-up or an identifier. Name another column.",
+            )
+    free = {name: words for name, words in named.items() if name not in (roles.entry, *roles.covariates.values())}
+    free = {name: words for name, words in free.items() if name not in treatment and not words & names.AGE}
+    treated = tuple(dict.fromkeys(treatment)) or tuple(name for name, words in free.items() if _is_treatment(words))
+    free = {name: words for name, words in free.items() if name not in treated}
+    grades = [name for name, words in free.items() if words & _GRADE]
+    groups = [name for name in free if real.type_of(name) == "category" and len(real.levels_shown(name)) in _FEW_LEVELS]
+    years = [name for name, words in free.items() if words & _YEAR and not words & _BIRTH]
     return CardColumns(
-        age=model.age or suggested(_AGE),
-        stage=model.stage or suggested(_STAGE) or suggested(_GRADE) or next(few_levels, None),
-        period=model.period or dated_entry or suggested(_YEAR, unless=_BIRTH | _AGE),
+        age=roles.age,
+        stage=roles.stage or next(iter([*grades, *groups]), None),
+        period=roles.period or next(iter(years), None),
         treatment=treated,
-        outcome=outcome,
-        births=tuple(name for name, own in named.items() if own & _BIRTH),
+        outcome=roles.outcome,
+        births=tuple(name for name, words in named.items() if words & _BIRTH),
     )

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from cohortsynth.core.arrays import Floats, Ints
-from cohortsynth.data.column_types import common_levels, least_shown
 from cohortsynth.data.table import Table
 from cohortsynth.panel.wording import MISSING, level_text, title_of
 
@@ -44,7 +43,7 @@ def _in_order(real: Table, name: str, levels: list[str]) -> list[str]:
 
 
 def _by_level(real: Table, synthetic: Table, name: str, most: int) -> Grouping:
-    common = [level for level in common_levels(real, name) if level_text(real, name, level) != MISSING]
+    common = [level for level in real.levels_shown(name) if level_text(real, name, level) != MISSING]
     labels = list(dict.fromkeys(level_text(real, name, level) for level in _in_order(real, name, common[:most])))
     labels += [OTHER, MISSING]
     places = {label: at for at, label in enumerate(labels)}
@@ -76,7 +75,7 @@ def _round_thirds(values: Floats) -> Floats:
 
 
 def _by_band(real: Table, synthetic: Table, name: str, is_age: bool) -> Grouping:
-    both, least = [table.columns[name].numbers() for table in (real, synthetic)], least_shown(real.spec)
+    both, least = [table.columns[name].numbers() for table in (real, synthetic)], real.thresholds.min_shown
     dated = real.type_of(name) == "date"
     if dated:
         both = [table.columns[name].values.dt.year().cast(pl.Float64).to_numpy() for table in (real, synthetic)]

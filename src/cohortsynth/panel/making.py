@@ -9,8 +9,8 @@ import polars as pl
 
 from cohortsynth.core.streams import stream
 from cohortsynth.core.wording import format_count, format_names, option
-from cohortsynth.data.column_types import least_shown
-from cohortsynth.data.table import Table, day_number
+from cohortsynth.data.column import day_number
+from cohortsynth.data.table import Table
 from cohortsynth.panel.cards import Card, Printer
 from cohortsynth.panel.columns import CardColumns, find_card_columns
 from cohortsynth.panel.crossed import effective_size
@@ -60,7 +60,7 @@ def _notes(key: Key, real: Table) -> Iterator[str]:
     )
     if len(key.pages) < 3:
         yield f"Fewer than 3 reviewers say little about how others would judge. Give {option('reviewers')} 3 or more if you can."
-    roles = real.spec.follow_up
+    roles = real.roles
     if roles.time and not roles.time_unit:
         yield f"The cards show {roles.time!r} without a unit. Give {option('time_unit')}."
     if bare := [name for name in real.modelled() if name != roles.event and is_bare_code(real, name)]:
@@ -73,10 +73,10 @@ def _notes(key: Key, real: Table) -> Iterator[str]:
 def assemble(real: Table, synthetic: Table, order: Order) -> Deck:
     parts, mark = find_card_columns(real, order.treatment), fingerprint(synthetic)
     # The real cells go into the seed, so that a reviewer who guesses --seed cannot repeat the shuffle.
-    secret = hashlib.sha256(repr((order, real.digest(), mark, parts, real.spec.follow_up)).encode())
+    secret = hashlib.sha256(repr((order, real.digest(), mark, parts, real.roles)).encode())
     rng = stream(int(secret.hexdigest(), 16))
 
-    names = dict.fromkeys(filter(None, (parts.stage, real.spec.follow_up.event, parts.age, *parts.treatment[:1])))
+    names = dict.fromkeys(filter(None, (parts.stage, real.roles.event, parts.age, *parts.treatment[:1])))
     groupings = [make_grouping(real, synthetic, name, is_age=name == parts.age) for name in names]
     made = sample_stratified([own.synthetic for own in groupings], len(synthetic), order.cards, rng)
     true = sample_stratified([own.real for own in groupings], len(real), order.real_cards, rng)
@@ -100,7 +100,7 @@ def assemble(real: Table, synthetic: Table, order: Order) -> Deck:
     key = Key(
         panel=rng.bytes(8).hex(),
         synthetic=mark,
-        min_count=least_shown(real.spec),
+        min_count=real.thresholds.min_shown,
         stratified_by=tuple(groupings[at].title for at in made.used),
         strata=(*made.sizes.tolist(), *true.sizes.tolist()),
         trends=tuple(trend.title for trend in shown),
@@ -113,7 +113,7 @@ def assemble(real: Table, synthetic: Table, order: Order) -> Deck:
         notes=(f"The cards show {format_names(rounded)} rounded to the real table's decimals.",) * bool(rounded),
     )
     cards = printer.cards(synthetic, made.rows) + printer.cards(real, true.rows)
-    end = real.spec.follow_up.end_of_study
+    end = real.roles.end_of_study
     return Deck(
         key, parts, date_text(day_number(end)) if end else None, shown, cards, [*parts.notes(), *_notes(key, real)]
     )

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
-from cohortsynth.data.column_types import common_levels, least_shown
-from cohortsynth.data.follow_up import FollowUp
+from cohortsynth.core.spec import TimeUnit
 from cohortsynth.data.study_end import DAYS_IN
 from cohortsynth.data.table import Table
 from cohortsynth.panel.columns import CardColumns
@@ -79,8 +78,10 @@ def _shares(across: Grouping, down: Grouping, least: int) -> Iterator[Trend]:
 
 def _horizons(real: Table, time: Floats) -> dict[str, float]:
     """One and five years where the unit is known and a twentieth get that far; otherwise about the median."""
-    roles = real.spec.follow_up
-    unit = roles.time_unit if not roles.exit else "days" if real.type_of(roles.exit) == "date" else None
+    roles = real.roles
+    unit: TimeUnit | None = (
+        roles.time_unit if not roles.exit else "days" if real.type_of(roles.exit) == "date" else None
+    )
     year = 365.25 / DAYS_IN[unit][0] if unit else np.inf
     years = {name: n * year for name, n in (("1 year", 1), ("5 years", 5)) if (time >= n * year).mean() >= 0.05}
     middle = float(f"{np.median(time):.1g}")
@@ -88,19 +89,19 @@ def _horizons(real: Table, time: Floats) -> dict[str, float]:
 
 
 def _survival(real: Table, synthetic: Table, across: Grouping, down: Grouping, least: int) -> Iterator[Trend]:
-    both = FollowUp.of(real), FollowUp.of(synthetic)
-    usable = [(own.time >= 0) & own.status.is_not_null().to_numpy() for own in both]
+    both = real.history, synthetic.history
+    usable = [(own.stop >= 0) & own.to_state.is_not_null().to_numpy() for own in both]
     codes = (down.real, across.real), (down.synthetic, across.synthetic)
 
     def cell(row: int, column: int, horizon: float) -> Cell:
         members = [ok & (rows == row) & (columns == column) for ok, (rows, columns) in zip(usable, codes, strict=True)]
-        return Cell(*(surviving(f.time[x], f.event[x], horizon, least) for f, x in zip(both, members, strict=True)))
+        return Cell(*(surviving(f.stop[x], f.event[x], horizon, least) for f, x in zip(both, members, strict=True)))
 
-    roles = real.spec.follow_up
+    roles = real.roles
     assert roles.event
-    events = [level_text(real, roles.event, x) for x in common_levels(real, roles.event) if x in roles.event_values]
+    events = [level_text(real, roles.event, x) for x in real.levels_shown(roles.event) if x in roles.event_values]
     which = f" ({title_of(real, roles.event)}: {' or '.join(events)})" * bool(events)
-    for name, horizon in _horizons(real, both[0].time).items():
+    for name, horizon in _horizons(real, both[0].stop).items():
         cells = [[cell(r, c, horizon) for c in range(len(across.labels))] for r in range(len(down.labels))]
         reading = f"The Kaplan-Meier estimate of the share who have not had the event{which}."
         yield from _trend(_by(f"Survival at {name}", down, across), reading, across, down, cells)
@@ -108,7 +109,7 @@ def _survival(real: Table, synthetic: Table, across: Grouping, down: Grouping, l
 
 def find_trends(real: Table, synthetic: Table, parts: CardColumns) -> Iterator[Trend]:
     """Stage by age, each treatment by stage, and survival by stage and period, as far as the table has them."""
-    least, grouped = least_shown(real.spec), partial(make_grouping, real, synthetic)
+    least, grouped = real.thresholds.min_shown, partial(make_grouping, real, synthetic)
     everyone = Grouping("", (_ALL,), np.zeros(len(real), np.int64), np.zeros(len(synthetic), np.int64))
     age = grouped(parts.age, is_age=True) if parts.age else everyone
     stage = grouped(parts.stage) if parts.stage else age
@@ -116,5 +117,5 @@ def find_trends(real: Table, synthetic: Table, parts: CardColumns) -> Iterator[T
         yield from _shares(stage, age, least)
     for name in [name for name in parts.treatment if real.type_of(name) != "date"][:_MOST_TREATMENTS]:
         yield from _shares(grouped(name), stage, least)
-    if real.spec.follow_up.event:
+    if real.roles.event:
         yield from _survival(real, synthetic, grouped(parts.period) if parts.period else everyone, stage, least)

@@ -5,7 +5,8 @@ from math import floor, log10
 
 import numpy as np
 
-from cohortsynth.data.table import Table, day_of
+from cohortsynth.data.column import day_of
+from cohortsynth.data.table import Table
 
 MISSING = "not recorded"
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
@@ -25,7 +26,7 @@ def level_text(real: Table, name: str, level: str | None) -> str:
     column_format = real.format_of(name)
     if level is None or not level.strip() or column_format.declares_missing(level):
         return MISSING
-    roles = real.spec.follow_up
+    roles = real.roles
     if name == roles.event and is_bare_code(real, name):
         return f"{level} ({'event' if level in roles.event_values else 'no event'})"
     return column_format.value_labels.get(level) or level
@@ -39,7 +40,7 @@ def date_text(day: float) -> str:
     return f"{date.day} {_MONTHS[date.month - 1]} {date.year}"
 
 
-def number_text(value: float, decimals: int) -> str:
+def format_number(value: float, decimals: int) -> str:
     return f"{round(value, decimals) + 0.0:.{decimals}f}" if abs(value) < 1e15 else f"{value:.3g}"
 
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from cohortsynth.core.arrays import Floats, Vector
 from cohortsynth.core.executor import Serial, no_progress
-from cohortsynth.core.spec import FollowUpSpec
 from cohortsynth.core.streams import Streams
+from cohortsynth.data.column import Column
+from cohortsynth.data.domain import Roles
 from cohortsynth.data.layout import ColumnFormat
-from cohortsynth.data.table import Column, Table
+from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.sampling import sample_table
 from cohortsynth.vae.model import CODES, Vae
@@ -21,9 +22,7 @@ class _Pinned(Vae):
     point: Vector
     typical: list[bool]
 
-    def draw(
-        self, size: int, streams: Streams, formats: Mapping[str, ColumnFormat], roles: FollowUpSpec
-    ) -> dict[str, Column]:
+    def draw(self, size: int, streams: Streams, formats: Mapping[str, ColumnFormat], roles: Roles) -> dict[str, Column]:
         rng = None if self.typical and self.typical.pop() else streams(CODES)
         codes = self.covariates.decode(self.point[None].repeat(size, axis=0), rng)
         return self.completed(codes, streams, formats, roles)

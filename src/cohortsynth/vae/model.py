@@ -11,11 +11,13 @@ from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress
 from cohortsynth.core.notes import Note
 from cohortsynth.core.record import Record, expect
-from cohortsynth.core.spec import FollowUpSpec, Spec
+from cohortsynth.core.spec import Spec
 from cohortsynth.core.streams import Purpose, Streams, stream
 from cohortsynth.core.wording import format_count, option
+from cohortsynth.data.column import Column
+from cohortsynth.data.domain import Roles
 from cohortsynth.data.layout import ColumnFormat
-from cohortsynth.data.table import Column, Table
+from cohortsynth.data.table import Table
 from cohortsynth.generate.discretiser import Discretiser, fit_discretiser
 from cohortsynth.generate.plan import make_plan
 from cohortsynth.generate.regression import Fitting
@@ -43,14 +45,12 @@ class Vae(Record):
         """Only the hazards have parameters that can be drawn."""
         return self._replace(outcomes=self.outcomes and self.outcomes.drawn(rng))
 
-    def draw(
-        self, size: int, streams: Streams, formats: Mapping[str, ColumnFormat], roles: FollowUpSpec
-    ) -> dict[str, Column]:
+    def draw(self, size: int, streams: Streams, formats: Mapping[str, ColumnFormat], roles: Roles) -> dict[str, Column]:
         codes = self.covariates.decode(self.covariates.points(size, streams(POINTS)), streams(CODES))
         return self.completed(codes, streams, formats, roles)
 
     def completed(
-        self, codes: Ints, streams: Streams, formats: Mapping[str, ColumnFormat], roles: FollowUpSpec
+        self, codes: Ints, streams: Streams, formats: Mapping[str, ColumnFormat], roles: Roles
     ) -> dict[str, Column]:
         """Patients with these codes: a value within each bin, and their follow-up."""
         rng, discretisers = streams(_VALUES), self.covariates.discretisers
@@ -66,7 +66,7 @@ class Vae(Record):
         outcome = step.draw(self.outcomes.predictors(codes, self.covariates), entry, streams(_FOLLOW_UP))
         return step.completed(columns, outcome, formats, roles)
 
-    def levels(self, roles: FollowUpSpec) -> dict[str, set[str]]:
+    def levels(self, roles: Roles) -> dict[str, set[str]]:
         """The levels and marks that can be generated, by column."""
         levels = {
             name: {x for x in discretiser.levels if x is not None}
@@ -84,7 +84,7 @@ class Vae(Record):
         hazards = " and regressions for the hazards" * bool(self.outcomes)
         return f"a variational autoencoder (sampled by Hamiltonian Monte Carlo from {target}){hazards}"
 
-    def summary(self, spec: Spec) -> list[str]:
+    def summary(self, spec: Spec, roles: Roles) -> list[str]:
         networks, metric, sampler = self.covariates.autoencoder, self.covariates.metric, self.covariates.sampler
         weights, seen = sum(layer.size for layer in networks.weights.values()), sampler.diagnostics
         lines = [
@@ -94,7 +94,7 @@ class Vae(Record):
             f"{format_count(seen.divergences, 'divergence')}, R-hat {seen.r_hat:.2f}, "
             f"variance ratio {seen.variance_ratio:.2f}",
         ]
-        return lines + (self.outcomes.step.summary(spec.follow_up) if self.outcomes else [])
+        return lines + (self.outcomes.step.summary(roles) if self.outcomes else [])
 
     def latent(self, seed: int) -> Latent:
         metric, sampler = self.covariates.metric, self.covariates.sampler

@@ -7,8 +7,8 @@ import polars as pl
 
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.record import Record
-from cohortsynth.data.follow_up import FollowUp
-from cohortsynth.data.table import Column, Table
+from cohortsynth.data.column import Column
+from cohortsynth.data.table import Table
 from cohortsynth.generate.discretiser import Discretiser, fit_discretiser
 from cohortsynth.generate.follow_up_step import FollowUpStep, fit_follow_up
 from cohortsynth.generate.regression import Fitting
@@ -48,7 +48,7 @@ class Outcomes(Record):
 def fit_outcomes(fitting: Fitting, covariates: Covariates, table: Table) -> Outcomes:
     plan = fitting.plan
     latent: tuple[Discretiser, ...] = ()
-    if FollowUp.of(table).event.sum() < _EVENTS_PER_COLUMN * len(plan.order):
+    if table.history.event.sum() < _EVENTS_PER_COLUMN * len(plan.order):
         columns = _coordinates(covariates.encode(fitting.codes))
         latent = tuple(fit_discretiser("", "number", column, plan.settings.min_count, False)[0] for column in columns)
     unused = "_" * max(map(len, table.columns))

@@ -29,8 +29,9 @@ from cohortsynth.data.cells.readings import (
     without,
     wrong_mark,
 )
+from cohortsynth.data.column import Column, count_levels
+from cohortsynth.data.domain import Domain
 from cohortsynth.data.layout import ColumnFormat, Layout
-from cohortsynth.data.table import Column, count_levels
 
 _LIMIT = r"^(<=?|>=?|≤|≥)\s*[+-]?[0-9.,]+$"
 _T = TypeVar("_T")
@@ -274,7 +275,7 @@ def _agreed(findings: set[_T]) -> _T | None:
 
 def interpret_columns(raw: dict[str, Column], layout: Layout, spec: Spec) -> Interpreted:
     """Typed columns, what should be announced, and how further cells of each column are to be read."""
-    roles = {getattr(spec.follow_up, role): role for role in ("time", "event", "entry", "exit")}
+    roles = {name: role for role, name in Domain.declared(spec).roles.follow_up.items()}
     scans = [
         _Scan(name, column, layout.formats[name], spec.columns.get(name, ColumnSpec()), roles.get(name))
         for name, column in raw.items()

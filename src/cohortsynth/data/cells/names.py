@@ -73,8 +73,10 @@ _AFTER_STAFF = _NAME | vocabulary("in charge of record responsible primary main 
 _DONE_BY = vocabulary("seen signed entered reviewed operated reported recorded performed treated assessed checked")
 _OF_A_PERSON = _PATIENT | _STAFF | vocabulary("first last middle given family full maiden mother father contact")
 _FREE_TEXT = vocabulary("comment comments note notes remark remarks freetext kommentar merknad")
-_SEX = vocabulary("sex gender male female kjønn kjonn kön køn geschlecht geslacht sexe sexo sesso płeć sukupuoli")
-_AGE = vocabulary("age alder ålder alter leeftijd edad età wiek ikä dob yob birthdate birthyear born")
+SEX = vocabulary("sex gender male female kjønn kjonn kön køn geschlecht geslacht sexe sexo sesso płeć sukupuoli")
+AGE = vocabulary("age alder ålder alter leeftijd edad età wiek ikä")
+BIRTH = vocabulary("dob yob birthdate birthyear born")
+STAGE = vocabulary("stage stadium stg tnm figo dukes uicc")
 
 
 def _in_order(name: str) -> list[str]:
@@ -111,13 +113,13 @@ def suggests_date(name: str) -> bool:
 
 
 def suggests_sex(name: str) -> bool:
-    return bool(words(name) & _SEX)
+    return bool(words(name) & SEX)
 
 
 def suggests_age(name: str) -> bool:
     """Or the date of birth."""
     found = words(name)
-    return bool(found & _AGE or ("birth" in found and found & {"date", "year"}))
+    return bool(found & (AGE | BIRTH) or ("birth" in found and found & {"date", "year"}))
 
 
 def suggests_patient_id(name: str) -> bool:

@@ -10,7 +10,7 @@ from cohortsynth.core.wording import option
 from cohortsynth.data.cells.categories import spelling_keys, tidied
 from cohortsynth.data.cells.dates import TIME_OF_DAY, DateCells, date_candidates
 from cohortsynth.data.cells.numbers import Mark, NumberAffixes, NumberCells
-from cohortsynth.data.table import Column, nulls
+from cohortsynth.data.column import Column, nulls
 
 MISSING_WORDS = frozenset(["na", "n/a", "nan", "null", ".", "#n/a", "<na>", "nat", "\\n", "#null!"])
 

@@ -24,7 +24,7 @@ from cohortsynth.data.formats.grid import HEAD_ROWS, filled, find_header
 from cohortsynth.data.formats.records import count_lines, lines_of, rows_of
 from cohortsynth.data.formats.text_blocks import Header, split_into_blocks
 from cohortsynth.data.layout import ColumnFormat, Layout
-from cohortsynth.data.table import Source, Stream
+from cohortsynth.data.source import SourceBlocks
 
 _SEPARATORS = ",;\t| "
 _MARKS = {
@@ -158,7 +158,7 @@ def _header(file: IO[str], layout: Layout, spec: FileSpec, notes: list[Note]) ->
     return Header(header, formats, layout, body_line, notes), sum(map(len, head[line:])) / max(len(head) - line, 1)
 
 
-def read(path: Path, spec: FileSpec) -> Source | Stream:
+def read(path: Path, spec: FileSpec) -> SourceBlocks:
     notes: list[Note] = []
     try:
         encoding, marked = _encoding(path, spec.encoding, notes)
@@ -171,6 +171,4 @@ def read(path: Path, spec: FileSpec) -> Source | Stream:
         raise InputError(
             "unreadable_file", f"{path} is a damaged or incomplete gzip file. Copy or export it again."
         ) from None
-    if limits.is_long(lines := sum(piece.lines for piece in pieces), len(header.names)):
-        return Stream(pieces, lines, header.formats, header.layout)
-    return Source.joined([piece() for piece in pieces])
+    return SourceBlocks(pieces, sum(piece.lines for piece in pieces), header.formats, header.layout)

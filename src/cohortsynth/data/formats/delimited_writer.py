@@ -8,9 +8,10 @@ from pathlib import Path
 import polars as pl
 
 from cohortsynth.data.cells.spell import as_text, guard_formulas, without_missing_codes
+from cohortsynth.data.column import Column
 from cohortsynth.data.formats.grid import TITLE
 from cohortsynth.data.layout import ColumnFormat, Layout
-from cohortsynth.data.table import Column, Table
+from cohortsynth.data.table import Table
 
 
 def layout_for(layout: Layout, extension: str) -> Layout:

@@ -21,10 +21,12 @@ from cohortsynth.core.spec import FileSpec
 from cohortsynth.core.wording import option
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_text, without_missing_codes
+from cohortsynth.data.column import Column
 from cohortsynth.data.formats.frames import FILE_LABEL
 from cohortsynth.data.formats.grid import HEAD_ROWS, TITLE, filled, find_header, patient_rows
 from cohortsynth.data.layout import ColumnFormat, Layout
-from cohortsynth.data.table import Column, Source, Table
+from cohortsynth.data.source import Source, SourceBlocks
+from cohortsynth.data.table import Table
 
 _MOST_ROWS = 1_048_576
 _MOST_COLUMNS = 16_384
@@ -240,12 +242,13 @@ def _read(sheets: list[_Sheet], spec: FileSpec) -> Source:
     )
 
 
-def read(path: Path, spec: FileSpec) -> Source:
+def read(path: Path, spec: FileSpec) -> SourceBlocks:
     limits.check_size(path.stat().st_size)
     file = io.BytesIO(path.read_bytes())
     try:
         with warnings.catch_warnings(action="ignore"):  # openpyxl's warnings quote cells
-            return _read((_xlsx_sheets if zipfile.is_zipfile(file) else _xls_sheets)(file), spec)
+            read_sheets = _xlsx_sheets if zipfile.is_zipfile(file) else _xls_sheets
+            return SourceBlocks.holding(_read(read_sheets(file), spec))
     except InputError:
         raise
     except Exception:  # a damaged workbook fails in many ways, and some of the messages quote cells

@@ -9,10 +9,12 @@ from cohortsynth.core.errors import InputError
 from cohortsynth.core.notes import Note
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_stored, without_missing_codes
+from cohortsynth.data.column import Column
 from cohortsynth.data.formats.grid import HEAD_ROWS
 from cohortsynth.data.formats.header import is_patient
 from cohortsynth.data.layout import ColumnFormat, FileFormat, Layout, Storage
-from cohortsynth.data.table import Column, Source, Table
+from cohortsynth.data.source import Source
+from cohortsynth.data.table import Table
 
 FILE_LABEL = "synthetic data, made by cohortsynth"
 

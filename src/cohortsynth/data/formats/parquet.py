@@ -13,12 +13,12 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.executor import slices
 from cohortsynth.core.spec import FileSpec
 from cohortsynth.data import limits
 from cohortsynth.data.formats.file_range import FileRange
 from cohortsynth.data.formats.frames import FILE_LABEL, from_polars, to_polars
-from cohortsynth.data.table import Source, Stream, Table
+from cohortsynth.data.source import Source, SourceBlocks
+from cohortsynth.data.table import Table
 
 _FOOTER = 2**16
 _ROW_GROUP = 2**18
@@ -48,21 +48,18 @@ class _Rows:
         return from_polars(frame.rechunk(), "parquet")
 
 
-def read(path: Path, _spec: FileSpec) -> Source | Stream:
+def read(path: Path, _spec: FileSpec) -> SourceBlocks:
     with _scanned(path) as lazy:
-        rows, schema = lazy.select(pl.len()).collect().item(), lazy.collect_schema()
-        limits.check_columns(len(schema))
-        long = limits.is_long(rows, len(schema))
-        if not long:
-            limits.check_cells(rows, len(schema))
-        frame = pl.DataFrame(schema=schema) if long else lazy.collect()
-    source = from_polars(frame, "parquet")
-    if not long:
-        return source
+        rows = lazy.select(pl.len()).collect().item()
+        schema = lazy.collect_schema()
+    limits.check_columns(len(schema))
+    if not limits.is_long(rows, len(schema)):
+        limits.check_cells(rows, len(schema))
+    empty = from_polars(pl.DataFrame(schema=schema), "parquet")
     with path.open("rb") as file:
         footer = FileRange.of(path, file.seek(max(path.stat().st_size - _FOOTER, 0)), file.read())
-    loaders = [_Rows(footer, part) for part in slices(rows, limits.block_rows(len(schema)))]
-    return Stream(loaders, rows, source.formats, source.layout)
+    loaders = [_Rows(footer, part) for part in limits.block_slices(rows, len(schema))]
+    return SourceBlocks(loaders, rows, empty.formats, empty.layout)
 
 
 def stored(table: Table) -> pl.DataFrame:

@@ -17,9 +17,11 @@ from cohortsynth.core.spec import FileSpec
 from cohortsynth.core.wording import format_count, option
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_stored, as_text, without_missing_codes
+from cohortsynth.data.column import Column, day_number, number_text
 from cohortsynth.data.formats.frames import FILE_LABEL, typed_column
 from cohortsynth.data.layout import ColumnFormat, FileFormat, Layout
-from cohortsynth.data.table import Column, Source, Table, day_number, number_text
+from cohortsynth.data.source import Source, SourceBlocks
+from cohortsynth.data.table import Table
 
 KINDS: dict[str, FileFormat] = {
     ".dta": "dta",
@@ -101,7 +103,7 @@ def _column(name: str, cells: Any, meta: Any, kind: FileFormat, notes: list[Note
     return column, column_format
 
 
-def read(path: Path, spec: FileSpec) -> Source:
+def read(path: Path, spec: FileSpec) -> SourceBlocks:
     import pyreadstat
 
     suffix = path.suffix.lower()
@@ -130,7 +132,9 @@ def read(path: Path, spec: FileSpec) -> Source:
         start = file.read(40)
     old = b"LIBRARY" in start if kind == "xpt" else kind == "dta" and not re.search(b"<release>1(18|19|2)", start)
     layout = Layout(format=kind, old_version=old)
-    return Source([column for column, _ in done], [column_format for _, column_format in done], layout, notes=notes)
+    columns = [column for column, _ in done]
+    formats = [column_format for _, column_format in done]
+    return SourceBlocks.holding(Source(columns, formats, layout, notes=notes))
 
 
 def _legal_names(names: list[str], kind: FileFormat) -> list[str]:

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple
 import polars as pl
 
 from cohortsynth.core.errors import InputError, require_column
+from cohortsynth.data.column import day_number, number_text
 from cohortsynth.data.rules.expression import COMPARISONS, Expr, call, column, joined, levels, number, quoted
-from cohortsynth.data.table import Table, count_levels, day_number, number_text
+from cohortsynth.data.table import Table
 
 Kind = Literal["number", "date", "text", "truth", "null"]
 _WORDS = {"number": "a number", "date": "a date", "text": "text", "truth": "a condition", "null": "NULL"}
@@ -76,7 +77,7 @@ class Binder:
         if constant.op == "null":
             return constant
         if name not in self._seen:
-            self._seen[name] = count_levels(self._table.columns[name].levels())
+            self._seen[name] = self._table.control.count_levels(self._table.columns[name].levels())
         seen, labels = self._seen[name], self._table.format_of(name).value_labels
         text = constant.text if constant.op == "text" else number_text(pl.Series([constant.number]))[0]
         if text not in seen:

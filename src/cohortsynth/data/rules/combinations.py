@@ -68,7 +68,7 @@ def _blocks(evidence: RuleEvidence, facets: Sequence[Facet], pair: tuple[int, in
 def _of_status(evidence: RuleEvidence, facets: Sequence[Facet], blocks: list[_Block]) -> list[_Block]:
     """That nobody at some stage survived is a prognosis, not a rule. What counts for the status is a value that
     is recorded only with it, such as a cause of death, or a column that tells it."""
-    roles, pair = evidence.table.spec.follow_up, [facets[at] for b in blocks[:1] for at in (b.first, b.second)]
+    roles, pair = evidence.table.roles, [facets[at] for b in blocks[:1] for at in (b.first, b.second)]
     if all(facet.columns != (roles.event,) for facet in pair):
         return blocks
     other, status = sorted(pair, key=lambda facet: facet.columns == (roles.event,))

@@ -22,7 +22,7 @@ def _ranked(evidence: RuleEvidence) -> list[Rule]:
         rule = formula.rule
         assert rule.target
         dated = any(map(evidence.is_date, rule.expr.columns()))
-        plays_age = rule.target.casefold() == (evidence.table.spec.model.age or "age").casefold()
+        plays_age = rule.target == evidence.table.roles.age
         beaten = any(f.rule.target == rule.target and f.patients > formula.patients for f in found if not f.rule.within)
         last = (bool(rule.within), beaten, evidence.is_date(rule.target), plays_age and not dated)
         return *last, len(rule.expr.columns()), -formula.fineness, formula.awkward, -places[rule.target]

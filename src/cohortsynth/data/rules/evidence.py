@@ -9,12 +9,10 @@ import numpy as np
 import polars as pl
 
 from cohortsynth.core.arrays import Floats, Ints
-from cohortsynth.data.column_types import least_shown
-from cohortsynth.data.follow_up import role_columns
 from cohortsynth.data.rules.bind import level_of
 from cohortsynth.data.rules.expression import Expr, call, column, joined, levels
 from cohortsynth.data.rules.values import Cells
-from cohortsynth.data.table import Table, count_levels
+from cohortsynth.data.table import Table
 from cohortsynth.stats.lattice import Lattice, find_lattice
 
 _CHANCE = 0.002  # of finding any rule of one kind among independent columns
@@ -89,14 +87,14 @@ class RuleEvidence:
     """`numbers` has the numbers, the dates, and the categories that are numbers."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self.least, self.cells = table, least_shown(table.spec), Cells(table.columns)
-        self.roles = set(role_columns(table.spec.follow_up).values())
+        self.table, self.least, self.cells = table, table.thresholds.min_shown, Cells(table.columns)
+        self.roles = set(table.roles.follow_up.values())
         names = table.modelled()
         self.categories = {name: self._category(name) for name in names if table.type_of(name) == "category"}
         self.numbers = {
             name: values
             for name in names
-            if table.format_of(name).holds != "text" and name != table.spec.follow_up.event
+            if table.format_of(name).holds != "text" and name != table.roles.event
             if np.count_nonzero(~np.isnan(values := table.columns[name].numbers())) >= 4 * self.least
             if np.nanmin(values) < np.nanmax(values)
         }
@@ -116,7 +114,7 @@ class RuleEvidence:
 
     def _category(self, name: str) -> Facet:
         texts = self.cells.series(levels(name))
-        common = [level for level, count in count_levels(texts).items() if count >= self.least]
+        common = self.table.control.levels_shown(texts)
         constants = [level_of(self.table, name, level) for level in common]
         states = [call("=", levels(name), constant) for constant in constants]
         states += [call("missing", levels(name))] * (texts.null_count() >= self.least)
@@ -155,4 +153,4 @@ def lattice_of(table: Table, name: str) -> Lattice:
     values = values[~np.isnan(values)]
     if table.format_of(name).holds == "date" or not len(values):
         return Lattice()
-    return find_lattice(values, table.spec.model.min_count)
+    return find_lattice(values, table.thresholds.min_count)

@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import model_validator
 
 from cohortsynth.core.record import Record, expect
-from cohortsynth.data.table import day_of
+from cohortsynth.data.column import day_of
 
 MANY = 100_000
 COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")

@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 
 from cohortsynth.core.arrays import Floats, Ints
+from cohortsynth.data.column import Column
 from cohortsynth.data.rules.evidence import RuleEvidence, spread_out
 from cohortsynth.data.rules.expression import Expr, call, column
 from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.study_end import DAYS_IN
-from cohortsynth.data.table import Column
 
 _GLANCE = 400
 _MOST_TERMS = 12

@@ -20,7 +20,7 @@ _FEWEST_STEPS = 4  # of a category that may be a count
 
 def end_of_follow_up(evidence: RuleEvidence) -> Expr | None:
     """The latest that the exit can have been, where the table has only the entry and the time."""
-    roles = evidence.table.spec.follow_up
+    roles = evidence.table.roles
     if roles.exit or not (roles.entry and roles.time and roles.time_unit and evidence.is_date(roles.entry)):
         return None
     if roles.time_unit == "days":
@@ -56,7 +56,7 @@ def find_orders(evidence: RuleEvidence, settled: Collection[frozenset[str]]) -> 
     }
     slack = 0
     if end := end_of_follow_up(evidence):
-        roles = evidence.table.spec.follow_up
+        roles = evidence.table.roles
         assert roles.time and roles.time_unit
         sides[end] = evidence.cells.numbers(end), True
         slack = ceil(evidence.lattice(roles.time).spacing * DAYS_IN[roles.time_unit][0]) * (roles.time_unit != "days")

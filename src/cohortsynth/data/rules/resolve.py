@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -12,7 +11,7 @@ from cohortsynth.core.notes import Note
 from cohortsynth.core.rule_spec import Formula, RulesSpec
 from cohortsynth.core.streams import stream
 from cohortsynth.core.wording import format_count, format_names
-from cohortsynth.data.column_types import least_shown
+from cohortsynth.data.column import Column, day_of
 from cohortsynth.data.rules.bind import Binder
 from cohortsynth.data.rules.discovery import find_rules
 from cohortsynth.data.rules.evidence import lattice_of
@@ -20,7 +19,7 @@ from cohortsynth.data.rules.expression import Expr, column, number
 from cohortsynth.data.rules.rule import Rule, in_order
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.rules.withhold import WITHHELD, Withholder
-from cohortsynth.data.table import Column, Table, day_of
+from cohortsynth.data.table import Table
 
 _SHUFFLED = 20_000
 _MOST_REMEMBERED = 10_000
@@ -68,10 +67,10 @@ def _spelled(expr: Expr) -> str:
 
 
 def _formula(table: Table, binder: Binder, name: str, stated: str | Formula) -> Rule:
-    formula, roles = Formula(formula=stated) if isinstance(stated, str) else stated, table.spec.follow_up
+    formula, roles = Formula(formula=stated) if isinstance(stated, str) else stated, table.roles
     with correcting("the formula", f"{name} = {formula.formula}"):
         target = binder.name(name)
-        if target in (roles.time, roles.event, roles.entry, roles.exit):
+        if target in roles.follow_up.values():
             raise InputError(
                 "bad_rule", f"{target!r} is part of follow-up, which is drawn. Derive another column from it instead."
             )
@@ -81,8 +80,8 @@ def _formula(table: Table, binder: Binder, name: str, stated: str | Formula) -> 
 
 
 def bind_rules(table: Table, binder: Binder | None = None) -> list[Rule]:
-    """Those of the table's spec: the formulas, and then what is forbidden, each in the spec's order."""
-    binder, spec = binder or Binder(table), table.spec.rules
+    """Those of the table's domain: the formulas, and then what is forbidden, each in the spec's order."""
+    binder, spec = binder or Binder(table), table.domain.rules
     rules = [_formula(table, binder, name, stated) for name, stated in spec.derive.items()]
     if len({rule.target for rule in rules}) < len(rules) or in_order(rules) is None:
         raise InputError(
@@ -105,7 +104,7 @@ def withholding(table: Table, least: int) -> Callable[[Rule], Rule]:
 
 
 def _breaking(broken: int, table: Table) -> str:
-    least = least_shown(table.spec)
+    least = table.thresholds.min_shown
     return f"{'fewer than ' * (broken < least)}{max(broken, least):,} of {format_count(len(table), 'patient')}"
 
 
@@ -118,7 +117,7 @@ def _shuffled(columns: Mapping[str, Column], rows: int) -> Cells:
 
 def describe_support(table: Table) -> dict[str, str]:
     """For the spec: by a forbidding rule's text, or a formula's column."""
-    spec, rules, support = table.spec.rules, bind_rules(table), {}
+    spec, rules, support = table.domain.rules, bind_rules(table), {}
     if not rules:
         return {}
     cells, independent = Cells(table.columns), _shuffled(table.columns, len(table))
@@ -138,17 +137,17 @@ def _warnings(table: Table, rules: list[Rule], binder: Binder) -> list[Note]:
         if level != WITHHELD
     ]
     cells, anyone = Cells(table.columns), np.zeros(len(table), dtype=bool)
-    shown = withholding(table, least_shown(table.spec))
+    shown = withholding(table, table.thresholds.min_shown)
     for rule in rules:
         broken = cells.truth(rule.breach)
         anyone |= broken & (rule.target is None)
-        if (~anyone).sum() < 4 * table.spec.model.min_count:
+        if table.control.count(~anyone) < table.thresholds.min_fitted:
             raise InputError(
                 "unmeetable",
                 f'The rule "{shortened(str(rule))}" cannot be met: with it, hardly any real patient breaks no rule. '
                 "Under forbid, state what may not occur.",
             )
-        if broken.sum() >= max(least_shown(table.spec), 0.02 * len(table)):
+        if broken.sum() >= max(table.thresholds.min_shown, 0.02 * len(table)):
             notes.append(
                 Note(
                     "rule_broken",
@@ -168,9 +167,9 @@ def rules_to_spec(rules: Sequence[Rule]) -> RulesSpec:
     return RulesSpec(find=False, forbid=tuple(_spelled(rule.expr) for rule in rules if not rule.target), derive=derive)
 
 
-def resolve_rules(table: Table) -> Table:
-    """The table with the rules that were found added to its spec, which then asks for no more."""
-    spec, binder = table.spec.rules, Binder(table)
+def resolve_rules(table: Table) -> tuple[RulesSpec, list[Note]]:
+    """The declared rules with those that were found, which then ask for no more."""
+    spec, binder = table.domain.rules, Binder(table)
     stated = bind_rules(table, binder)
     notes = _warnings(table, stated, binder)
     with threadpool_limits(1, user_api="blas"):  # so that the rounding is the same everywhere
@@ -185,5 +184,4 @@ def resolve_rules(table: Table) -> Table:
                 count=len(found),
             )
         )
-    settled = added._replace(forbid=(*spec.forbid, *added.forbid), derive=spec.derive | added.derive)
-    return replace(table, spec=table.spec._replace(rules=settled)).noting(*notes)
+    return added._replace(forbid=(*spec.forbid, *added.forbid), derive=spec.derive | added.derive), notes

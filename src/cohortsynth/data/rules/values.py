@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
+from cohortsynth.data.column import Column
 from cohortsynth.data.rules.expression import NULL, Expr
-from cohortsynth.data.table import Column
 
 _FARTHEST_DAY = 3e6
 _COMPARE = {

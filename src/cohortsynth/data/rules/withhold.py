@@ -7,11 +7,12 @@ from collections.abc import Callable, Collection, Iterator
 
 import polars as pl
 
+from cohortsynth.data.column import Column
 from cohortsynth.data.rules.bind import level_of
 from cohortsynth.data.rules.expression import COMPARISONS, NULL, Expr, call, column, levels
 from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.rules.values import Cells, numbers_of
-from cohortsynth.data.table import Column, Table, count_levels
+from cohortsynth.data.table import Table
 
 WITHHELD = "(withheld)"
 _TESTS = (*COMPARISONS, "in", "like", "missing")
@@ -85,7 +86,7 @@ class Withholder:
     def _patients(self, source: Expr) -> dict[Expr, int]:
         """For each level of a column, as the kind of constant that the rule compares it with."""
         if source not in self._counts:
-            counts = count_levels(self._table.columns[source.text].levels())
+            counts = self._table.control.count_levels(self._table.columns[source.text].levels())
             if source.op == "levels":
                 self._counts[source] = {_text(level): count for level, count in counts.items()}
             else:

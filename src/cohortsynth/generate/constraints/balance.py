@@ -12,7 +12,8 @@ from pydantic import model_validator
 
 from cohortsynth.core.arrays import Floats, Ints, Vector
 from cohortsynth.core.record import Record, expect
-from cohortsynth.data.table import Column, Table
+from cohortsynth.data.column import Column
+from cohortsynth.data.table import Table
 from cohortsynth.generate.discretiser import Discretiser, fit_discretiser
 
 _MOST_COLUMNS = 8
@@ -47,7 +48,7 @@ def _groups(table: Table, names: Sequence[str], parts: int) -> Iterator[tuple[st
     for name in names:
         kind = table.type_of(name)
         assert kind not in ("id", "omit")
-        discretiser, _ = fit_discretiser(name, kind, table.columns[name], table.spec.model.min_count, False)
+        discretiser, _ = fit_discretiser(name, kind, table.columns[name], table.thresholds.min_count, False)
         groups = np.where(discretiser.shares > 0.01, np.arange(discretiser.size) + parts + 1, parts)
         binned = discretiser.shares[: discretiser.bins]
         groups[: discretiser.bins] = (np.cumsum(binned) - binned / 2) / max(binned.sum(), 1e-9) * parts

@@ -15,10 +15,11 @@ from pydantic import model_validator
 
 from cohortsynth.core.arrays import Bools, Floats, Vector
 from cohortsynth.core.record import Record, expect
+from cohortsynth.data.column import Column, nulls
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.rules.expression import Expr
 from cohortsynth.data.rules.values import Cells
-from cohortsynth.data.table import Column, Table, nulls
+from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.value_grid import ValueGrid
 from cohortsynth.stats import cuts
 
@@ -167,7 +168,7 @@ def _uncut(gaps: Floats, low: Floats, high: Floats, min_count: int) -> tuple[Flo
 
 def fit_bounded(table: Table, name: str, limits: Sequence[Limit]) -> Bounded | None:
     """None if too few patients have a value."""
-    min_count, value_grid, unit = table.spec.model.min_count, ValueGrid.of(table, name), np.arange(2.0)
+    min_count, value_grid, unit = table.thresholds.min_count, ValueGrid.of(table, name), np.arange(2.0)
     ranks = value_grid.at_most(table.columns[name].numbers() + value_grid.lattice.spacing * 0.49)
     known = np.sort(ranks[~np.isnan(ranks)].astype(np.int64))
     if len(known) < 4 * min_count:

@@ -8,11 +8,12 @@ import polars as pl
 
 from cohortsynth.core.arrays import Floats
 from cohortsynth.core.record import Record
+from cohortsynth.data.column import Column, nulls
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.rules.expression import Expr, call, levels
 from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.rules.values import Cells
-from cohortsynth.data.table import Column, Table, nulls
+from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.value_grid import ValueGrid
 
 DERIVED = "(derived)"
@@ -133,7 +134,7 @@ def missing_unlike(table: Table, first: Expr, second: Expr) -> int:
 
 def fit_solved(table: Table, rule: Rule, name: str) -> Solved | None:
     """None unless the formula can be solved for this source."""
-    least, values = table.spec.model.min_count, table.columns[name].numbers()
+    least, values = table.thresholds.min_count, table.columns[name].numbers()
     if not rule.target or not rule.lattice or not _monotone(rule.expr, name) or np.isnan(values).all():
         return None
     if max(missing_unlike(table, levels(rule.target), other) for other in (levels(name), rule.expr)) >= least:

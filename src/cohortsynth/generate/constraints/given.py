@@ -7,18 +7,20 @@ import numpy as np
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.spec import Spec
 from cohortsynth.core.wording import format_names, option
+from cohortsynth.data.column import Column, nulls
+from cohortsynth.data.domain import Domain
 from cohortsynth.data.layout import Layout
 from cohortsynth.data.rules.bind import Binder
 from cohortsynth.data.rules.expression import Expr
 from cohortsynth.data.rules.resolve import correcting, parse_rule
-from cohortsynth.data.table import Column, Table, nulls
+from cohortsynth.data.table import Table
 
 
 def bind_condition(text: str, spec: Spec, layout: Layout, levels: Mapping[str, Collection[str]]) -> Expr:
     """`levels` are those that can be generated, of each column whose levels are known."""
     if not isinstance(text, str):
         raise InputError("bad_option", """The condition must be text, such as "stage = 'Distant' AND age > 70".""")
-    empty = Table(dict.fromkeys(layout.formats, Column(nulls(0))), layout, spec, np.arange(0))
+    empty = Table(dict.fromkeys(layout.formats, Column(nulls(0))), layout, spec, Domain.declared(spec), np.arange(0))
     binder = Binder(empty, {name: sorted(own) for name, own in levels.items()})
     with correcting(option("given"), text):
         condition = binder.condition(parse_rule(text, layout.formats))

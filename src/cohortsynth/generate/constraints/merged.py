@@ -10,8 +10,9 @@ from pydantic import model_validator
 
 from cohortsynth.core.arrays import Bools, Vector
 from cohortsynth.core.record import Record, expect
+from cohortsynth.data.column import Column
 from cohortsynth.data.layout import ColumnFormat
-from cohortsynth.data.table import Column, Table
+from cohortsynth.data.table import Table
 from cohortsynth.stats.families import draw_outcomes
 
 Levels = tuple[str | None, ...]
@@ -68,7 +69,7 @@ class Merged(Record):
 
 def fit_merged(table: Table, names: Sequence[str], obeying: Bools) -> Merged | None:
     """From the patients who break none of the rules in question. None if too few of them share their levels."""
-    event, least = table.spec.follow_up.event, table.spec.model.min_count
+    event, least = table.roles.event, table.thresholds.min_count
     assert event
     cells = pl.DataFrame({str(at): table.columns[name].levels() for at, name in enumerate((event, *names))})
     counts = Counter(

@@ -5,12 +5,11 @@ from math import prod
 
 import numpy as np
 
-from cohortsynth.data.follow_up import role_columns
 from cohortsynth.data.rules.expression import Expr, column, levels
 from cohortsynth.data.rules.resolve import bind_rules, withholding
 from cohortsynth.data.rules.rule import Rule, in_order, orderings
 from cohortsynth.data.rules.values import Cells
-from cohortsynth.data.table import Table, count_levels
+from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.bounded import Limit, fit_bounded, spread
 from cohortsynth.generate.constraints.derived import Derived, Solved, fit_solved, missing_unlike
 from cohortsynth.generate.constraints.masks import MOST_CELLS
@@ -20,7 +19,7 @@ from cohortsynth.generate.plan import columns_in_terms
 
 
 def _merged(table: Table, rules: Sequence[Rule], taken: Collection[str]) -> Merged | None:
-    event, cells = table.spec.follow_up.event, Cells(table.columns)
+    event, cells = table.roles.event, Cells(table.columns)
     tying = {
         rule: name
         for rule in rules
@@ -37,7 +36,7 @@ def _formulas(
 ) -> Iterator[Derived | Solved]:
     """`outside` are the columns that the core does not draw before follow-up. Those dropped here are added to it."""
     settings, formulas = table.spec.model, in_order(rules) or []
-    fixed = {*wanted, *role_columns(table.spec.follow_up).values(), *(rule.target for rule in formulas), *outside}
+    fixed = {*wanted, *table.roles.follow_up.values(), *(rule.target for rule in formulas), *outside}
     for rule in formulas:
         name, sources = rule.target or "", rule.expr.columns()
         whole = missing_unlike(table, levels(name), rule.expr) < settings.min_count
@@ -53,11 +52,7 @@ def _formulas(
                 outside.add(solved.name)
                 yield solved
         own = table.columns[name].levels()
-        common = (
-            tuple(level for level, count in count_levels(own).items() if count >= settings.min_count)
-            if table.format_of(name).categories
-            else None
-        )
+        common = tuple(table.control.levels_generated(own)) if table.format_of(name).categories else None
         made = Derived(name=name, rule=rule, whole=whole, in_core="itself", allowed=common)
         if not masked and name not in wanted:
             outside.add(name)
@@ -114,14 +109,14 @@ def _in_sequence(table: Table, formulas: list[Derived | Solved], limits: dict[st
 
 
 def plan_reduction(table: Table) -> Reduction:
-    roles = table.spec.follow_up
-    rules = [*map(withholding(table, table.spec.model.min_count), bind_rules(table))]
+    roles = table.roles
+    rules = [*map(withholding(table, table.thresholds.min_count), bind_rules(table))]
     if not rules:
         return Reduction()
     wanted = columns_in_terms(table)
     merged = _merged(table, rules, {*wanted, *(rule.target or "" for rule in rules)})
     outside = {*(merged.names if merged else ()), *filter(None, (roles.event, roles.time, roles.exit))}
     formulas = list(_formulas(table, rules, wanted, outside))
-    fixed = {*wanted, *role_columns(roles).values(), *(step.name for step in formulas)}
+    fixed = {*wanted, *roles.follow_up.values(), *(step.name for step in formulas)}
     limits = {name: own for name, own in _limits(table, rules).items() if name not in fixed}
     return Reduction(rules=tuple(rules), merged=merged, steps=tuple(_in_sequence(table, formulas, limits)))

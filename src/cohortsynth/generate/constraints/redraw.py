@@ -10,11 +10,11 @@ from cohortsynth.core.arrays import Bools
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.notes import Note
 from cohortsynth.core.wording import format_count, only_if, option
+from cohortsynth.data.column import Column
 from cohortsynth.data.rules.expression import Expr
 from cohortsynth.data.rules.resolve import shortened
 from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.rules.values import Cells
-from cohortsynth.data.table import Column
 from cohortsynth.generate.constraints.balance import Balance
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 512, 16_384

@@ -8,11 +8,12 @@ import numpy as np
 from pydantic import Field
 
 from cohortsynth.core.record import Record
-from cohortsynth.core.spec import Spec
+from cohortsynth.data.column import Column
+from cohortsynth.data.domain import Domain
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.rules.expression import MIRRORED, Expr, call, joined, levels
 from cohortsynth.data.rules.rule import Rule
-from cohortsynth.data.table import Column, Table
+from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.bounded import TIES, Bounded
 from cohortsynth.generate.constraints.derived import DERIVED, Derived, Solved
 from cohortsynth.generate.constraints.merged import Merged
@@ -42,19 +43,16 @@ class Reduction(Record):
             name: changed.get(name, column_format) for name, column_format in formats.items() if name not in dropped
         }
 
-    def spec(self, spec: Spec) -> Spec:
+    def domain(self, domain: Domain) -> Domain:
         """Of the core's table."""
-        roles, dropped = spec.follow_up, self.dropped()
+        roles = domain.roles
+        dropped = self.dropped()
         gaps = {step.name for step in self.steps if isinstance(step, Bounded) and step.origin}
-        columns = {
-            n: c._replace(type="number") if n in gaps else c for n, c in spec.columns.items() if n not in dropped
-        }
+        types = {name: "number" if name in gaps else kind for name, kind in domain.types.items() if name not in dropped}
         events = [kind.label for kind in self.merged.kinds if kind.status in roles.event_values] if self.merged else []
-        return spec._replace(
-            columns=columns,
-            follow_up=roles._replace(event_values=tuple(dict.fromkeys([*roles.event_values, *events]))),
-            model=spec.model._replace(order=tuple(name for name in spec.model.order if name not in dropped)),
-        )
+        unplayed = {role: None for role, name in roles.covariates.items() if name in dropped}
+        roles = roles._replace(event_values=tuple(dict.fromkeys([*roles.event_values, *events])), **unplayed)
+        return domain._replace(types=types, roles=roles)
 
     def reduced(self, table: Table) -> Table:
         if not self.steps and not self.merged:
@@ -64,7 +62,14 @@ class Reduction(Record):
             changed[self.merged.status] = self.merged.reduce(table)
         dropped, layout = self.dropped(), table.layout._replace(formats=self.formats(table.layout.formats))
         columns = {name: changed.get(name) or own for name, own in table.columns.items() if name not in dropped}
-        return replace(table, columns=columns, layout=layout, spec=self.spec(table.spec))
+        model = table.spec.model._replace(order=tuple(name for name in table.spec.model.order if name not in dropped))
+        return replace(
+            table,
+            columns=columns,
+            layout=layout,
+            spec=table.spec._replace(model=model),
+            domain=self.domain(table.domain),
+        )
 
     def restored(
         self, drawn: Mapping[str, Column], formats: Mapping[str, ColumnFormat], rng: np.random.Generator

@@ -1,0 +1,78 @@
+"""What the columns are, what part each plays, and which rules hold: as declared, and where not, as inferred."""
+
+from datetime import date
+from typing import Literal
+
+from cohortsynth.core.record import Record
+from cohortsynth.core.rule_spec import RulesSpec
+from cohortsynth.core.spec import ColumnSpec, ColumnType, Spec, TimeUnit
+
+Origin = Literal["declared", "inferred"]
+FOLLOW_UP_ROLES = ("time", "event", "entry", "exit")
+COVARIATE_ROLES = ("age", "sex", "stage", "period")
+_OF_FOLLOW_UP = (*FOLLOW_UP_ROLES, "event_values", "time_unit", "end_of_study")
+
+
+class Roles(Record):
+    """The columns of follow-up, how to read them, and the covariates that have a part of their own."""
+
+    time: str | None = None
+    event: str | None = None
+    entry: str | None = None
+    exit: str | None = None
+    event_values: tuple[str, ...] = ()
+    time_unit: TimeUnit | None = None
+    end_of_study: date | None = None
+    age: str | None = None
+    sex: str | None = None
+    stage: str | None = None
+    period: str | None = None
+
+    @property
+    def follow_up(self) -> dict[str, str]:
+        """Each role of follow-up that a column plays, with that column."""
+        return {role: name for role in FOLLOW_UP_ROLES if (name := getattr(self, role))}
+
+    @property
+    def covariates(self) -> dict[str, str]:
+        """The same for age, sex, stage and period."""
+        return {role: name for role in COVARIATE_ROLES if (name := getattr(self, role))}
+
+    @property
+    def outcome(self) -> tuple[str, ...]:
+        """The columns that say how and when follow-up ended."""
+        return tuple(name for name in (self.event, self.exit, self.time) if name)
+
+
+class Domain(Record):
+    """Reading fills in what the spec leaves open. The spec itself stays as the user gave it."""
+
+    types: dict[str, ColumnType]
+    roles: Roles
+    rules: RulesSpec
+
+    @classmethod
+    def declared(cls, spec: Spec) -> "Domain":
+        roles = {key: getattr(spec.follow_up, key) for key in _OF_FOLLOW_UP}
+        roles |= {role: getattr(spec.model, role) for role in COVARIATE_ROLES}
+        types = {name: column.type for name, column in spec.columns.items() if column.type}
+        return cls(types=types, roles=Roles(**roles), rules=spec.rules)
+
+    def origins(self, spec: Spec) -> dict[str, Origin]:
+        """For each part, whether this spec declared it. Levels and bounds always come from the data."""
+        declared = Domain.declared(spec)
+        parts = {f"roles.{key}": bool(getattr(declared.roles, key)) for key, value in self.roles if value}
+        for name, kind in self.types.items():
+            parts[f"columns.{name}.type"] = name in declared.types
+            if kind not in ("id", "omit"):
+                parts[f"columns.{name}.{'levels' if kind == 'category' else 'bounds'}"] = False
+        parts |= {f"rules.derive.{name}": name in declared.rules.derive for name in self.rules.derive}
+        parts |= {f"rules.forbid.{n}": rule in declared.rules.forbid for n, rule in enumerate(self.rules.forbid, 1)}
+        return {part: "declared" if is_declared else "inferred" for part, is_declared in parts.items()}
+
+    def written_into(self, spec: Spec) -> Spec:
+        """The spec that gives this domain again. Age, sex, stage and period stay as they were declared, since stating
+        one asks the model for its terms."""
+        follow_up = spec.follow_up._replace(**{key: getattr(self.roles, key) for key in _OF_FOLLOW_UP})
+        columns = {name: spec.columns.get(name, ColumnSpec())._replace(type=kind) for name, kind in self.types.items()}
+        return spec._replace(follow_up=follow_up, columns=columns, rules=self.rules)
