@@ -46,7 +46,7 @@ def test_a_patient_with_another_value_gets_that_values_weight():
     generator = cs.fit(real, policy=ANY_GAIN)._generator
     plain = fits.fit_unweighted(generator, real._blocks, Serial())
     fit = fits.fit_weighted(generator, plain, {1: 0.02}, real._blocks, Serial())[1]
-    rows = fits.rows_of(fits.observe(generator, real._table), fits.columns_of(generator), 1)
+    rows = fits.rows_of(generator.observe(real._table), fits.columns_of(generator), 1)
     who = int(fit.weights(rows).argmin())
     outcome = rows.response.outcome.copy()
     outcome[who] = 1 - outcome[who]
@@ -64,7 +64,7 @@ def test_follow_up_longer_than_anyones_who_entered_then_is_no_alternative():
     frame = pl.DataFrame({"year": year, "days": np.minimum(closed, death).round(), "status": 1 * (death < closed)})
     real = cs.read(frame, time="days", event="status")
     generator = cs.fit(real, policy=ANY_GAIN)._generator
-    *_, to_the_end = list_alternatives(generator, "status", real._table, fits.observe(generator, real._table))
+    *_, to_the_end = list_alternatives(generator, "status", real._table, generator.observe(real._table))
     assert to_the_end.label.endswith("to the end")
     assert not to_the_end.possible[year >= 2012].any() and to_the_end.possible[(year == 2000) & (death < closed)].all()
 

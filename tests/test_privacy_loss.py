@@ -16,7 +16,7 @@ from cohortsynth.audit.fits import expand_log_ratios, recover_fits
 from cohortsynth.audit.influence import Fit, PosteriorMode, log_evidence
 from cohortsynth.audit.sums import RegressionRows, Sums
 from cohortsynth.core.executor import Serial, no_progress
-from cohortsynth.generate.generator import finish_generator, fit_generator
+from cohortsynth.generate.fit import finish_generator, fit_generator
 from cohortsynth.stats.design import Derivatives, Design, Likelihood, Predictor
 from cohortsynth.stats.families import Hazard, Response, Softmax, make_blocks
 from cohortsynth.stats.newton import add_penalty, newton

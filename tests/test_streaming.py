@@ -29,7 +29,7 @@ from cohortsynth.evaluate.neighbour_search import NeighbourSearch, Question
 from cohortsynth.evaluate.patients import Patients, code_tables
 from cohortsynth.generate import refit, sampling
 from cohortsynth.generate.regression import Regression
-from cohortsynth.generate.sequential import Observed
+from cohortsynth.generate.synthesizer import Observed
 from cohortsynth.stats.design import Derivatives, Predictor
 from cohortsynth.stats.families import PatternBlock
 from cohortsynth.stats.newton import run_search

@@ -18,12 +18,12 @@ from cohortsynth.api.assessment import PolicyLike, describe_input, load_result
 from cohortsynth.api.cohort import Cohort, PathLike, paths_among, read
 from cohortsynth.api.gate import publish
 from cohortsynth.api.model import Model, Secrets, load
+from cohortsynth.api.synthesizers import fit_synthesizer
 from cohortsynth.audit.beliefs import Targets
 from cohortsynth.audit.fits import FittedToOthers, Unmeasurable, expand_log_ratios, recover_fits
 from cohortsynth.audit.gain import Gains, measure_gains
 from cohortsynth.audit.influence import Fit, LogRatioExpansion
 from cohortsynth.audit.measure import THOROUGH, Audited, Effort, Lines, default_effort, measure_loss
-from cohortsynth.audit.protection import fit_protected
 from cohortsynth.audit.result import Cost, EstimatorName, Loss
 from cohortsynth.audit.secrets import check_secrets, choose_affordable_secrets, gain_secrets
 from cohortsynth.audit.targets import choose_targets
@@ -117,7 +117,7 @@ def _costs(generator: Generator, real: Dataset, seed: int, executor: Executor) -
         return ()
     table, seed, means = real.table, int(stream(seed, Purpose.BUDGET_COST).integers(2**62)), []
     free = real.with_settings(table.spec._replace(audit=AuditSpec(), model=generator.spec.model))
-    for model in (fit_protected(free, generator.rows, 1, None, executor, no_progress).generator, generator):
+    for model in (fit_synthesizer(free, generator.rows, 1, None, executor, no_progress).generator, generator):
         model = model._replace(key=generator.key)  # the same random numbers for both
         made = (sample_table(model, len(table), seed, copy, executor, no_progress) for copy in range(_COST_COPIES))
         scores = [measure_utility(table, align_table(one, table, "synthetic"), seed) for one in made]

@@ -13,10 +13,10 @@ from cohortsynth.api.assessment import describe_input
 from cohortsynth.api.cohort import Options, PathLike, read
 from cohortsynth.api.gate import publish
 from cohortsynth.api.model import Secrets, settled
+from cohortsynth.api.synthesizers import fit_synthesizer
 from cohortsynth.audit.comparison import RESAMPLING, YARDSTICKS, CopyScore, Study, title_of
 from cohortsynth.audit.fits import Unmeasurable, recover_fits
 from cohortsynth.audit.measure import QUICK, Audited, measure_loss
-from cohortsynth.audit.protection import fit_protected
 from cohortsynth.audit.result import loss_text
 from cohortsynth.audit.secrets import check_secrets
 from cohortsynth.audit.shortlist import Shortlist
@@ -148,7 +148,7 @@ def _entrant(name: str, table: Table, real: RowBlocks, seed: int, executor: Exec
     )
     spec = apply_overrides(table.spec._replace(audit=AuditSpec()), model=own)
     most_gain = Limits().gain if name == "auto" else None  # as `run` would fit it
-    fitted = fit_protected(Dataset(replace(table, spec=spec), real), real.rows, 1, most_gain, executor, no_progress)
+    fitted = fit_synthesizer(Dataset(replace(table, spec=spec), real), real.rows, 1, most_gain, executor, no_progress)
     generator = fitted.generator.timed_by(table)
     announce(*generator.notes)
     try:

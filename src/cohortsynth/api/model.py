@@ -13,8 +13,9 @@ from cohortsynth.api import clearance
 from cohortsynth.api.assessment import PolicyLike
 from cohortsynth.api.cohort import Cohort, PathLike, check_output, key_of, paths_among, read, stage_table
 from cohortsynth.api.split_halves import fit_split_halves
+from cohortsynth.api.synthesizers import fit_synthesizer, parse_generator
 from cohortsynth.audit.membership_estimate import estimate_membership
-from cohortsynth.audit.protection import Fitted, fit_protected
+from cohortsynth.audit.protection import Fitted
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, Serial, local_executor, no_progress
 from cohortsynth.core.files import Staging, stage_files
@@ -26,7 +27,7 @@ from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import apply_overrides
 from cohortsynth.core.streams import resolve_seed
-from cohortsynth.core.wording import format_count, format_names, option
+from cohortsynth.core.wording import format_count, option
 from cohortsynth.core.workers import workers
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_stored, as_text
@@ -37,7 +38,6 @@ from cohortsynth.evaluate.judge import run_calibrated_attack
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.sampling import sample_dataset, sample_table
 
-_METHODS = ("sequential", "vae")
 _TRIAL_ROWS = 500  # to learn how many patients meet a condition
 
 Secrets = str | Sequence[str] | None
@@ -159,8 +159,6 @@ def settled(
     max_loss: float | None = None,
 ) -> Table:
     """The table, with these flags laid over its spec, and with its key."""
-    if method not in (None, *_METHODS):
-        raise InputError("bad_option", f"There is no method {method!r}. Choose from {format_names(_METHODS)}.")
     spec = apply_overrides(
         cohort._table.spec,
         model={"method": method, "name": model, "shrink": shrink},
@@ -173,7 +171,7 @@ def fitted(
     real: Dataset, source: str | None, rows: int, copies: int, policy: Policy, executor: Executor, progress: Progress
 ) -> Fitted:
     """The generator that the table's spec asks for, made to meet the policy in `copies` data sets of `rows`."""
-    done = fit_protected(real, rows, copies, policy.limits.gain, executor, progress)
+    done = fit_synthesizer(real, rows, copies, policy.limits.gain, executor, progress)
     return done._replace(generator=done.generator._replace(key=real.table.spec.key or "", source=source))
 
 
@@ -219,7 +217,7 @@ def fit(
 
 def load(path: PathLike) -> Model:
     """Open a model file. This runs no code from the file."""
-    generator = load_model(Path(path), dict.fromkeys(_METHODS, Generator))
+    generator = load_model(Path(path), parse_generator)
     try:  # parts that are each valid may still not belong together
         with np.errstate(all="raise", under="ignore"):
             trial = sample_table(generator, 100, 0, 1, Serial(), no_progress)

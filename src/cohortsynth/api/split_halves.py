@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from cohortsynth.audit.protection import fit_protected
+from cohortsynth.api.synthesizers import fit_synthesizer
 from cohortsynth.core.arrays import Bools
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, no_progress
@@ -33,7 +33,7 @@ class _Half(NamedTuple):
 
     def rehearsed(self, executor: Executor) -> AttackSplit:
         require_patients(members := self.table.filter(self.seen))
-        generator = fit_protected(Dataset.of(members), self.rows, self.copies, None, executor, no_progress).generator
+        generator = fit_synthesizer(Dataset.of(members), self.rows, self.copies, None, executor, no_progress).generator
         made = [
             sample_dataset(generator, self.rows, self.seed, copy, executor, no_progress) for copy in range(self.copies)
         ]

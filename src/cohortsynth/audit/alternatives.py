@@ -17,7 +17,7 @@ from cohortsynth.generate.constraints.bounded import Bounded
 from cohortsynth.generate.constraints.derived import Derived, Solved
 from cohortsynth.generate.constraints.reduction import Reduction
 from cohortsynth.generate.generator import Generator
-from cohortsynth.generate.sequential import Observed, Sequential
+from cohortsynth.generate.synthesizer import Observed
 
 
 class Alternative(NamedTuple):
@@ -35,16 +35,15 @@ class Alternative(NamedTuple):
 def _other_codes(
     generator: Generator, name: str, table: Table, observed: Observed, alone: bool
 ) -> Iterator[Alternative]:
-    core, reduction = generator.core, generator.reduction
-    assert isinstance(core, Sequential)
+    core, reduction = generator.likelihood, generator.reduction
     names, discretisers = [step.name for step in core.steps], [step.discretiser for step in core.steps]
     derived = {names.index(s.name) for s in reduction.steps if isinstance(s, Derived) and s.name in names}
     at = names.index(name)
     repairs = Repairs(generator.masks, at, derived, observed.codes, alone)
 
     def response(codes: Ints) -> Observed:
-        columns = core.seen_in_columns(codes)
-        return Observed(codes, columns + observed.response[len(columns) :])
+        columns = core.covariate_responses(codes)
+        return Observed(codes, columns + observed.responses[len(columns) :])
 
     for code in range(discretisers[at].size):
         label, other = bin_label(discretisers[at], code), observed.codes[at] != code
@@ -76,8 +75,7 @@ def list_alternatives(
     Every block gives the same labels in the same order. The secret is any modelled column. If it is to change
     `alone`, the other columns are known and stay as they are, but for those that a formula derives.
     """
-    core, roles, reduction = generator.core, table.roles, generator.reduction
-    assert isinstance(core, Sequential)
+    core, roles, reduction = generator.likelihood, table.roles, generator.reduction
     outcome = (roles.event, roles.time, roles.exit, *(reduction.merged.names if reduction.merged else ()))
     steps, modelled = {step.name: step for step in reduction.steps}, {step.name for step in core.steps}
     tried = set()

@@ -15,7 +15,7 @@ import numpy as np
 
 from cohortsynth.audit.alternatives import list_alternatives
 from cohortsynth.audit.changes import find_touched, take_patients
-from cohortsynth.audit.fits import columns_of, observe, rows_of
+from cohortsynth.audit.fits import columns_of, rows_of
 from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.sums import RegressionRows
 from cohortsynth.audit.weighing import spread
@@ -23,7 +23,7 @@ from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import Executor, Progress, local_executor, no_progress
 from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator
-from cohortsynth.generate.sequential import Observed
+from cohortsynth.generate.synthesizer import Observed
 from cohortsynth.stats.families import Response
 
 MOST_ALTERNATIVES = 100  # the commonest levels: an intruder who has narrowed a long list down to these knows more
@@ -44,7 +44,7 @@ class Pairs(NamedTuple):
 
     @classmethod
     def joined(cls, parts: Sequence["Pairs"]) -> "Pairs":
-        regressions = zip(*(part.observed.response for part in parts), strict=True)
+        regressions = zip(*(part.observed.responses for part in parts), strict=True)
         response = [Response(*map(np.concatenate, zip(*own, strict=True))) for own in regressions]
         observed = Observed(np.hstack([part.observed.codes for part in parts]), response)
         patient = np.concatenate([part.patient for part in parts])
@@ -61,7 +61,7 @@ class Targets(NamedTuple):
 
     @classmethod
     def of(cls, generator: Generator, table: Table) -> "Targets":
-        return cls(table, observe(generator, table))
+        return cls(table, generator.observe(table))
 
     def pairs(self, generator: Generator, secret: str) -> Pairs | None:
         """None if nobody has an alternative."""

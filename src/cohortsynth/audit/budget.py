@@ -11,10 +11,9 @@ import numpy as np
 
 from cohortsynth.audit.changes import Changes
 from cohortsynth.audit.estimators import DOUBT, Influences
-from cohortsynth.audit.fits import columns_of, core_of
+from cohortsynth.audit.fits import columns_of
 from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.penalties import find_involved_slopes, refit_with_priors, shrink_by_evidence
-from cohortsynth.audit.result import Budget
 from cohortsynth.audit.secrets import check_secrets, choose_affordable_secrets
 from cohortsynth.audit.shortlist import expected_curvature, most_variable
 from cohortsynth.audit.weighing import spread
@@ -24,6 +23,7 @@ from cohortsynth.core.executor import Executor, Progress
 from cohortsynth.core.streams import stream
 from cohortsynth.core.wording import format_count, format_names, option
 from cohortsynth.data.dataset import Dataset, RowBlocks
+from cohortsynth.generate.budget import Budget
 from cohortsynth.generate.generator import Generator
 
 _RELEASES, _SURE = 1000, 0.99  # simulated, and the share of them that must meet the budget
@@ -57,7 +57,7 @@ class _Forecast:
     def loss(self, fits: Sequence[Fit], watched: Changes | None) -> float:
         if watched is None:
             return 0.0
-        before, after = watched.sides(len(core_of(self.generator).steps))
+        before, after = watched.sides(len(self.generator.likelihood.steps))
         ratios, variance = np.zeros((_RELEASES, len(watched.key))), np.zeros(len(watched.key))
         for at, change, whose in Influences(fits, columns_of(self.generator)).around(before)(after):
             curvature = self._curvature(fits[at])

@@ -10,12 +10,12 @@ from cohortsynth.audit.fits import rows_of
 from cohortsynth.audit.sums import RegressionRows, response_of
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.streams import stream
-from cohortsynth.generate.sequential import Observed
+from cohortsynth.generate.synthesizer import Observed
 from cohortsynth.stats.families import Response
 
 
 def take_patients(observed: Observed, rows: Ints | slice) -> Observed:
-    return Observed(observed.codes[:, rows], [response_of(response, rows) for response in observed.response])
+    return Observed(observed.codes[:, rows], [response_of(response, rows) for response in observed.responses])
 
 
 def find_touched(
@@ -23,13 +23,13 @@ def find_touched(
 ) -> Iterator[tuple[int, RegressionRows, RegressionRows]]:
     """The regressions that see a difference, with what they see before and after."""
     moved = (own.codes != other.codes).any(axis=1)
-    for at, (before, after) in enumerate(zip(own.response, other.response, strict=True)):
+    for at, (before, after) in enumerate(zip(own.responses, other.responses, strict=True)):
         if moved[columns[at]].any() or (before is not after and not all(map(np.array_equal, before, after))):
             yield at, rows_of(own, columns, at), rows_of(other, columns, at)
 
 
 def _arrays(observed: Observed) -> list[Floats | Ints]:
-    return [*observed.codes, *(part for response in observed.response for part in response)]
+    return [*observed.codes, *(part for response in observed.responses for part in response)]
 
 
 @cache

@@ -12,7 +12,7 @@ from cohortsynth.audit.sums import RegressionRows
 from cohortsynth.audit.tallies import distinct
 from cohortsynth.audit.weighing import spread
 from cohortsynth.core.arrays import Floats, Ints
-from cohortsynth.generate.sequential import Observed
+from cohortsynth.generate.synthesizer import Observed
 from cohortsynth.stats.families import Hazard
 
 DRAWS = 50

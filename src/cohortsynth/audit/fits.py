@@ -14,7 +14,7 @@ from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.regression import Regression
-from cohortsynth.generate.sequential import Observed, Sequential
+from cohortsynth.generate.synthesizer import Observed
 from cohortsynth.stats.design import Design
 from cohortsynth.stats.families import Family
 
@@ -37,27 +37,18 @@ def require_likelihood(generator: Generator) -> None:
         raise Unmeasurable(reason)
 
 
-def core_of(generator: Generator) -> Sequential:
-    assert isinstance(generator.core, Sequential)
-    return generator.core
-
-
 def columns_of(generator: Generator) -> list[list[int]]:
-    return [regression.predictor.columns for regression in core_of(generator).regressions()]
-
-
-def observe(generator: Generator, table: Table, drawn: bool = False) -> Observed:
-    return core_of(generator).observe(generator.reduced(table), drawn)
+    return [regression.predictor.columns for regression in generator.likelihood.regressions()]
 
 
 def rows_of(observed: Observed, columns: Sequence[list[int]], at: int) -> RegressionRows:
-    return RegressionRows(observed.codes[columns[at]], observed.response[at])
+    return RegressionRows(observed.codes[columns[at]], observed.responses[at])
 
 
 def _tally_part(generator: Generator, weighings: Weighings, as_sampled: bool, table: Table) -> dict[int, Tally]:
     if not len(table):
         return {}
-    observed, columns, tallies = observe(generator, table, as_sampled), columns_of(generator), {}
+    observed, columns, tallies = generator.observe(table, as_sampled), columns_of(generator), {}
     for at, weighing in weighings.items():
         rows = rows_of(observed, columns, at)
         tallies[at] = Tally.of(*rows, weighing.weights(rows) if weighing else 1.0)
@@ -80,7 +71,7 @@ def sum_likelihoods(
 ) -> list[Sums]:
     """The likelihood of each regression in `weighings`, by default of all. When the tallies outgrow their room, those
     so far give way to an expansion about the model's coefficients."""
-    regressions, families = core_of(generator).regressions(), core_of(generator).families()
+    regressions, families = generator.likelihood.regressions(), generator.likelihood.families()
     weighings = dict.fromkeys(range(len(regressions))) if weighings is None else weighings
     tallies: dict[int, Tally] = {}
     others: dict[int, Expansion] = {}
@@ -104,7 +95,7 @@ def _fit(step: tuple[Sums, Floats, Floats, Floats | None, Weighing | None]) -> F
 
 
 def fit_unweighted(generator: Generator, real: RowBlocks, executor: Executor) -> list[Fit]:
-    steps = zip(sum_likelihoods(generator, real, executor), core_of(generator).regressions(), strict=True)
+    steps = zip(sum_likelihoods(generator, real, executor), generator.likelihood.regressions(), strict=True)
     return list(
         local_executor(executor).map(_fit, [(sums, r.prior, r.coefficients, r.root, None) for sums, r in steps])
     )
@@ -117,7 +108,7 @@ def fit_weighted(
     if not caps:
         return list(unweighted)
     weighings = {at: unweighted[at].capped_at(cap) for at, cap in caps.items()}
-    roots = [regression.root for regression in core_of(generator).regressions()]
+    roots = [regression.root for regression in generator.likelihood.regressions()]
     steps = [
         (sums, unweighted[at].prior, unweighted[at].estimate.coefficients, roots[at], weighings[at])
         for at, sums in zip(caps, sum_likelihoods(generator, real, executor, weighings), strict=True)
@@ -131,7 +122,7 @@ def recover_fits(generator: Generator, real: RowBlocks, executor: Executor) -> l
     require_likelihood(generator)
     if real.rows != generator.rows:
         raise FittedToOthers(f"the model was fitted to {format_count(generator.rows, 'patient')}, not {real.rows:,}")
-    if not (regressions := core_of(generator).regressions()):
+    if not (regressions := generator.likelihood.regressions()):
         raise Unmeasurable("the model has no regression, since no column varies")
     caps = {at: regression.cap for at, regression in enumerate(regressions) if regression.cap}
     fits = fit_weighted(generator, fit_unweighted(generator, real, executor), caps, real, executor)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortsynth.audit.beliefs import Beliefs, Intruder, Targets, odds_of
-from cohortsynth.audit.fits import core_of
 from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.shortlist import expected_curvature
 from cohortsynth.core.arrays import Bools, Floats
@@ -57,9 +56,9 @@ class Forecast(NamedTuple):
         by_coefficient: bool,
     ) -> "Forecast":
         """For `copies` data sets of `rows`."""
-        regressions = zip(core_of(generator).regressions(), fits, strict=True)
+        regressions = zip(generator.likelihood.regressions(), fits, strict=True)
         fitted = [regression._replace(coefficients=fit.estimate.coefficients) for regression, fit in regressions]
-        generator = generator._replace(core=core_of(generator).with_regressions(fitted))
+        generator = generator._replace(core=generator.likelihood.with_regressions(fitted))
         curvatures = [expected_curvature(fit, rows / generator.rows, copies) for fit in fits]
         return cls(
             Intruder(generator, targets, fits, [0 * fit.prior for fit in fits], curvatures, by_coefficient).about(

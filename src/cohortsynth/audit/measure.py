@@ -8,7 +8,7 @@ import polars as pl
 
 from cohortsynth.audit.changes import Changes
 from cohortsynth.audit.estimators import DRAWS, Importance, Screen
-from cohortsynth.audit.fits import columns_of, core_of, expand_log_ratios
+from cohortsynth.audit.fits import columns_of, expand_log_ratios
 from cohortsynth.audit.influence import Fit, LogRatioExpansion
 from cohortsynth.audit.patients import Totals, exposed, lines
 from cohortsynth.audit.refits import Refitted, Refitter
@@ -120,7 +120,7 @@ def measure_loss(
         kept = [*kept, swept._replace(pressing=[])] if cells <= _MOST_KEPT else []
         progress("Screening", done, real.rows)
 
-    refitter, totals = Refitter(exposures, columns, len(core_of(generator).steps)), []
+    refitter, totals = Refitter(exposures, columns, len(generator.likelihood.steps)), []
     for at, (secret, changes) in enumerate(zip(secrets, pressing, strict=True)):
         progress("Refitting", at, len(secrets))
         if sampler or changes is None:

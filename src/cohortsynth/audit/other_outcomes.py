@@ -11,7 +11,7 @@ from cohortsynth.data.column import day_of
 from cohortsynth.data.table import Table
 from cohortsynth.generate.discretiser import Discretiser
 from cohortsynth.generate.follow_up_step import CensoringLimits, FollowUpStep
-from cohortsynth.generate.sequential import Observed, Sequential
+from cohortsynth.generate.synthesizer import HasLikelihood, Observed
 from cohortsynth.stats.design import Design
 from cohortsynth.stats.families import time_at_risk
 
@@ -29,9 +29,9 @@ def bin_label(discretiser: Discretiser, code: int) -> str:
     return " to ".join(dict.fromkeys(str(day_of(v)) if discretiser.type == "date" else f"{v:.10g}" for v in values))
 
 
-def with_codes(core: Sequential, table: Table, observed: Observed, changes: Mapping[int, Ints]) -> Observed:
+def with_codes(core: HasLikelihood, table: Table, observed: Observed, changes: Mapping[int, Ints]) -> Observed:
     """With other codes in the columns at these positions. Time at risk stays as it was."""
-    codes, response, first = observed.codes.copy(), list(observed.response), 0
+    codes, response, first = observed.codes.copy(), list(observed.responses), 0
     for at, step in enumerate(core.steps):
         last = first + len(step.regressions())
         if at in changes:
@@ -103,43 +103,45 @@ def _spans(step: FollowUpStep, table: Table, observed: Observed) -> Iterator[_Sp
     """A time is within reach if the study lasted that long for the patient, and if others like them were still under
     observation then: nobody who entered a registry last year has ten years of follow-up."""
     history, hazards = table.history, _Hazards(step, observed.codes)
-    reach = CensoringLimits.of(step.time_scale, history)
-    own_time, stays = reach.at_risk(step.time_scale, history, step.closing)
+    limits = CensoringLimits.of(step.time_scale, history)
+    own_time, stays = limits.at_risk(step.time_scale, history, step.closing)
     censoring = [transition.to_state not in table.roles.event_values for transition in step.transitions]
 
     def observed_until(time: Floats, cumulative: Floats) -> Bools:
         return np.asarray((time <= own_time) | (cumulative[censoring].sum(axis=0) < _SURELY_CENSORED))
 
     for way, (transition, response) in enumerate(
-        zip(step.transitions, observed.response[-len(step.transitions) :], strict=False)
+        zip(step.transitions, observed.responses[-len(step.transitions) :], strict=False)
     ):
         left = np.where(response.counts > 0, transition.starts[response.outcome], np.nan)
         edges = _time_edges(step, way)
-        before = hazards.cumulative(np.minimum(edges[0], reach.limit))
+        before = hazards.cumulative(np.minimum(edges[0], limits.limit))
         for start, stop in pairwise(edges):
             low, high = step.time_scale.span.lattice.values(np.array([start, stop - 1], dtype=np.int64))
             label = f"{transition.to_state} after {' to '.join(dict.fromkeys((f'{low:.10g}', f'{high:.10g}')))}"
-            end = np.minimum(stop, reach.limit)
+            end = np.minimum(stop, limits.limit)
             after = hazards.cumulative(end)
-            reachable = (start < reach.limit) & observed_until(np.full(len(end), start), before)
+            reachable = (start < limits.limit) & observed_until(np.full(len(end), start), before)
             own = (start <= left) & (left < stop)
             time = hazards.median_time(before, after).clip(np.minimum(start, end), end - 1e-6)
             yield _Span(label, transition.to_state, way, time, reachable, own, _log_probability(way, before, after))
             before = after
     if step.closing:
-        at_end, label = hazards.cumulative(reach.limit), f"{' or '.join(step.closing)} to the end"
-        time = np.where(stays, own_time, reach.limit)
-        yield _Span(label, step.closing[0], None, time, observed_until(reach.limit, at_end), stays, -at_end.sum(axis=0))
+        at_end, label = hazards.cumulative(limits.limit), f"{' or '.join(step.closing)} to the end"
+        time = np.where(stays, own_time, limits.limit)
+        yield _Span(
+            label, step.closing[0], None, time, observed_until(limits.limit, at_end), stays, -at_end.sum(axis=0)
+        )
 
 
 def list_other_outcomes(
-    core: Sequential, table: Table, observed: Observed
+    core: HasLikelihood, table: Table, observed: Observed
 ) -> Iterator[tuple[str, Bools, Observed, Floats]]:
     """Each way to leave in each span of time that the patient could have reached, and staying to the end. With it come
     its log odds against the patient's own status, at whatever time; they are minus infinity for that status itself."""
     step = core.follow_up
     assert step
-    spans, columns = list(_spans(step, table, observed)), len(observed.response) - len(step.transitions)
+    spans, columns = list(_spans(step, table, observed)), len(observed.responses) - len(step.transitions)
     # Whoever is in no span had a rare status, which counts as censored.
     own_status = np.select([span.own for span in spans], [np.array(span.status) for span in spans], spans[-1].status)
     logs = [np.where(own_status == span.status, span.log_probability, -np.inf) for span in spans]
@@ -149,6 +151,6 @@ def list_other_outcomes(
         hazards = [
             transition.observe(span.time, left) for transition, left in zip(step.transitions, leaves, strict=True)
         ]
-        other = Observed(observed.codes, observed.response[:columns] + hazards)
+        other = Observed(observed.codes, observed.responses[:columns] + hazards)
         log_odds = np.where(own_status == span.status, -np.inf, span.log_probability - own_log_probability)
         yield span.label, span.reachable & ~span.own, other, log_odds

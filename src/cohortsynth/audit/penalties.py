@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from cohortsynth.audit.alternatives import list_alternatives
-from cohortsynth.audit.fits import core_of, observe
 from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.shrinkage import maximise_evidence
 from cohortsynth.core.arrays import Bools, Floats
@@ -47,20 +46,22 @@ def shrink_by_evidence(generator: Generator, fits: Sequence[Fit], executor: Exec
         ).estimate.coefficients
         return _refit(fit, maximise_evidence(fit.real(near), near, fit.prior, sizes), near)
 
-    return list(local_executor(executor).map(shrunk, list(zip(core_of(generator).regressions(), fits, strict=True))))
+    return list(local_executor(executor).map(shrunk, list(zip(generator.likelihood.regressions(), fits, strict=True))))
 
 
 def find_involved_slopes(generator: Generator, table: Table, secrets: Sequence[str]) -> list[Bools]:
     """For each regression, the slopes that involve a secret: all of them, where it is the outcome."""
     some = table.filter(np.arange(len(table)) % (len(table) // _TRIAL_ROWS + 1) == 0)
-    own = observe(generator, some)
-    moved, outcomes = np.zeros(len(own.codes), dtype=bool), np.zeros(len(own.response), dtype=bool)
+    own = generator.observe(some)
+    moved, outcomes = np.zeros(len(own.codes), dtype=bool), np.zeros(len(own.responses), dtype=bool)
     for secret in secrets:
         for _, _, other, _ in list_alternatives(generator, secret, some, own):
             moved |= (own.codes != other.codes).any(axis=1)
-            outcomes |= [not all(map(np.array_equal, *pair)) for pair in zip(own.response, other.response, strict=True)]
+            outcomes |= [
+                not all(map(np.array_equal, *pair)) for pair in zip(own.responses, other.responses, strict=True)
+            ]
     involved = []
-    for regression, is_outcome in zip(core_of(generator).regressions(), outcomes, strict=True):
+    for regression, is_outcome in zip(generator.likelihood.regressions(), outcomes, strict=True):
         terms = regression.predictor.terms
         flags = [is_outcome or any(moved[factor.column] for factor in term.factors) for term in terms]
         involved.append(np.repeat([False, *flags], [regression.predictor.intercepts, *(term.size for term in terms)]))

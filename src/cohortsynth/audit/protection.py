@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortsynth.audit.budget import shrink_to_budget
-from cohortsynth.audit.fits import columns_of, core_of, fit_unweighted, rows_of
+from cohortsynth.audit.fits import columns_of, fit_unweighted, rows_of
 from cohortsynth.audit.forecast import Forecast
 from cohortsynth.audit.gain_limit import GainLimit, Protected
 from cohortsynth.audit.influence import Fit
@@ -18,16 +18,17 @@ from cohortsynth.core.executor import Executor, Progress, local_executor
 from cohortsynth.core.notes import Note
 from cohortsynth.core.wording import format_count, option
 from cohortsynth.data.dataset import Dataset
-from cohortsynth.generate.generator import Generator, finish_generator, fit_generator
+from cohortsynth.generate.fit import finish_generator, fit_generator
+from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.refit import refit_on_all_rows
 from cohortsynth.generate.regression import Regression
-from cohortsynth.generate.sequential import Sequential
+from cohortsynth.generate.synthesizer import Synthesizer
 from cohortsynth.stats.draws import covariance_root
 from cohortsynth.stats.newton import Solution
 
 
 class Fitted(NamedTuple):
-    """A generator, with what its fit showed of the exposure. The VAE has no `fits` and no forecast."""
+    """A generator, with what its fit showed of the exposure. Without a likelihood there are no `fits` and no forecast."""
 
     generator: Generator
     fits: Sequence[Fit] = ()
@@ -64,29 +65,34 @@ def _notes(limit: GainLimit, protected: Protected) -> list[Note]:
     return notes
 
 
-def _check_request(real: Dataset, rows: int, copies: int) -> None:
+def _check_request(synthesizer: type[Synthesizer], real: Dataset) -> None:
     spec = real.table.spec
     check_secrets(real.table, spec.audit.secrets)
-    if spec.model.method == "vae" and (spec.model.shrink or spec.audit.max_loss is not None):
+    if not synthesizer.has_likelihood and (spec.model.shrink or spec.audit.max_loss is not None):
         raise InputError(
             "bad_option",
-            f"{option('shrink')} and {option('max_loss')} need a likelihood, which the VAE lacks. Leave them out.",
+            f"{option('shrink')} and {option('max_loss')} need a likelihood, which the method {synthesizer.method} "
+            "lacks. Leave them out.",
         )
-    if min(rows, copies) < 1:
-        raise InputError("bad_option", f"{option('rows')} and {option('copies')} must be at least 1.")
 
 
 def fit_protected(
-    real: Dataset, rows: int, copies: int, most_gain: float | None, executor: Executor, progress: Progress
+    synthesizer: type[Synthesizer],
+    real: Dataset,
+    rows: int,
+    copies: int,
+    most_gain: float | None,
+    executor: Executor,
+    progress: Progress,
 ) -> Fitted:
     """As the table's spec asks, for a release of `copies` data sets of `rows`. `auto` is shrunk by evidence and made to
     meet the limit on the gain. The ladder stays as published, so its gain is only forecast."""
-    _check_request(real, rows, copies)
+    _check_request(synthesizer, real)
     table, settings = real.table, real.table.spec.model
-    generator = fit_generator(real.sample_with_coverage_rows(), local_executor(executor), progress)
+    generator = fit_generator(synthesizer, real.sample_with_coverage_rows(), local_executor(executor), progress)
     if real.is_sample:
         generator = refit_on_all_rows(generator, table, real.blocks, executor, progress)
-    if not isinstance(generator.core, Sequential) or not generator.core.regressions():
+    if not generator.core.has_likelihood or not generator.likelihood.regressions():
         return Fitted(finish_generator(generator, real.sample_with_coverage_rows()))
     progress("Shrinking", 0, 1)
     timed, is_auto = generator.timed_by(table), settings.name == "auto"
@@ -106,8 +112,10 @@ def fit_protected(
             fits, forecast, notes = protected.fits, protected.forecast, _notes(limit, protected)
         else:
             forecast = limit.forecast(fits)
-    regressions = local_executor(executor).map(_stored, list(zip(core_of(generator).regressions(), fits, strict=True)))
-    core = core_of(generator).with_regressions(regressions)
+    regressions = local_executor(executor).map(
+        _stored, list(zip(generator.likelihood.regressions(), fits, strict=True))
+    )
+    core = generator.likelihood.with_regressions(regressions)
     generator = generator._replace(core=core, budget=budget, notes=(*generator.notes, *notes))
     generator = finish_generator(generator, real.sample_with_coverage_rows())
     if budget and (reason := generator.unauditable()):

@@ -47,7 +47,7 @@ class _Ledger:
 
     def __init__(self, changes: Changes, width: int, drawn: bool, leverage: Floats, pull: Floats) -> None:
         before, after = changes.sides(width)
-        statuses = [response.counts.astype(np.int64) for side in (before, after) for response in side.response]
+        statuses = [response.counts.astype(np.int64) for side in (before, after) for response in side.responses]
         self.kin = distinct([*before.codes, *after.codes, *statuses], len(changes.key))[1]  # alike but for the time
         self.screened, self.value = changes.screened, changes.screened.copy()
         self.suspects = _of_mainstays(changes.patient, leverage + pull)

@@ -1,40 +1,13 @@
 """The privacy loss as the report shows it, and the budget for it. Aggregates only."""
 
 from math import inf
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field
-
-from cohortsynth.core.errors import InputError
 from cohortsynth.core.record import Record
-from cohortsynth.core.wording import format_count, option
+from cohortsynth.generate.budget import Budget
 
 EstimatorName = Literal["refit", "importance"]
 LOSS_EDGES = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)  # of the bins; the outer two are open
-
-
-class Budget(Record):
-    """What a model was shrunk to meet. `tightening` multiplied the penalties on the secret's terms, and is None
-    if the model met the budget as it was. `predicted` is the loss that 99% of releases stay under."""
-
-    secrets: tuple[str, ...]
-    max_loss: Annotated[float, Field(gt=0)]
-    rows: Annotated[int, Field(ge=1)]
-    copies: Annotated[int, Field(ge=1)]
-    tightening: float | None
-    predicted: float
-
-    @property
-    def covers(self) -> str:
-        return f"{format_count(self.copies, 'data set')} of {format_count(self.rows, 'row')}"
-
-    def check(self, rows: int, copy: int) -> None:
-        if rows > self.rows or copy > self.copies:
-            raise InputError(
-                "bad_option",
-                f"This model's budget of {self.max_loss:g} covers {self.covers}, and the loss grows with what is "
-                f"released. Ask for no more than that, or fit again with larger {option('rows')} and {option('copies')}.",
-            )
 
 
 class Cost(Record):

@@ -7,7 +7,7 @@ import numpy as np
 
 from cohortsynth.audit.changes import Changes
 from cohortsynth.audit.estimators import Influences, Screen
-from cohortsynth.audit.fits import columns_of, core_of, expand_log_ratios
+from cohortsynth.audit.fits import columns_of, expand_log_ratios
 from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.refits import Refitter
 from cohortsynth.audit.sweep import Sweep, merge_sweeps
@@ -75,7 +75,7 @@ class Shortlist(NamedTuple):
             expand_log_ratios(self.generator, self.fits, [release], executor),
             columns_of(self.generator),
         )
-        width = len(core_of(self.generator).steps)
+        width = len(self.generator.likelihood.steps)
         before, after = self.changes.sides(width)
         screened, priority = Screen.of(exposures, columns).around(before)(after)
         ranked = self.changes._replace(screened=screened, priority=priority).take(np.argsort(-priority)[: 10 * cap])

@@ -10,13 +10,13 @@ import numpy as np
 from cohortsynth.audit.alternatives import list_alternatives
 from cohortsynth.audit.changes import Changes, change_keys, fingerprint, take_patients
 from cohortsynth.audit.estimators import Estimator
-from cohortsynth.audit.fits import columns_of, observe
+from cohortsynth.audit.fits import columns_of
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import Executor, slices
 from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator
-from cohortsynth.generate.sequential import Observed
+from cohortsynth.generate.synthesizer import Observed
 
 _ROWS = 16_384
 
@@ -72,7 +72,7 @@ def _blocks(generator: Generator, load: Callable[[], Table]) -> list[tuple[Table
     """An even number of equal ones. The larger they are, the more patients share their work."""
     if not len(table := load()):
         return []
-    observed, size = observe(generator, table), ceil(len(table) / (2 * ceil(len(table) / (2 * _ROWS))))
+    observed, size = generator.observe(table), ceil(len(table) / (2 * ceil(len(table) / (2 * _ROWS))))
     return [(table.slice(rows), take_patients(observed, rows)) for rows in slices(len(table), size)]
 
 

@@ -11,7 +11,7 @@ from cohortsynth.audit.alternatives import list_alternatives
 from cohortsynth.audit.beliefs import MOST_ALTERNATIVES, Targets
 from cohortsynth.audit.changes import find_touched
 from cohortsynth.audit.estimators import distinct_rows
-from cohortsynth.audit.fits import columns_of, core_of, observe, rows_of
+from cohortsynth.audit.fits import columns_of, rows_of
 from cohortsynth.audit.influence import Fit
 from cohortsynth.audit.weighing import spread
 from cohortsynth.core.arrays import Floats
@@ -27,13 +27,13 @@ _ROWS_AT_ONCE = 8192
 
 
 def regression_work(generator: Generator) -> list[float]:
-    return [1 + (regression.predictor.size / 100) ** 2 for regression in core_of(generator).regressions()]
+    return [1 + (regression.predictor.size / 100) ** 2 for regression in generator.likelihood.regressions()]
 
 
 def work_per_patient(generator: Generator, table: Table, secret: str, most: int, alone: bool = False) -> float:
     """Of screening the first `most` alternatives of this secret."""
     few = table.slice(slice(0, _TRIAL_ROWS))
-    own, columns = observe(generator, few), columns_of(generator)
+    own, columns = generator.observe(few), columns_of(generator)
     weights = regression_work(generator)
     others = islice(list_alternatives(generator, secret, few, own, alone), most)
     return sum(max(sum(weights[at] for at, _, _ in find_touched(own, other.observed, columns)), 1) for other in others)
@@ -50,7 +50,7 @@ def _heaviest_of_part(generator: Generator, fits: Sequence[Fit], most: int, tabl
     influence = np.zeros(len(table))
     if not len(table):
         return table, influence
-    observed, columns = observe(generator, table), columns_of(generator)
+    observed, columns = generator.observe(table), columns_of(generator)
     for at, fit in enumerate(fits):
         rows, metric = rows_of(observed, columns, at), fit.covariance @ fit.here.information @ fit.covariance
         first, whose = distinct_rows(fit, rows)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -45,7 +46,8 @@ def _read_member(archive: zipfile.ZipFile, name: str) -> bytes:
         return part.read(size + 1)
 
 
-def load_model(path: Path, methods: dict[str, type[_Stored]]) -> _Stored:
+def load_model(path: Path, parse: Callable[[str, dict[str, Any], dict[str, Any]], _Stored]) -> _Stored:
+    """`parse` gets the method, the content in today's format, and the arrays."""
     require_file(path)
     try:
         with zipfile.ZipFile(path) as archive:
@@ -57,7 +59,7 @@ def load_model(path: Path, methods: dict[str, type[_Stored]]) -> _Stored:
             raise damaged_model_error(path)
         content = upgrade("model", json.loads(parts[_MODEL]) | {"format": manifest["format"]}, path)
         del content["format"]
-        return methods[manifest["method"]].model_validate(content, context=safetensors.load(parts[_ARRAYS]))
+        return parse(manifest["method"], content, safetensors.load(parts[_ARRAYS]))
     except InputError:
         raise
     except Exception:  # zip, JSON, safetensors and validation each fail in ways of their own

@@ -90,7 +90,7 @@ class StepSpec(Terms):
 
 
 class ModelSpec(Terms):
-    method: Literal["sequential", "vae"] = "sequential"
+    method: str = "sequential"
     name: Annotated[ModelName, BeforeValidator(_as_text)] = "auto"
     min_count: Annotated[int, Field(ge=1, le=1_000_000)] = 5
     penalty: Annotated[float, Field(ge=0, le=1e6)] = 1.0

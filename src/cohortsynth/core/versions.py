@@ -27,6 +27,7 @@ def _model_2(model: Content) -> Content:
     del layout["sheet"]
     _rename(layout, styles="formats")
     core = model["core"]
+    del core["method"]  # the manifest names it
     for step in [*core.get("steps", ()), *(model["balance"] or {}).get("weights", ())]:
         _rename(step, scale="discretiser")
     _rename(core.get("covariates", {}), scales="discretisers")

@@ -58,7 +58,8 @@ class CoxModel:
         patients = patients.followed()
         if not self.terms or patients.event.sum() < self.schema.min_shown:
             return None
-        return cox(self.design(patients), patients.time, patients.event)
+        fit = cox(self.design(patients), patients.time, patients.event)
+        return fit if fit.converged else None
 
 
 def overlap(a: tuple[float, float], b: tuple[float, float]) -> float:
@@ -71,7 +72,9 @@ def compare_hazard_ratios(model: CoxModel, real: Patients, other: Patients) -> I
     fits, overlaps = [fit for fit in (model.fit(real), model.fit(other)) if fit], []
     for at, title in enumerate(model.terms):
         if len(fits) < 2 or any(fit.errors[at] > _WIDEST_ERROR or abs(fit.coefficients[at]) > 20 for fit in fits):
-            yield Finding(measure="cox_overlap", subject=title, note="one of the tables has too few such events")
+            yield Finding(
+                measure="cox_overlap", subject=title, note="one of the tables has too few such events for an estimate"
+            )
             continue
         logs = [(fit.coefficients[at], critical(0.95) * fit.errors[at]) for fit in fits]
         ours, theirs = (Estimate(value=np.exp(b), interval=(np.exp(b - half), np.exp(b + half))) for b, half in logs)

@@ -1,6 +1,6 @@
 """The last step: each way to leave follow-up draws a time, the earliest wins, and the end closes the rest."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,33 +9,23 @@ from pydantic import Field
 
 from cohortsynth.core.arrays import Bools, Floats, Ints, IntVector, Vector
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.executor import Serial
 from cohortsynth.core.notes import Note
 from cohortsynth.core.record import Record, expect
 from cohortsynth.core.wording import format_count, option
-from cohortsynth.data.column import Column, day_of
+from cohortsynth.data.column import day_of
 from cohortsynth.data.domain import Roles
 from cohortsynth.data.event_history import INITIAL_STATE, EventHistory
-from cohortsynth.data.layout import ColumnFormat
-from cohortsynth.data.table import Table
 from cohortsynth.generate.discretiser import Discretiser
+from cohortsynth.generate.encoding import Encoding
 from cohortsynth.generate.hazards import Transition, fit_transition, share_lived, time_within_tick
 from cohortsynth.generate.regression import Fitting, Regression
-from cohortsynth.generate.time_scale import TimeScale, fit_time_scale
+from cohortsynth.generate.time_scale import DrawnSpells, TimeScale
 from cohortsynth.stats.families import Response, draw_outcomes, invert_hazard
 
 _REDRAWS = 20
-_NARROW = 10  # columns: a block is then too little work to share out, so the causes are fitted side by side
 
 Lived = tuple[IntVector, Vector] | None
 """Ticks, and the share of each that those who leave in it live through."""
-
-
-class Outcome(NamedTuple):
-    status: Ints  # positions in `statuses`
-    entry: Floats
-    time: Floats | None
-    exit: Floats | None
 
 
 class CensoringLimits(NamedTuple):
@@ -99,10 +89,10 @@ class FollowUpStep(Record):
     def timed_by(self, history: EventHistory) -> "FollowUpStep":
         """Ready to observe blocks. The share of a tick that is lived depends on the hazard, of which one block of a
         sorted file says little, so it is taken from these patients."""
-        reach = CensoringLimits.of(self.time_scale, history)
+        limits = CensoringLimits.of(self.time_scale, history)
         ticks, stays = (
-            reach.recorded.clip(self.time_scale.first, self.time_scale.last),
-            reach.at_risk(self.time_scale, history, self.closing)[1],
+            limits.recorded.clip(self.time_scale.first, self.time_scale.last),
+            limits.at_risk(self.time_scale, history, self.closing)[1],
         )
         distinct, first = np.unique(ticks, return_index=True)
         return self._replace(lived=(distinct, time_within_tick(ticks, ~stays)[first]))
@@ -123,10 +113,10 @@ class FollowUpStep(Record):
 
         A status that both has a hazard and closes follow-up says nothing of that hazard in the closing tick.
         """
-        reach = CensoringLimits.of(self.time_scale, history)
-        time, stays = reach.at_risk(self.time_scale, history, self.closing, self.lived)
-        tick = np.minimum(np.floor(time), reach.recorded.clip(self.time_scale.first))
-        width = np.minimum(reach.limit - tick, 1)
+        limits = CensoringLimits.of(self.time_scale, history)
+        time, stays = limits.at_risk(self.time_scale, history, self.closing, self.lived)
+        tick = np.minimum(np.floor(time), limits.recorded.clip(self.time_scale.first))
+        width = np.minimum(limits.limit - tick, 1)
         rate = sum((transition.rate_at(tick, codes) for transition in self.transitions), np.zeros(len(time)))
         time = np.where(stays, time, tick + width * share_lived(rate * width))
         response = []
@@ -137,7 +127,7 @@ class FollowUpStep(Record):
             )
         return response
 
-    def draw(self, codes: Ints, entry: Floats, rng: np.random.Generator) -> Outcome:
+    def draw(self, codes: Ints, entry: Floats, rng: np.random.Generator) -> DrawnSpells:
         rows, limit = len(entry), self.time_scale.limit(entry)
         etas = [transition.regression.eta(codes) for transition in self.transitions]
         times = np.full((len(etas) + 1, rows), np.inf)
@@ -163,18 +153,7 @@ class FollowUpStep(Record):
         ticks = np.floor(np.where(stays, limit, times.min(axis=0))).astype(np.int64)
         at_end = stays & (self.time_scale.until_end(entry) < self.time_scale.last + 1) & bool(self.closing)
         status = np.where(stays, last, times.argmin(axis=0))
-        return Outcome(status, entry, *self.time_scale.columns(ticks, entry, at_end, rng))
-
-    def completed(
-        self, columns: dict[str, Column], outcome: Outcome, formats: Mapping[str, ColumnFormat], roles: Roles
-    ) -> dict[str, Column]:
-        """The patients' other columns, with those of their follow-up."""
-        assert roles.event
-        own = {roles.event: Column.of_levels(pl.Series(self.statuses).gather(outcome.status), formats[roles.event])}
-        for name, values in ((roles.entry, outcome.entry), (roles.time, outcome.time), (roles.exit, outcome.exit)):
-            if name and values is not None:
-                own[name] = Column.of_numbers(values, formats[name], columns[name].marks if name in columns else None)
-        return columns | own
+        return DrawnSpells(pl.Series(self.statuses).gather(status), ticks, entry, at_end)
 
     def summary(self, roles: Roles) -> list[str]:
         kinds = dict.fromkeys(roles.event_values, "event")
@@ -192,90 +171,70 @@ def _find_closing_statuses(censored: dict[str, Bools], at_limit: Bools, min_coun
     return tied or {max(closed, key=lambda status: closed[status]): 1} if closed else {}
 
 
-def fit_follow_up(fitting: Fitting, table: Table) -> FollowUpStep:
-    roles, min_count, history = table.roles, table.thresholds.min_count, table.history
-    assert roles.event
-    entry_scale = fitting.discretisers[fitting.plan.order.index(roles.entry)] if roles.entry else None
-    time_scale = fit_time_scale(table, history, entry_scale)
-    reach = CensoringLimits.of(time_scale, history)
+def fit_follow_up(fitting: Fitting) -> FollowUpStep:
+    roles = fitting.encoding.roles
+    time_scale = fitting.encoding.time_scale
+    history = fitting.history
+    min_count = fitting.control.thresholds.min_count
+    assert roles.event and time_scale and history
+    limits = CensoringLimits.of(time_scale, history)
 
-    common = table.control.levels_generated(history.to_state)
-    rows = {status: history.moves(INITIAL_STATE, status) for status in common}
-    closing = _find_closing_statuses(
-        {s: rows[s] for s in common if s not in roles.event_values}, reach.at_limit, min_count
-    )
-    time, stays = reach.at_risk(time_scale, history, closing)
-    leaving = {status: gone for status in common if table.control.count(gone := rows[status] & ~stays) >= min_count}
+    moves = {
+        status: history.moves(INITIAL_STATE, status) for status in fitting.control.levels_generated(history.to_state)
+    }
+    censorings = {status: rows for status, rows in moves.items() if status not in roles.event_values}
+    closing = _find_closing_statuses(censorings, limits.at_limit, min_count)
+    stop, stays = limits.at_risk(time_scale, history, closing)
+    leaving = {status: rows & ~stays for status, rows in moves.items()}
+    leaving = {status: rows for status, rows in leaving.items() if fitting.control.count(rows) >= min_count}
     if not leaving and not closing:
         raise InputError(
             "too_few_patients",
             f"No value of {roles.event!r} is shared by {min_count} patients. Check {option('event')}.",
         )
 
-    def fit_one(status: str) -> tuple[Transition, list[Note]]:
-        own, formula = fitting.noting([]), fitting.plan.formula(roles.event or "")
-        return fit_transition(
-            own, formula, time_scale, status, time, leaving[status], status in roles.event_values
-        ), own.notes
-
-    transitions = []
-    for transition, said in (fitting.executor if len(fitting.discretisers) <= _NARROW else Serial()).map(
-        fit_one, [*leaving]
-    ):
-        transitions.append(transition)
-        fitting.notes.extend(said)
-    capped = np.count_nonzero(stays & reach.capped) >= min_count
-    tied_to_end = entry_scale and closing and not capped and not closing.keys() & leaving.keys()
+    formula = fitting.plan.formula(roles.event)
+    start = np.where(history.start > 0, time_scale.span.lattice.position(history.start), -np.inf)
+    transitions = [
+        fit_transition(fitting, formula, time_scale, status, start, stop, rows, status in roles.event_values)
+        for status, rows in leaving.items()
+    ]
+    earliest_survivor = None
+    capped = fitting.control.count(stays & limits.capped) >= min_count
+    if roles.entry and closing and not capped and not closing.keys() & leaving.keys():
+        earliest_survivor = time_scale.earliest_entry_to_reach_the_end(fitting.encoding.discretisers[roles.entry])
     step = FollowUpStep(
         time_scale=time_scale,
         transitions=tuple(transitions),
         closing=tuple(closing),
         closing_shares=np.array(list(closing.values())) / max(sum(closing.values()), 1),
-        earliest_survivor=time_scale.earliest_entry_to_reach_the_end(entry_scale)
-        if tied_to_end and entry_scale
-        else None,
+        earliest_survivor=earliest_survivor,
     )
-    moved = (reach.beyond & bool(closing)) | (reach.recorded < time_scale.first) | (reach.recorded > time_scale.last)
-    fitting.notes.extend(_notes(step, table, history, int(moved.sum())))
+    outside = (limits.recorded < time_scale.first) | (limits.recorded > time_scale.last)
+    pulled_in = fitting.control.count(outside | (limits.beyond & bool(closing)))
+    rare = fitting.control.count(~history.to_state.is_in(step.statuses).to_numpy())
+    fitting.notes.extend(_write_notes(step, fitting.encoding, pulled_in, rare))
     return step
 
 
-def _notes(step: FollowUpStep, table: Table, history: EventHistory, moved: int) -> list[Note]:
-    roles, notes = table.roles, []
-    if moved:
-        notes.append(
-            Note(
-                "extremes_pulled_in",
-                f"{roles.exit or roles.time!r}: extreme values of {format_count(moved, 'patient')} pulled in.",
-                roles.exit or roles.time,
-                count=moved,
-            )
-        )
-    if rare := int((~history.to_state.is_in(step.statuses)).sum()):
-        notes.append(
-            Note(
-                "rare_values",
-                f"{roles.event!r}: a rare status of {format_count(rare, 'patient')} counted as censored.",
-                roles.event,
-                count=rare,
-            )
-        )
+def _write_notes(step: FollowUpStep, encoding: Encoding, pulled_in: int, rare: int) -> Iterator[Note]:
+    roles = encoding.roles
+    if pulled_in:
+        column = roles.exit or roles.time
+        message = f"{column!r}: extreme values of {format_count(pulled_in, 'patient')} pulled in."
+        yield Note("extremes_pulled_in", message, column, pulled_in)
+    if rare:
+        message = f"{roles.event!r}: a rare status of {format_count(rare, 'patient')} counted as censored."
+        yield Note("rare_values", message, roles.event, rare)
     if not set(step.statuses) & set(roles.event_values):
-        notes.append(
-            Note(
-                "no_events",
-                f"{roles.event!r} has no events, or too few to model, so no synthetic patient has one.",
-                roles.event,
-            )
+        message = f"{roles.event!r} has no events, or too few to model, so no synthetic patient has one."
+        yield Note("no_events", message, roles.event)
+    if roles.entry and encoding.discretisers[roles.entry].type == "date" and not roles.end_of_study:
+        remedy = (
+            f"Give {option('time_unit')} to keep follow-up within the dates of the data, or {option('end_of_study')}."
         )
-    if roles.entry and table.type_of(roles.entry) == "date" and not roles.end_of_study:
-        if step.time_scale.end is None:
-            remedy = f"Give {option('time_unit')} to keep follow-up within the dates of the data, or {option('end_of_study')}."
-        else:
+        if step.time_scale.end is not None:
             remedy = f"Follow-up stops by {day_of(step.time_scale.end)}, which several patients reached."
-        notes.append(
-            Note(
-                "no_end_of_study", f"No end of study was given or found, so censoring has a hazard of its own. {remedy}"
-            )
+        yield Note(
+            "no_end_of_study", f"No end of study was given or found, so censoring has a hazard of its own. {remedy}"
         )
-    return notes

@@ -15,7 +15,7 @@ from cohortsynth.generate.regression import Fitting, Regression, fit_regression,
 from cohortsynth.generate.time_scale import TimeScale
 from cohortsynth.stats import cuts
 from cohortsynth.stats.design import Basis, Likelihood, Predictor
-from cohortsynth.stats.families import Hazard, Response, make_blocks
+from cohortsynth.stats.families import Hazard, Response, make_spell_blocks
 
 
 class Transition(Record):
@@ -105,13 +105,14 @@ def fit_transition(
     formula: StepFormula,
     time_scale: TimeScale,
     status: str,
-    time: Floats,
+    start: Floats,
+    stop: Floats,
     leaves: Bools,
     is_event: bool,
 ) -> Transition:
-    """`time` is every patient's time at risk, and `leaves` marks those who left in this way."""
+    """Each spell is at risk over (start, stop], in ticks, and `leaves` marks those that end in this transition."""
     min_count = fitting.plan.settings.min_count
-    ticks = np.floor(time[leaves]).astype(np.int64).clip(time_scale.first)
+    ticks = np.floor(stop[leaves]).astype(np.int64).clip(time_scale.first)
     spikes = _find_spikes(np.sort(ticks), time_scale, min_count)
     # Censoring often cannot happen before some time, such as the last recruit's follow-up.
     first = time_scale.first if is_event else min([cuts.bounds(np.sort(ticks), min_count)[0], *spikes[:1].tolist()])
@@ -120,9 +121,11 @@ def fit_transition(
     column_bases, family, response = (
         fitting.column_bases(formula),
         Hazard(stops - starts),
-        _place_on_grid(starts, stops, time, leaves),
+        _place_on_grid(starts, stops, stop, leaves),
     )
-    blocks = make_blocks(fitting.codes, list(column_bases), *response)
+    late = np.flatnonzero(start > starts[0])
+    entering = _place_on_grid(starts, stops, start[late], np.zeros(len(late), dtype=bool))
+    blocks = make_spell_blocks(fitting.codes, list(column_bases), response, late, entering)
     events = np.bincount(response.outcome, leaves).astype(float)
     exposure = np.sum([family.exposure(block).sum(axis=1) for block in blocks], axis=0)
     offset, offered, patients = np.log(events / np.maximum(exposure, 1e-9)), time_bases(events), int(leaves.sum())

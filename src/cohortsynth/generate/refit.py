@@ -17,7 +17,6 @@ from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.regression import Regression
-from cohortsynth.generate.sequential import Sequential
 from cohortsynth.stats.design import Derivatives, Design, Likelihood
 from cohortsynth.stats.draws import covariance_search
 from cohortsynth.stats.families import make_blocks
@@ -47,10 +46,9 @@ class _Pass:
     def __call__(self, table: Table) -> _Sums | None:
         if not len(table):
             return None
-        core = self.generator.core
-        assert isinstance(core, Sequential)
+        core = self.generator.likelihood
         regressions, families, sums = core.regressions(), core.families(), {}
-        codes, response = core.observe(self.generator.reduced(table))
+        codes, response = self.generator.observe(table)
         for at, points in self.points.items():
             predictor = regressions[at].predictor
             blocks = make_blocks(codes, predictor.columns, *response[at])
@@ -95,11 +93,12 @@ def refit_on_all_rows(
     generator: Generator, sample: Table, blocks: RowBlocks, executor: Executor, progress: Progress
 ) -> Generator:
     """`sample` is the sample that the generator was fitted to."""
-    core, of_sample = generator.core, f"a random sample of {len(sample):,} of the {blocks.rows:,} patients"
-    if not isinstance(core, Sequential):
+    of_sample = f"a random sample of {len(sample):,} of the {blocks.rows:,} patients"
+    if not generator.core.has_likelihood:
         return generator._replace(
             rows=blocks.rows, notes=(*generator.notes, Note("sampled", f"The model was trained on {of_sample}."))
         )
+    core = generator.likelihood
     regressions, failed, passes = core.regressions(), 0, 0
     timed = generator.timed_by(sample)
     counts: list[Ints] = []
@@ -116,23 +115,15 @@ def refit_on_all_rows(
                     points[at] = searches[at].send(derivatives)
                 except StopIteration as done:
                     regressions[at], failed = done.value or regressions[at], failed + (done.value is None)
-    steps = [
-        step._replace(discretiser=step.discretiser._replace(shares=np.maximum(own, 1) / blocks.rows))
-        for step, own in zip(core.steps, counts, strict=False)
-    ]
-    core = core._replace(steps=tuple(steps) or core.steps).with_regressions(regressions)
-    notes = [
-        Note(
-            "sampled",
-            f"The coefficients were fitted to all patients. Terms, bins and bounds were chosen on {of_sample}, and so "
-            "the counts of rare and extreme values are of that sample.",
-        )
-    ]
-    notes += [
-        Note(
-            "not_converged",
-            f"{failed} of the regressions did not converge on all patients, and keep the sample's fit.",
-            count=failed,
-        )
-    ] * bool(failed)
+    if counts:
+        core = core.with_shares([np.maximum(count, 1) / blocks.rows for count in counts])
+    core = core.with_regressions(regressions)
+    message = (
+        f"The coefficients were fitted to all patients. Terms, bins and bounds were chosen on {of_sample}, and so "
+        "the counts of rare and extreme values are of that sample."
+    )
+    notes = [Note("sampled", message, count=len(sample))]
+    if failed:
+        message = f"{failed} of the regressions did not converge on all patients, and keep the sample's fit."
+        notes.append(Note("not_converged", message, count=failed))
     return generator._replace(core=core, rows=blocks.rows, notes=(*generator.notes, *notes))

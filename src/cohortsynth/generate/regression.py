@@ -15,9 +15,13 @@ from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor
 from cohortsynth.core.notes import Note
 from cohortsynth.core.record import Record, expect
+from cohortsynth.core.spec import Spec
 from cohortsynth.core.wording import option
+from cohortsynth.data.disclosure_control import DisclosureControl
+from cohortsynth.data.event_history import EventHistory
 from cohortsynth.generate.bases import CandidateBases, predictor_bases
 from cohortsynth.generate.discretiser import Discretiser
+from cohortsynth.generate.encoding import Encoding
 from cohortsynth.generate.plan import Plan, StepFormula
 from cohortsynth.stats.design import (
     BARRED,
@@ -56,14 +60,14 @@ class _SelectionPenalty(NamedTuple):
 
 
 # A main effect is nearly free. Hazards pay more for the rest, since chance terms there shift hazard ratios.
-_COLUMN_CHARGES = _SelectionPenalty(1, -0.9, 2, 8)
-_HAZARD_CHARGES = _SelectionPenalty(2, -1.9, 3, 7)
+_OF_COLUMNS = _SelectionPenalty(1, -0.9, 2, 8)
+_OF_HAZARDS = _SelectionPenalty(2, -1.9, 3, 7)
 
 
 class Regression(Record):
     """`root` is a square root of the covariance, kept only by a model that draws its parameters.
     `correction` is added to the intercepts when sampling: see calibration.py. `searched` counts the last terms, which
-    the search added to the stated ones. `cap` is the most influence that a patient had: see stats/weighing.py."""
+    the search added to the stated ones. `cap` is the most influence that a patient had: see audit/weighing.py."""
 
     predictor: Predictor
     prior: Vector  # the precision of each coefficient's normal prior
@@ -99,11 +103,15 @@ class Regression(Record):
 
 @dataclass(frozen=True)
 class Fitting:
-    """What the regressions of one fit share. `codes` is columns x patients."""
+    """What a synthesizer is fitted to. `codes` is covariates x patients, and has one of the `discretisers` a row."""
 
+    spec: Spec
     plan: Plan
+    encoding: Encoding
     discretisers: Sequence[Discretiser]
     codes: Ints
+    history: EventHistory | None
+    control: DisclosureControl
     executor: Executor
     notes: list[Note]
     _column_bases: dict[tuple[int, int | None], CandidateBases] = field(default_factory=dict, repr=False)
@@ -156,7 +164,7 @@ def _candidates(
     cost: _SelectionPenalty,
     surcharge: float,
 ) -> Candidates:
-    """`factors` are everything on each column's menu."""
+    """`factors` are all the candidate bases of each column."""
 
     def choice(offered: CandidateBases) -> float:
         """The extra charge for picking one level out of many."""
@@ -241,7 +249,7 @@ def fit_regression(
 
     searching = formula.search and outcome.everything and any(offered.everything for offered in column_bases.values())
     factors = {at: _factors(at, offered.everything) for at, offered in column_bases.items() if searching}
-    cost = _COLUMN_CHARGES if softmax else _HAZARD_CHARGES
+    cost = _OF_COLUMNS if softmax else _OF_HAZARDS
     for _ in range(_MOST_ROUNDS if searching else 0):
         coefficients = solved(quick, 1.0, exact=False).coefficients
         room = min(_MOST_SEARCHED, patients // _PATIENTS_PER_PARAMETER + 2) - (predictor.size - predictor.intercepts)

@@ -43,7 +43,7 @@ class _Part:
                 columns[name] = Column.joined([block.columns[name] for block in blocks])
             else:
                 columns[name] = Column.of_levels(nulls(size), column_format)
-        notes = self.sampler.notes(sum((block.counts for block in blocks), Counter()), size)
+        notes = self.sampler.notes(sum((block.counts for block in blocks), Counter()))
         return Table(columns, generator.layout, generator.spec, generator.domain, start + np.arange(size), tuple(notes))
 
     def __call__(self) -> Table:

@@ -1,44 +1,40 @@
-"""The sequential core: columns drawn one after another, each from a regression on those before it."""
+"""The default synthesizer: columns drawn one after another, each from a regression on those before it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from cohortsynth.core.arrays import Ints
-from cohortsynth.core.executor import Executor, Progress, Serial
+from cohortsynth.core.arrays import Floats, Ints
+from cohortsynth.core.executor import Progress, Serial
 from cohortsynth.core.notes import Note
 from cohortsynth.core.record import Record
 from cohortsynth.core.spec import Spec
 from cohortsynth.core.streams import Streams
-from cohortsynth.core.wording import format_count, format_names
-from cohortsynth.data.column import Column
-from cohortsynth.data.domain import Roles
-from cohortsynth.data.layout import ColumnFormat
-from cohortsynth.data.rules.expression import Expr
+from cohortsynth.core.wording import format_count, format_names, only_if
+from cohortsynth.data.event_history import EventHistory
 from cohortsynth.data.table import Table
 from cohortsynth.generate.calibration import MOST_PATIENTS, calibrate
 from cohortsynth.generate.column_step import ColumnStep, fit_column
-from cohortsynth.generate.constraints.masks import build_boxes, build_masks, find_edges
-from cohortsynth.generate.discretiser import fit_discretiser
+from cohortsynth.generate.constraints.masks import build_boxes
+from cohortsynth.generate.discretiser import Discretiser
+from cohortsynth.generate.encoding import Encoded
 from cohortsynth.generate.follow_up_step import FollowUpStep, fit_follow_up
+from cohortsynth.generate.hazards import Transition
 from cohortsynth.generate.plan import make_plan
 from cohortsynth.generate.regression import Fitting, Regression
+from cohortsynth.generate.synthesizer import DrawnCodes, Observed
 from cohortsynth.stats.families import Family, Hazard, Response, Softmax
 
 _SIDE_BY_SIDE = 12  # from so many columns on, their steps are fitted in parallel
 
 
-class Observed(NamedTuple):
-    """Patients as the likelihood sees them."""
-
-    codes: Ints  # columns x patients
-    response: list[Response]  # by each regression
-
-
 class Sequential(Record):
-    method: Literal["sequential"] = "sequential"
+    method: ClassVar[str] = "sequential"
+    guarantee: ClassVar[str] = "none, but the intruder's gain is limited and measured"
+    has_likelihood: ClassVar[bool] = True
+
     steps: tuple[ColumnStep, ...]
     follow_up: FollowUpStep | None
 
@@ -51,123 +47,104 @@ class Sequential(Record):
             self.follow_up.check(discretisers)
         return self
 
+    @classmethod
+    def fit(cls, fitting: Fitting, progress: Progress) -> Self:
+        """What the rules forbid gets no chance, as far as codes can tell it."""
+        columns = len(fitting.discretisers)
+        total = columns + bool(fitting.history)
+        boxes = build_boxes(fitting.encoding.masks(), columns)
+
+        def fit_step(index: int) -> tuple[ColumnStep, list[Note]]:
+            notes: list[Note] = []
+            return fit_column(fitting.noting(notes), index, boxes[index]), notes
+
+        executor = fitting.executor if columns >= _SIDE_BY_SIDE else Serial()
+        steps: list[ColumnStep] = []
+        for step, notes in executor.map(fit_step, range(columns)):
+            steps.append(step)
+            fitting.notes.extend(notes)
+            progress("Fitting", len(steps), total)
+        follow_up = fit_follow_up(fitting) if fitting.history else None
+        progress("Fitting", total, total)
+        return cls(steps=tuple(steps), follow_up=follow_up)
+
+    @property
+    def discretisers(self) -> dict[str, Discretiser]:
+        return {step.name: step.discretiser for step in self.steps}
+
+    @property
+    def _transitions(self) -> tuple[Transition, ...]:
+        return self.follow_up.transitions if self.follow_up else ()
+
     def regressions(self) -> list[Regression]:
-        hazards = [transition.regression for transition in self.follow_up.transitions] if self.follow_up else []
+        hazards = [transition.regression for transition in self._transitions]
         return [regression for step in self.steps for regression in step.regressions()] + hazards
 
     def families(self) -> list[Family]:
-        """Of each regression."""
-        hazards = (
-            [Hazard(transition.stops - transition.starts) for transition in self.follow_up.transitions]
-            if self.follow_up
-            else []
-        )
+        hazards = [Hazard(transition.stops - transition.starts) for transition in self._transitions]
         return [*(Softmax() for step in self.steps for _ in step.regressions()), *hazards]
 
-    def with_regressions(self, regressions: Iterable[Regression]) -> "Sequential":
+    def count_parameters(self) -> float:
+        return sum(regression.predictor.size for regression in self.regressions())
+
+    def with_regressions(self, regressions: Iterable[Regression]) -> Self:
         others = iter(regressions)
         steps = tuple(step.with_regressions(others) for step in self.steps)
         return self._replace(steps=steps, follow_up=self.follow_up and self.follow_up.with_regressions(others))
 
-    def observe(self, table: Table, drawn: bool = False) -> Observed:
-        """The patients that it was fitted to, or else those `drawn` from it."""
-        codes = np.zeros((len(self.steps), len(table)), dtype=np.int64)
-        for at, column in enumerate(self.steps):
-            codes[at] = column.discretiser.encode(table.columns[column.name])
-        hazards = []
-        if step := self.follow_up:
-            hazards = step.observe_drawn(table.history, codes) if drawn else step.observe(table.history)
-        return Observed(codes, self.seen_in_columns(codes) + hazards)
+    def with_shares(self, shares: Sequence[Floats]) -> Self:
+        pairs = zip(self.steps, shares, strict=True)
+        steps = (step._replace(discretiser=step.discretiser._replace(shares=new)) for step, new in pairs)
+        return self._replace(steps=tuple(steps))
 
-    def seen_in_columns(self, codes: Ints) -> list[Response]:
-        """By every regression but the hazards."""
-        steps = zip(self.steps, codes, strict=True)
-        return [one for step, own in steps for one in step.without_barred(step.observe(own), codes)]
+    def timed_by(self, history: EventHistory) -> Self:
+        return self._replace(follow_up=self.follow_up and self.follow_up.timed_by(history))
 
-    def drawn(self, rng: np.random.Generator) -> "Sequential":
-        """At one data set's own parameters, if the model draws them."""
+    def calibrated(self, table: Table) -> Self:
+        plan = make_plan(table)
+        if plan.on_ladder or len(table) > MOST_PATIENTS:
+            return self
+        steps, follow_up = calibrate(plan, self.steps, self.follow_up, table.roles.entry)
+        return self._replace(steps=tuple(steps), follow_up=follow_up)
+
+    def observe(self, encoded: Encoded, drawn: bool = False) -> Observed:
+        codes, history = encoded
+        responses = self.covariate_responses(codes)
+        if self.follow_up and history:
+            responses += self.follow_up.observe_drawn(history, codes) if drawn else self.follow_up.observe(history)
+        return Observed(codes, responses)
+
+    def covariate_responses(self, codes: Ints) -> list[Response]:
+        return [
+            response
+            for step, column_codes in zip(self.steps, codes, strict=True)
+            for response in step.without_barred(step.observe(column_codes), codes)
+        ]
+
+    def drawn(self, rng: np.random.Generator) -> Self:
         return self.with_regressions([regression.drawn(rng) for regression in self.regressions()])
 
-    def draw(self, size: int, streams: Streams, formats: Mapping[str, ColumnFormat], roles: Roles) -> dict[str, Column]:
+    def draw_codes(self, size: int, streams: Streams) -> DrawnCodes:
         codes = np.zeros((len(self.steps), size), dtype=np.int64)
-        columns, entry = {}, np.zeros(size)
-        for at, step in enumerate(self.steps):
-            rng = streams(at)
-            codes[at] = step.draw_codes(codes[:at], rng)
-            numbers = step.discretiser.draw_numbers(codes[at], rng)
-            columns[step.name] = step.discretiser.column(codes[at], numbers, formats[step.name])
-            entry = numbers if step.name == roles.entry else entry
-        if not self.follow_up:
-            return columns
-        outcome = self.follow_up.draw(codes, entry, streams(len(self.steps)))
-        return self.follow_up.completed(columns, outcome, formats, roles)
+        rngs = [streams(index) for index in range(len(self.steps))]
+        for index, step in enumerate(self.steps):
+            codes[index] = step.draw_codes(codes[:index], rngs[index])
+        return DrawnCodes(codes, rngs, streams(len(self.steps)))
 
-    def levels(self, roles: Roles) -> dict[str, set[str]]:
-        """The levels and marks that can be generated, by column."""
-        levels = {step.name: {level for level in step.discretiser.levels if level is not None} for step in self.steps}
-        return levels | ({roles.event: set(self.follow_up.statuses)} if self.follow_up and roles.event else {})
-
-    def description(self, spec: Spec) -> str:
-        """To follow 'generated by'."""
-        return f"sequential regressions (model {spec.model.name}{', shrunk' * spec.model.shrink}, {self._sampled()})"
+    def hazard_predictors(self, codes: Ints) -> Ints:
+        return codes
 
     def _sampled(self) -> str:
         drawn = any(regression.root is not None for regression in self.regressions())
         return f"sampled at {'drawn' if drawn else 'the fitted'} parameters"
 
-    def summary(self, spec: Spec, roles: Roles) -> list[str]:
-        regressions = self.regressions()
-        parameters = sum(regression.predictor.size for regression in regressions)
-        lines = [
-            f"model {spec.model.name}: {format_count(len(regressions), 'regression')}, "
-            f"{format_count(parameters, 'parameter')}, {self._sampled()}"
-        ]
+    def description(self, spec: Spec) -> str:
+        return f"sequential regressions (model {spec.model.name}{only_if(spec.model.shrink, ', shrunk')}, {self._sampled()})"
+
+    def summary(self, spec: Spec) -> list[str]:
+        regressions = format_count(len(self.regressions()), "regression")
+        parameters = format_count(int(self.count_parameters()), "parameter")
+        lines = [f"model {spec.model.name}: {regressions}, {parameters}, {self._sampled()}"]
         if self.steps:
-            lines.append(f"order: {format_names((step.name for step in self.steps), 16)}")
-        return lines + (self.follow_up.summary(roles) if self.follow_up else [])
-
-
-def calibrate_core(core: Sequential, table: Table) -> Sequential:
-    """With its intercepts corrected, if it is a model that gets that. `table` is what it was fitted to."""
-    plan = make_plan(table)
-    if plan.on_ladder or len(table) > MOST_PATIENTS:
-        return core
-    steps, follow_up = calibrate(plan, core.steps, core.follow_up, table.roles.entry)
-    return core._replace(steps=tuple(steps), follow_up=follow_up)
-
-
-def fit_sequential(
-    table: Table, executor: Executor, progress: Progress, forbidden: Sequence[Expr] = ()
-) -> tuple[Sequential, list[Note]]:
-    """The core, and what was done to rare values. What is `forbidden` gets no chance, as far as codes can tell it."""
-    plan = make_plan(table)
-    notes, discretisers, total = plan.notes(), [], len(plan.order) + bool(plan.event)
-    codes = np.zeros((len(plan.order), len(table)), dtype=np.int64)
-    for at, name in enumerate(plan.order):
-        progress("Binning", at, len(plan.order))
-        kind, column = table.type_of(name), table.columns[name]
-        assert kind not in ("id", "omit")
-        discretiser, said = fit_discretiser(
-            name, kind, column, plan.settings.min_count, plan.by_periods(name), find_edges(name, forbidden)
-        )
-        discretisers.append(discretiser)
-        notes += said
-        codes[at] = discretiser.encode(column)
-    boxes = build_boxes(build_masks(forbidden, plan.order, discretisers, table.layout.formats), len(discretisers))
-    fitting, steps, follow_up = Fitting(plan, discretisers, codes, executor, notes), list[ColumnStep](), None
-
-    def own_step(at: int) -> tuple[ColumnStep, list[Note]]:
-        own: list[Note] = []
-        return fit_column(fitting.noting(own), at, boxes[at]), own
-
-    for step, said in (executor if len(plan.order) >= _SIDE_BY_SIDE else Serial()).map(
-        own_step, range(len(discretisers))
-    ):
-        progress("Fitting", len(steps), total)
-        steps.append(step)
-        notes += said
-    if plan.event:
-        progress("Fitting", total - 1, total)
-        follow_up = fit_follow_up(fitting, table)
-    progress("Fitting", total, total)
-    return Sequential(steps=tuple(steps), follow_up=follow_up), notes
+            lines.append(f"order: {format_names(self.discretisers, 16)}")
+        return lines

@@ -3,9 +3,10 @@
 Follow-up is modelled in continuous time, on a scale where tick t covers the times from t up to t + 1.
 """
 
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
+import polars as pl
 from pydantic import Field, model_validator
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
@@ -20,6 +21,15 @@ from cohortsynth.stats.heaping import Grid, calendar_grids
 from cohortsynth.stats.lattice import Lattice, find_lattice
 
 Tick = Annotated[int, Field(ge=-(10**17), le=10**17)]
+
+
+class DrawnSpells(NamedTuple):
+    """Each runs from entry to the tick `stop`. `at_end` marks those that the end of the study closed."""
+
+    to_state: pl.Series
+    stop: Ints
+    entry: Floats
+    at_end: Bools
 
 
 class Exits(Record):

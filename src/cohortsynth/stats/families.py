@@ -91,6 +91,20 @@ class Response(NamedTuple):
     exposure: Floats
 
 
+def make_spell_blocks(
+    codes: Ints, columns: list[int], ending: Response, late: Ints, entering: Response
+) -> list[PatternBlock]:
+    """For a hazard over (start, stop]. Each of the `late` spells is counted from 0 to its stop like the others, and
+    then once more with a minus sign, from 0 to the start that `entering` gives it."""
+    if not len(late):
+        return make_blocks(codes, columns, *ending)
+    outcome = np.append(ending.outcome, entering.outcome)
+    counts = np.append(ending.counts, np.zeros(len(late)))
+    exposure = np.append(ending.exposure, -entering.exposure)
+    patients = np.repeat([1.0, -1.0], [len(ending.outcome), len(late)])
+    return make_blocks(np.hstack([codes, codes[:, late]]), columns, outcome, counts, exposure, patients)
+
+
 class RowWise(NamedTuple):
     """For one pattern the score is `residual`, and the information diag(mean) - shared shared'."""
 

@@ -1,14 +1,11 @@
 """Artificial patients at chosen latent points. They pass through the generator, so its rules hold for them."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
-from cohortsynth.core.arrays import Floats, Vector
+from cohortsynth.core.arrays import Floats, Ints, Vector
 from cohortsynth.core.executor import Serial, no_progress
 from cohortsynth.core.streams import Streams
 from cohortsynth.data.column import Column
-from cohortsynth.data.domain import Roles
-from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.sampling import sample_table
@@ -22,15 +19,14 @@ class _Pinned(Vae):
     point: Vector
     typical: list[bool]
 
-    def draw(self, size: int, streams: Streams, formats: Mapping[str, ColumnFormat], roles: Roles) -> dict[str, Column]:
+    def draw_covariates(self, size: int, streams: Streams) -> Ints:
         rng = None if self.typical and self.typical.pop() else streams(CODES)
-        codes = self.covariates.decode(self.point[None].repeat(size, axis=0), rng)
-        return self.completed(codes, streams, formats, roles)
+        return self.covariates.decode(self.point[None].repeat(size, axis=0), rng)
 
 
 def patients_at(generator: Generator, points: Floats, typical: bool, seed: int) -> Table:
     """Every row is drawn with the same random numbers, so that rows differ only because their points do."""
-    cores = (_Pinned.model_construct(**dict(generator.core), point=point, typical=[typical]) for point in points)
+    cores = (_Pinned.model_construct(**vars(generator.core), point=point, typical=[typical]) for point in points)
     rows = [
         sample_table(generator._replace(core=core, balance=None), 1, seed, 1, Serial(), no_progress) for core in cores
     ]

@@ -1,36 +1,35 @@
-"""The VAE core: covariates decoded from a latent point, and then follow-up given them."""
+"""The VAE: covariates decoded from a latent point, and then follow-up given them."""
 
-from collections.abc import Mapping
-from typing import Literal, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import model_validator
 
 from cohortsynth.core.arrays import Ints
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.executor import Executor, Progress
+from cohortsynth.core.executor import Progress
 from cohortsynth.core.notes import Note
 from cohortsynth.core.record import Record, expect
 from cohortsynth.core.spec import Spec
 from cohortsynth.core.streams import Purpose, Streams, stream
-from cohortsynth.core.wording import format_count, option
-from cohortsynth.data.column import Column
-from cohortsynth.data.domain import Roles
-from cohortsynth.data.layout import ColumnFormat
-from cohortsynth.data.table import Table
-from cohortsynth.generate.discretiser import Discretiser, fit_discretiser
-from cohortsynth.generate.plan import make_plan
+from cohortsynth.core.wording import format_count, only_if, option
+from cohortsynth.generate.discretiser import Discretiser
+from cohortsynth.generate.follow_up_step import FollowUpStep
 from cohortsynth.generate.regression import Fitting
+from cohortsynth.generate.synthesizer import DrawnCodes
 from cohortsynth.vae.covariates import Covariates, fit_covariates, require_jax
 from cohortsynth.vae.latent_map import latent_map
 from cohortsynth.vae.outcomes import Outcomes, fit_outcomes
 from cohortsynth.vae.result import Latent
 
-POINTS, CODES, _VALUES, _FOLLOW_UP = range(4)  # the random streams of a block
+_POINTS, CODES, _VALUES, _FOLLOW_UP = range(4)  # the random streams of a block
 
 
 class Vae(Record):
-    method: Literal["vae"] = "vae"
+    method: ClassVar[str] = "vae"
+    guarantee: ClassVar[str] = "none"
+    has_likelihood: ClassVar[bool] = False
+
     covariates: Covariates
     outcomes: Outcomes | None
 
@@ -41,60 +40,78 @@ class Vae(Record):
             self.outcomes.step.check([*self.covariates.discretisers.values(), *self.outcomes.latent])
         return self
 
-    def drawn(self, rng: np.random.Generator) -> "Vae":
+    @classmethod
+    def fit(cls, fitting: Fitting, progress: Progress) -> Self:
+        sequential = option("method", "sequential")
+        if fitting.plan.on_ladder:
+            raise InputError(
+                "bad_option",
+                f"Model {fitting.spec.model.name} is one of the sequential regressions, and the method is vae. "
+                f"Leave out {option('model')}, or use {sequential}.",
+            )
+        require_jax()
+        if not any(discretiser.size > 1 for discretiser in fitting.discretisers):
+            raise InputError(
+                "nothing_to_model",
+                f"Apart from follow-up, no column varies, so the VAE has nothing to learn. Use {sequential}.",
+            )
+        covariates, stopped = fit_covariates(dict(fitting.encoding.discretisers), fitting.codes, fitting.spec, progress)
+        if not stopped:
+            message = f"The VAE was still improving at the limit on its training. Compare it with {sequential}."
+            fitting.notes.append(Note("not_converged", message))
+        fitting.notes.extend(Note("not_converged", fault) for fault in covariates.sampler.diagnostics.faults().values())
+        progress("Fitting", 0, 1)
+        outcomes = fit_outcomes(fitting, covariates) if fitting.history else None
+        progress("Fitting", 1, 1)
+        return cls(covariates=covariates, outcomes=outcomes)
+
+    @property
+    def discretisers(self) -> dict[str, Discretiser]:
+        return self.covariates.discretisers
+
+    @property
+    def follow_up(self) -> FollowUpStep | None:
+        return self.outcomes.step if self.outcomes else None
+
+    def drawn(self, rng: np.random.Generator) -> Self:
         """Only the hazards have parameters that can be drawn."""
         return self._replace(outcomes=self.outcomes and self.outcomes.drawn(rng))
 
-    def draw(self, size: int, streams: Streams, formats: Mapping[str, ColumnFormat], roles: Roles) -> dict[str, Column]:
-        codes = self.covariates.decode(self.covariates.points(size, streams(POINTS)), streams(CODES))
-        return self.completed(codes, streams, formats, roles)
+    def draw_covariates(self, size: int, streams: Streams) -> Ints:
+        return self.covariates.decode(self.covariates.points(size, streams(_POINTS)), streams(CODES))
 
-    def completed(
-        self, codes: Ints, streams: Streams, formats: Mapping[str, ColumnFormat], roles: Roles
-    ) -> dict[str, Column]:
-        """Patients with these codes: a value within each bin, and their follow-up."""
-        rng, discretisers = streams(_VALUES), self.covariates.discretisers
-        coded = dict(zip(discretisers, codes, strict=True))
-        numbers = {name: discretiser.draw_numbers(coded[name], rng) for name, discretiser in discretisers.items()}
-        columns = {
-            name: discretiser.column(coded[name], numbers[name], formats[name])
-            for name, discretiser in discretisers.items()
-        }
-        if not self.outcomes:
-            return columns
-        entry, step = numbers[roles.entry] if roles.entry else np.zeros(codes.shape[1]), self.outcomes.step
-        outcome = step.draw(self.outcomes.predictors(codes, self.covariates), entry, streams(_FOLLOW_UP))
-        return step.completed(columns, outcome, formats, roles)
+    def draw_codes(self, size: int, streams: Streams) -> DrawnCodes:
+        codes = self.draw_covariates(size, streams)
+        return DrawnCodes(codes, [streams(_VALUES)] * len(codes), streams(_FOLLOW_UP))
 
-    def levels(self, roles: Roles) -> dict[str, set[str]]:
-        """The levels and marks that can be generated, by column."""
-        levels = {
-            name: {x for x in discretiser.levels if x is not None}
-            for name, discretiser in self.covariates.discretisers.items()
-        }
-        return levels | ({roles.event: set(self.outcomes.step.statuses)} if self.outcomes and roles.event else {})
+    def hazard_predictors(self, codes: Ints) -> Ints:
+        return self.outcomes.predictors(codes, self.covariates) if self.outcomes else codes
+
+    def count_parameters(self) -> float:
+        """One for each column's margin, and a loading on each latent dimension. Follow-up counts as two columns."""
+        columns = len(self.discretisers) + 2 * bool(self.outcomes)
+        loadings = min(self.covariates.metric.dimensions, (columns - 1) / 2)
+        return (1 + loadings) * columns
 
     def description(self, spec: Spec) -> str:
-        """To follow 'generated by'."""
         target = {
             "volume": "the tempered volume of its Riemannian metric",
             "published": "the volume of its Riemannian metric",
             "prior": "its prior",
         }[self.covariates.sampler.target]
-        hazards = " and regressions for the hazards" * bool(self.outcomes)
+        hazards = only_if(self.outcomes, " and regressions for the hazards")
         return f"a variational autoencoder (sampled by Hamiltonian Monte Carlo from {target}){hazards}"
 
-    def summary(self, spec: Spec, roles: Roles) -> list[str]:
+    def summary(self, spec: Spec) -> list[str]:
         networks, metric, sampler = self.covariates.autoencoder, self.covariates.metric, self.covariates.sampler
         weights, seen = sum(layer.size for layer in networks.weights.values()), sampler.diagnostics
-        lines = [
+        return [
             f"vae: {metric.dimensions} latent dimensions, {weights:,} weights, trained for {networks.steps:,} steps",
             f"metric: {format_count(len(metric.patients), 'cluster')} of at least {metric.patients.min():,} patients",
             f"sampler: target {sampler.target}, mass {sampler.mass}, acceptance {seen.acceptance:.0%}, "
             f"{format_count(seen.divergences, 'divergence')}, R-hat {seen.r_hat:.2f}, "
             f"variance ratio {seen.variance_ratio:.2f}",
         ]
-        return lines + (self.outcomes.step.summary(roles) if self.outcomes else [])
 
     def latent(self, seed: int) -> Latent:
         metric, sampler = self.covariates.metric, self.covariates.sampler
@@ -109,45 +126,3 @@ class Vae(Record):
             map=latent_map(self.covariates, stream(seed, Purpose.LATENT_MAP)),
             warnings=tuple(sampler.diagnostics.faults().values()),
         )
-
-
-def fit_vae(table: Table, executor: Executor, progress: Progress) -> tuple[Vae, list[Note]]:
-    """The core, and what was done to rare values."""
-    if table.spec.model.name != "auto":
-        raise InputError(
-            "bad_option",
-            f"Model {table.spec.model.name} is one of the sequential regressions, and the method is vae. "
-            f"Leave out {option('model')}, or use {option('method', 'sequential')}.",
-        )
-    require_jax()
-    plan, notes = make_plan(table), []
-    discretisers: dict[str, Discretiser] = {}
-    for name in plan.order:
-        progress("Binning", len(discretisers), len(plan.order))
-        kind = table.type_of(name)
-        assert kind not in ("id", "omit")
-        discretisers[name], said = fit_discretiser(
-            name, kind, table.columns[name], plan.settings.min_count, plan.by_periods(name)
-        )
-        notes += said
-    if not any(discretiser.size > 1 for discretiser in discretisers.values()):
-        raise InputError(
-            "nothing_to_model",
-            f"Apart from follow-up, no column varies, so the VAE has nothing to learn. Use {option('method', 'sequential')}.",
-        )
-    codes = np.array([discretiser.encode(table.columns[name]) for name, discretiser in discretisers.items()])
-    covariates, stopped = fit_covariates(discretisers, codes, table.spec, progress)
-    if not stopped:
-        notes.append(
-            Note(
-                "not_converged",
-                f"The VAE was still improving at the limit on its training. Compare it with {option('method', 'sequential')}.",
-            )
-        )
-    notes += [Note("not_converged", fault) for fault in covariates.sampler.diagnostics.faults().values()]
-    outcomes = None
-    if plan.event:
-        progress("Fitting", 0, 1)
-        outcomes = fit_outcomes(Fitting(plan, list(discretisers.values()), codes, executor, notes), covariates, table)
-    progress("Fitting", 1, 1)
-    return Vae(covariates=covariates, outcomes=outcomes), notes

@@ -8,7 +8,6 @@ import polars as pl
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.record import Record
 from cohortsynth.data.column import Column
-from cohortsynth.data.table import Table
 from cohortsynth.generate.discretiser import Discretiser, fit_discretiser
 from cohortsynth.generate.follow_up_step import FollowUpStep, fit_follow_up
 from cohortsynth.generate.regression import Fitting
@@ -45,17 +44,18 @@ class Outcomes(Record):
         return self._replace(step=self.step.with_regressions(regressions))
 
 
-def fit_outcomes(fitting: Fitting, covariates: Covariates, table: Table) -> Outcomes:
+def fit_outcomes(fitting: Fitting, covariates: Covariates) -> Outcomes:
+    assert fitting.history
     plan = fitting.plan
     latent: tuple[Discretiser, ...] = ()
-    if table.history.event.sum() < _EVENTS_PER_COLUMN * len(plan.order):
+    if fitting.history.event.sum() < _EVENTS_PER_COLUMN * len(plan.order):
         columns = _coordinates(covariates.encode(fitting.codes))
         latent = tuple(fit_discretiser("", "number", column, plan.settings.min_count, False)[0] for column in columns)
-    unused = "_" * max(map(len, table.columns))
+    unused = "_" * max(map(len, fitting.encoding.formats))
     fitting = replace(
         fitting,
         plan=replace(plan, order=(*plan.order, *(f"{unused}{at}" for at in range(len(latent))))),
         discretisers=[*fitting.discretisers, *latent],
         codes=_with_latent(fitting.codes, latent, covariates),
     )
-    return Outcomes(step=fit_follow_up(fitting, table), latent=latent)
+    return Outcomes(step=fit_follow_up(fitting), latent=latent)

@@ -24,9 +24,6 @@ class Mask(NamedTuple):
     classes: dict[int, Ints]
     barred: Bools
 
-    def bars(self, codes: Ints) -> Bools:
-        return np.asarray(self.barred[tuple(own[codes[at]] for at, own in self.classes.items())])
-
 
 class Box(NamedTuple):
     """A column's `own` codes are barred where every one of the `earlier` columns has one of these codes."""

@@ -1,0 +1,121 @@
+"""The reversible encoding between a table and what a synthesizer models: codes, and spells over (start, stop].
+
+It is fitted once, in three steps. The reduction takes out the columns that rules derive from others, a discretiser
+turns each remaining covariate into codes, and the time scale turns follow-up into ticks. Decoding runs the other way.
+The file's dialect and the spelling of its cells are undone before this, by `Reading`, and restored by `ColumnFormat`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortsynth.core.arrays import Floats, Ints
+from cohortsynth.core.executor import Progress
+from cohortsynth.core.notes import Note
+from cohortsynth.data.column import Column
+from cohortsynth.data.domain import Domain, Roles
+from cohortsynth.data.event_history import EventHistory
+from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.table import Table
+from cohortsynth.generate.constraints.masks import Mask, build_masks, find_edges
+from cohortsynth.generate.constraints.planning import plan_reduction
+from cohortsynth.generate.constraints.reduction import Reduction
+from cohortsynth.generate.discretiser import Discretiser, fit_discretiser
+from cohortsynth.generate.plan import Plan, make_plan
+from cohortsynth.generate.time_scale import DrawnSpells, TimeScale, fit_time_scale
+
+
+class Encoded(NamedTuple):
+    codes: Ints  # covariates x patients
+    history: EventHistory | None
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """`formats` and `domain` are those of the table as it was read."""
+
+    formats: Mapping[str, ColumnFormat]
+    domain: Domain
+    reduction: Reduction
+    discretisers: Mapping[str, Discretiser]  # in the order of drawing
+    time_scale: TimeScale | None
+
+    @cached_property
+    def roles(self) -> Roles:
+        """Among the encoded columns."""
+        return self.reduction.domain(self.domain).roles
+
+    @cached_property
+    def _reduced_formats(self) -> dict[str, ColumnFormat]:
+        return self.reduction.formats(self.formats)
+
+    def masks(self) -> list[Mask]:
+        """What the rules bar among the codes."""
+        discretisers = list(self.discretisers.values())
+        return build_masks(self.reduction.forbidden(), list(self.discretisers), discretisers, self._reduced_formats)
+
+    def encode(self, table: Table) -> Encoded:
+        reduced = self.reduction.reduced(table)
+        codes = np.zeros((len(self.discretisers), len(table)), dtype=np.int64)
+        for index, (name, discretiser) in enumerate(self.discretisers.items()):
+            codes[index] = discretiser.encode(reduced.columns[name])
+        return Encoded(codes, reduced.history if self.time_scale else None)
+
+    def decode_covariates(self, codes: Ints, rngs: Sequence[np.random.Generator]) -> tuple[dict[str, Column], Floats]:
+        """With a value drawn within each bin; and each patient's entry, or 0 where the table has none."""
+        columns = {}
+        entry = np.zeros(codes.shape[1])
+        for (name, discretiser), column_codes, rng in zip(self.discretisers.items(), codes, rngs, strict=True):
+            numbers = discretiser.draw_numbers(column_codes, rng)
+            columns[name] = discretiser.column(column_codes, numbers, self._reduced_formats[name])
+            if name == self.roles.entry:
+                entry = numbers
+        return columns, entry
+
+    def decode_follow_up(
+        self, covariates: Mapping[str, Column], spells: DrawnSpells, rng: np.random.Generator
+    ) -> dict[str, Column]:
+        """The columns of follow-up. The entry is among them, since drawing a spell may have moved it."""
+        roles = self.roles
+        assert roles.event and self.time_scale
+        time, exit_ = self.time_scale.columns(spells.stop, spells.entry, spells.at_end, rng)
+        columns = {roles.event: Column.of_levels(spells.to_state, self._reduced_formats[roles.event])}
+        for name, values in ((roles.entry, spells.entry), (roles.time, time), (roles.exit, exit_)):
+            if name and values is not None:
+                marks = covariates[name].marks if name in covariates else None
+                columns[name] = Column.of_numbers(values, self._reduced_formats[name], marks)
+        return columns
+
+    def restore(self, decoded: Mapping[str, Column], rng: np.random.Generator) -> dict[str, Column]:
+        """With the columns that rules derive."""
+        return self.reduction.restored(decoded, self.formats, rng)
+
+
+def fit_encoding(table: Table, progress: Progress) -> tuple[Encoding, Plan, list[Note]]:
+    """The plan gives the order of the covariates, and the notes say what was done to rare values."""
+    reduction = plan_reduction(table)
+    reduced = reduction.reduced(table)
+    forbidden = reduction.forbidden()
+    plan = make_plan(reduced)
+    notes = plan.notes()
+    discretisers: dict[str, Discretiser] = {}
+    for name in plan.order:
+        progress("Binning", len(discretisers), len(plan.order))
+        kind = reduced.type_of(name)
+        assert kind not in ("id", "omit")
+        discretisers[name], withheld = fit_discretiser(
+            name,
+            kind,
+            reduced.columns[name],
+            table.thresholds.min_count,
+            plan.by_periods(name),
+            find_edges(name, forbidden),
+        )
+        notes += withheld
+    time_scale = None
+    if plan.event:
+        time_scale = fit_time_scale(reduced, reduced.history, discretisers.get(reduced.roles.entry or ""))
+    return Encoding(table.layout.formats, table.domain, reduction, discretisers, time_scale), plan, notes
