@@ -19,7 +19,7 @@ from cohortsynth.api.aligned import read_aligned, read_aligned_table
 from cohortsynth.core.executor import no_progress
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.workers import workers
-from cohortsynth.evaluate.judge import AssessmentInputs, leakage
+from cohortsynth.evaluate.inputs import AssessmentInputs, leakage
 
 
 def alarms(real, synthetic, holdout, seed):

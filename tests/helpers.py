@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 import cohortsynth as cs
-from cohortsynth.cli.app import main
+from cohortsynth.cli.main import main
 
 ANY_GAIN = {"limits": {"gain": 1, "membership": 1, "members_found": 1}}
 END = date(2021, 12, 31)

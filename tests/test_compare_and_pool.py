@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import cohortsynth as cs
 from cohortsynth.audit.comparison import CopyScore, Study
-from cohortsynth.report.comparison_figures import figure_files
+from cohortsynth.audit.comparison_figures import figure_files
 
 MODELS = ["marginals", "1", "2", "3", "4", "5", "auto", "resampling"]
 

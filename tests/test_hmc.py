@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
-from cohortsynth.core.vae_spec import VaeSpec
+from cohortsynth.core.spec import VaeSpec
 from cohortsynth.vae.hmc import Hamiltonian, split_r_hat
 from cohortsynth.vae.metric import Local, Metric, fit_metric
 from cohortsynth.vae.result import Diagnostics

@@ -19,7 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cohortsynth as cs
-from cohortsynth.core.spec import ColumnSpec, Spec, parse_spec
+from cohortsynth.core.spec import ColumnSpec, Spec
 from cohortsynth.core.spec_text import spec_text
 from cohortsynth.data import limits
 
@@ -176,7 +176,9 @@ def change_one(content, data, value):
 
 @given(st.data(), VALUES)
 def test_a_spec_with_any_value_changed(folder, data, value):
-    spec = parse_spec(tomllib.loads((FROZEN / "spec-1.toml").read_text(encoding="utf-8"))).model_dump(mode="json")
+    spec = Spec.model_validate(tomllib.loads((FROZEN / "spec-1.toml").read_text(encoding="utf-8"))).model_dump(
+        mode="json"
+    )
     change_one(spec, data, value)
     SMALL.write_csv(folder / "real.csv")
     goes_through_or_is_refused(folder / "real.csv", folder / "out.csv", spec=spec)
@@ -193,7 +195,7 @@ def test_a_mangled_spec_file(folder, at, length, scrap):
 @given(st.text(), st.text())
 def test_any_name_survives_the_spec_and_no_remark_escapes_its_comment(name, remark):
     spec = Spec(columns={name: ColumnSpec(type="number", missing=(remark,))})
-    assert parse_spec(tomllib.loads(spec_text(spec, {name: remark}))) == spec
+    assert Spec.model_validate(tomllib.loads(spec_text(spec, {name: remark}))) == spec
 
 
 @given(st.floats(0, 1), st.integers(0, 30), st.binary(max_size=8))

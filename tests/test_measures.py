@@ -18,7 +18,7 @@ import cohortsynth as cs
 from cohortsynth.core.finding import Finding
 from cohortsynth.evaluate.charts import hide_small_counts
 from cohortsynth.evaluate.hazard_ratios import overlap
-from cohortsynth.evaluate.verdict import grade_finding
+from cohortsynth.evaluate.measures import grade_finding
 from cohortsynth.stats import intervals, survival
 from cohortsynth.stats.neighbours import nearest
 

@@ -24,7 +24,7 @@ from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.data.formats import records
 from cohortsynth.data.layout import Layout
 from cohortsynth.data.table import Table
-from cohortsynth.evaluate import copies, distances, propensity
+from cohortsynth.evaluate import closeness, copies, propensity
 from cohortsynth.evaluate.neighbour_search import NeighbourSearch, Question
 from cohortsynth.evaluate.patients import Patients, code_tables
 from cohortsynth.generate import refit, sampling
@@ -244,7 +244,7 @@ def test_the_check_for_copies_counts_every_row_and_identifier(monkeypatch):
 
 
 def test_noisy_copies_are_caught_though_the_samples_hardly_overlap(tmp_path, monkeypatch):
-    monkeypatch.setattr(distances, "_MOST_IN_A_LONG_TABLE", 200)
+    monkeypatch.setattr(closeness, "_MOST_IN_A_LONG_TABLE", 200)
     monkeypatch.setattr(propensity, "_MOST_ROWS", 10)
     real, rng = registry(ROWS).drop("last"), np.random.default_rng(0)
     real.sample(fraction=1, shuffle=True, seed=1).with_columns(pl.col("days") + rng.integers(1, 3, ROWS)).write_csv(

@@ -226,7 +226,7 @@ def test_the_rehearsal_catches_a_generator_that_memorises(tmp_path, monkeypatch)
 
 def test_in_the_rehearsal_of_a_small_table_each_patient_is_a_member_once_and_a_control_once():
     real, harmless = cs.read(REAL[:101], **DURATION)._dataset, MembershipEstimate(patients=101, parameters=0)
-    first, second = fit_split_halves(real, harmless, 101, 1, False, 1, Serial()).trials
+    first, second = fit_split_halves(real, harmless, 101, 1, False, 1, Serial()).splits
     assert sorted([*first.members.table.rows, *second.members.table.rows]) == list(range(101))
     assert set(first.members.table.rows) == set(second.controls.rows)
     assert set(second.members.table.rows) == set(first.controls.rows)

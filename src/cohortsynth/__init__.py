@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from cohortsynth.api.auditing import Audit, audit, load_audit
     from cohortsynth.api.cohort import Cohort, init, read
     from cohortsynth.api.compare import Comparison, compare
+    from cohortsynth.api.demo import demo
     from cohortsynth.api.geometry import Geometry, geometry
     from cohortsynth.api.model import Model, fit, load, sample
     from cohortsynth.api.panel import PanelScore, make_panel, score_panel
     from cohortsynth.api.pooling import Pooled, pool
-    from cohortsynth.api.release import Release, demo, run
+    from cohortsynth.api.release import Release, run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -49,15 +50,26 @@ __all__ = [
     "sample",
     "score_panel",
 ]
-_HOMES = ("cohort", "model", "assessment", "auditing", "release", "pooling", "compare", "panel", "geometry")
+_HOMES = {
+    "assessment": ("Assessment", "assess", "load_assessment"),
+    "auditing": ("Audit", "audit", "load_audit"),
+    "cohort": ("Cohort", "init", "read"),
+    "compare": ("Comparison", "compare"),
+    "demo": ("demo",),
+    "geometry": ("Geometry", "geometry"),
+    "model": ("Model", "fit", "load", "sample"),
+    "panel": ("PanelScore", "make_panel", "score_panel"),
+    "pooling": ("Pooled", "pool"),
+    "release": ("Release", "run"),
+}
 
 
 def __getattr__(name: str) -> object:
     """Import the numerical libraries on first use, so that --help answers at once."""
-    if name not in __all__:
-        raise AttributeError(f"module 'cohortsynth' has no attribute {name!r}")
-    modules = (import_module(f"cohortsynth.api.{part}") for part in _HOMES)
-    return next(getattr(module, name) for module in modules if hasattr(module, name))
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"cohortsynth.api.{home}"), name)
+    raise AttributeError(f"module 'cohortsynth' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

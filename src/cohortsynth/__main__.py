@@ -1,3 +1,3 @@
-from cohortsynth.cli.app import main
+from cohortsynth.cli.main import main
 
 main()

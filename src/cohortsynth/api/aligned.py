@@ -4,11 +4,12 @@ dialect."""
 from contextlib import suppress
 from typing import Any
 
-from cohortsynth.api.cohort import Cohort, source_of
+from cohortsynth.api.cohort import Cohort
+from cohortsynth.api.files import open_source
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.executor import Executor, Serial
 from cohortsynth.core.spec import FileSpec
-from cohortsynth.core.workers import workers
-from cohortsynth.data.align import align_dataset, align_source
+from cohortsynth.data.align import FEWEST_ROWS, align_dataset, align_source
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.overlap import require_overlap
 from cohortsynth.data.table import Table
@@ -32,24 +33,23 @@ def _dialects(real: FileSpec, role: str) -> list[tuple[FileSpec, bool]]:
     return list(dict.fromkeys([*((spec, True) for spec in like_real), *((spec, False) for spec in detected)]))
 
 
-def read_aligned(data: Any, real: Table, role: str, least: int = 10) -> Dataset:
+def read_aligned(data: Any, real: Table, role: str, executor: Executor, least: int = FEWEST_ROWS) -> Dataset:
     """Aligned with the real table. It is read first as the real file was; another tool's may be written otherwise."""
     if isinstance(data, Cohort) and data._file is None:
         return require_overlap(align_dataset(data._dataset, real, role, least), real, role)
     data = data._file if isinstance(data, Cohort) else data
-    with workers() as executor:
 
-        def attempt(spec: FileSpec, like_real: bool) -> Dataset:
-            other = align_source(source_of(data, spec), real, role, like_real, least, executor)
-            return require_overlap(other, real, role)
+    def attempt(spec: FileSpec, like_real: bool) -> Dataset:
+        other = align_source(open_source(data, spec), real, role, like_real, least, executor)
+        return require_overlap(other, real, role)
 
-        *earlier, last = _dialects(real.spec.file, role)
-        for dialect in earlier:
-            with suppress(InputError):
-                return attempt(*dialect)
-        return attempt(*last)
+    *earlier, last = _dialects(real.spec.file, role)
+    for dialect in earlier:
+        with suppress(InputError):
+            return attempt(*dialect)
+    return attempt(*last)
 
 
 def read_aligned_table(data: Any, real: Table, role: str) -> Table:
     """Of a long table, a random sample."""
-    return read_aligned(data, real, role).table
+    return read_aligned(data, real, role, Serial()).table

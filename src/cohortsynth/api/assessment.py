@@ -1,41 +1,62 @@
 """Assessing a synthetic table, and keeping the result."""
 
 import html
-import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar, Unpack
+from typing import Any, Literal
+
+import polars as pl
 
 from cohortsynth.api.aligned import read_aligned
-from cohortsynth.api.cohort import Cohort, Options, PathLike, paths_among, read
+from cohortsynth.api.cohort import Cohort, paths_among, read_cohort
 from cohortsynth.api.gate import publish, refuse_real_data_in_release
+from cohortsynth.api.judging import Context, judge
+from cohortsynth.api.panel import load_panel
 from cohortsynth.audit.wording import gain_headline, loss_headline
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.executor import Progress, local_executor, no_progress
-from cohortsynth.core.files import Staging, hash_file, require_file, stage_files
+from cohortsynth.core.executor import Executor, Progress, local_executor, no_progress
+from cohortsynth.core.files import Staging, hash_file, stage_files
+from cohortsynth.core.finding import Finding, Key
 from cohortsynth.core.folder import Folder
 from cohortsynth.core.notes import announce
+from cohortsynth.core.options import READING, PathLike, PolicyLike, takes_options
 from cohortsynth.core.policy import Policy
-from cohortsynth.core.record import Record
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.streams import resolve_seed
-from cohortsynth.core.versions import upgrade
+from cohortsynth.core.versions import load_result
 from cohortsynth.core.workers import workers
-from cohortsynth.data.dataset import Dataset, RowBlocks
-from cohortsynth.data.table import Table
+from cohortsynth.data.dataset import Dataset
 from cohortsynth.evaluate.attacks import ATTACKS
-from cohortsynth.evaluate.judge import AssessmentInputs, judge
-from cohortsynth.evaluate.records import Input, Result
+from cohortsynth.evaluate.inputs import AssessmentInputs
+from cohortsynth.evaluate.records import Input
+from cohortsynth.report.page import render
+from cohortsynth.report.result import Result
 
-PolicyLike = PathLike | Mapping[str, Any] | None
-_Stored = TypeVar("_Stored", bound=Record)
+_FINDING_COLUMNS = {
+    **dict.fromkeys(Key._fields, pl.String),
+    **dict.fromkeys(("value", "lower", "upper", "reference", "real", "synthetic"), pl.Float64),
+    **dict.fromkeys(("grade", "note"), pl.String),
+}
+
+
+def _tabulate(finding: Finding) -> tuple[object, ...]:
+    compared = (estimate and estimate.value for estimate in (finding.real, finding.synthetic))
+    interval = finding.interval or (None, None)
+    return *finding.key, finding.value, *interval, finding.reference, *compared, finding.grade, finding.note
 
 
 class Assessment:
-    """Findings, grades and a verdict; no patient. Get one from `assess`, `run` or `load_assessment`."""
+    """Findings, grades and a decision; no patient. Get one from `assess`, `run` or `load_assessment`.
+
+    In a notebook it shows as the report.
+
+    Example:
+        >>> assessment
+        <Assessment: May be released>
+    """
 
     def __init__(self, result: Result, inputs: tuple[Path, ...] = ()) -> None:
         self._result = result
@@ -45,7 +66,7 @@ class Assessment:
         return f"<Assessment: {self._result.verdict.title}>"
 
     def _repr_html_(self) -> str:
-        page = html.escape(_page(self._result))
+        page = html.escape(render(self._result))
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 640px; border: 0"></iframe>'
 
     @property
@@ -53,106 +74,137 @@ class Assessment:
         """Whether the decision is "May be released"."""
         return self._result.verdict.passed
 
+    def findings(self) -> pl.DataFrame:
+        """A row for each figure, unrounded, and so as confidential as assessment.json.
+
+        A `value` is null where it was not measured, and the `note` then says why.
+
+        Example:
+            >>> assessment.findings().filter(measure="ks")["subject"].to_list()[:2]
+            ['age', 'size']
+        """
+        return pl.DataFrame(map(_tabulate, self._result.findings), schema=_FINDING_COLUMNS, orient="row")
+
     def to_dict(self) -> dict[str, Any]:
-        """Everything, in the shape of assessment.json."""
+        """Everything, in the shape of assessment.json.
+
+        Example:
+            >>> assessment.to_dict()["verdict"]["outcome"]
+            'passed'
+        """
         return self._result.model_dump(mode="json")
 
     def summary(self) -> str:
-        """The verdict, the grades and what is most worth knowing, for people to read."""
+        """The decision, the grades and what is most worth knowing, for people to read.
+
+        Example:
+            >>> assessment.summary().splitlines()[0]
+            'May be released'
+        """
         result = self._result
         stated = dict(result.grades) | ({"reliability": result.panel.stated_grade} if result.panel else {})
         grades = ", ".join(f"{score} {grade or 'not measured'}" for score, grade in stated.items())
-        warnings = [line for part in (result.rules, result.latent, result.loss) if part for line in part.warnings]
         lines = [result.verdict.title, *result.verdict.reasons, *result.verdict.advice, grades, *result.headlines]
-        lines += [*gain_headline(result.findings), *([loss_headline(result.loss)] if result.loss else []), *warnings]
+        lines += gain_headline(result.findings)
+        if result.loss:
+            lines.append(loss_headline(result.loss))
+        lines += [line for part in (result.rules, result.latent, result.loss) if part for line in part.warnings]
         return "\n".join(dict.fromkeys(lines))
 
+    @takes_options()
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write assessment.json, which is as confidential as the real data."""
-        with stage_files(self._inputs, overwrite) as staging:
-            staging.path_for(Path(path), private=True).write_bytes(_json(self._result))
+        """Write assessment.json, which is as confidential as the real data.
 
+        Args:
+            path: The file to write.
+
+        Example:
+            >>> assessment.save("assessment.json")
+        """
+        with stage_files(self._inputs, overwrite) as staging:
+            staging.path_for(Path(path), private=True).write_bytes(_serialise(self._result))
+
+    @takes_options()
     def save_report(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the report: one offline page of rounded aggregates.
+
+        Args:
+            path: The file to write.
+
+        Example:
+            >>> assessment.save_report("report.html")
+        """
         with stage_files(self._inputs, overwrite) as staging:
-            staging.path_for(Path(path)).write_bytes(_page(self._result).encode())
+            staging.path_for(Path(path)).write_bytes(render(self._result).encode())
 
 
-def _json(result: Result) -> bytes:
+def _serialise(result: Result) -> bytes:
     return result.model_dump_json(indent=1).encode()
-
-
-def _page(result: Result) -> str:
-    from cohortsynth.report.page import render
-
-    return render(result)
 
 
 def publish_assessment(staging: Staging, folder: Folder, result: Result, copies: Sequence[Path] = ()) -> list[Path]:
     """Returns where the copies will lie."""
-    staging.path_for(folder.assessment).write_bytes(_json(result))
-    return publish(staging, folder, {folder.report: _page(result).encode()}, result, copies)
-
-
-def load_result(kind: type[_Stored], name: str, path: Path, command: str) -> _Stored:
-    require_file(path)
-    try:
-        return kind.model_validate(upgrade(name, json.loads(path.read_bytes()), path))
-    except InputError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise InputError(
-            "damaged_file", f"{path} is damaged, or is not an {name}. Run 'cohortsynth {command}' again."
-        ) from None
+    staging.path_for(folder.assessment).write_bytes(_serialise(result))
+    return publish(staging, folder, {folder.report: render(result).encode()}, result, copies)
 
 
 def load_assessment(path: PathLike) -> Assessment:
-    """Open an assessment.json."""
+    """Open an assessment.json of this or any earlier release.
+
+    Args:
+        path: As `Assessment.save`, `assess` or `run` wrote it.
+
+    Example:
+        >>> assessment.save("saved.json")
+        >>> cs.load_assessment("saved.json").passed
+        True
+    """
     return Assessment(load_result(Result, "assessment", Path(path), "assess"), (Path(path).absolute(),))
 
 
-def describe_input(role: Literal["real", "synthetic", "holdout"], data: Any, dataset: Table | Dataset) -> Input:
+def describe_input(
+    role: Literal["real", "synthetic", "holdout"], data: Any, dataset: Dataset, executor: Executor
+) -> Input:
     """A file is known by the hash of its bytes; a frame by that of its cells."""
-    if isinstance(dataset, Dataset):
-        parts = dataset.blocks
-    else:
-        parts = data._blocks if role == "real" and isinstance(data, Cohort) else RowBlocks.of(dataset)
+    rows = dataset.blocks.rows
     if isinstance(data, str | os.PathLike):
-        name, sha256 = Path(data).name, hash_file(Path(data))
-    elif isinstance(data, Cohort) and data._file and data._sha256:
-        name, sha256 = data._file.name, data._sha256
-    else:
-        with workers() as executor:
-            name, sha256 = "(in memory)", parts.digest(local_executor(executor))
-    return Input(role=role, name=name, rows=parts.rows, sha256=sha256)
+        return Input(role=role, name=Path(data).name, rows=rows, sha256=hash_file(Path(data)))
+    if isinstance(data, Cohort) and data._file and data._sha256:
+        return Input(role=role, name=data._file.name, rows=rows, sha256=data._sha256)
+    return Input(role=role, name="(in memory)", rows=rows, sha256=dataset.blocks.digest(local_executor(executor)))
 
 
-def _judged_before(folder: Folder | None, inputs: Sequence[Input]) -> Result | None:
+def _find_own_run(folder: Folder | None, real: Input, synthetic: Input) -> Result | None:
     """The run that made these very files, if this is its folder. It had the model, and saw what `assess` cannot."""
     if folder is None or not folder.assessment.is_file():
         return None
     with suppress(InputError):
         earlier = load_assessment(folder.assessment)._result
         known = {(given.role, given.sha256) for given in earlier.inputs}
-        if earlier.generator and all((given.role, given.sha256) in known for given in inputs[:2]):
+        if earlier.generator and all((given.role, given.sha256) in known for given in (real, synthetic)):
             return earlier
     return None
 
 
-def _with_findings_of(case: AssessmentInputs, run: Result) -> AssessmentInputs:
-    """Its attacks and its audit were of all its copies together, and are held against this policy."""
-    others = [given for given in run.inputs if given.role == "synthetic" and given.sha256 != case.inputs[1].sha256]
-    return replace(
-        case,
-        inputs=[*case.inputs, *others],
+def _take_over(run: Result, inputs: AssessmentInputs, context: Context) -> tuple[AssessmentInputs, Context]:
+    """The run's attacks and its audit were of all its copies together, and are held against this policy."""
+    gains = [finding for finding in run.findings if finding.measure == "gain"]
+    attacked = [finding for finding in run.findings if finding.measure in ATTACKS and inputs.holdout is None]
+    listed = {given.sha256 for given in context.files}
+    other_copies = [given for given in run.inputs if given.role == "synthetic" and given.sha256 not in listed]
+    inputs = replace(inputs, gains=gains or inputs.gains, attacked=attacked)
+    context = replace(
+        context,
+        files=[*context.files, *other_copies],
         generator=run.generator,
         simulated=run.simulated,
         loss=run.loss,
-        gains=[finding for finding in run.findings if finding.measure == "gain"] or case.gains,
-        attacked=[f for f in run.findings if f.measure in ATTACKS] if case.holdout is None else (),
         control=run.control,
     )
+    return inputs, context
 
 
+@takes_options(*READING)
 def assess(
     real: Any,
     synthetic: Any,
@@ -165,40 +217,46 @@ def assess(
     jobs: int | None = None,
     cluster: Any = None,
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> Assessment:
-    """Judge any tool's output. Each table is a Cohort, a path or a frame; `options` say how to read the real one.
+    """Judge any tool's output: how faithful it is, and whether it gives real patients away.
 
-    `holdout` holds real patients whom the generator never saw. With `out`, the report and the JSON are written there.
-    `panel` is the score of a panel's answers on this synthetic table, or its file.
+    Args:
+        real: A `Cohort`; or a path or a frame, with the options to read it by.
+        synthetic: A `Cohort`, a path or a frame. It is read as the real table was.
+        out: A folder for the report and assessment.json.
+        panel: A `PanelScore` of this synthetic table, or its file.
+        seed: For the splits and the subsamples. Default: 0.
+
+    Example:
+        >>> cs.assess(real, synthetic).passed, cs.assess(real, real).passed
+        (True, False)
     """
-    rules, folder = load_settings(Policy, policy), None if out is None else Folder(Path(out))
+    applied = load_settings(Policy, policy)
+    folder = None if out is None else Folder(Path(out))
+    progress = progress or no_progress
     with workers(jobs, cluster) as executor:
-        cohort = read(real, progress=progress, **options)
+        cohort = read_cohort(real, options, executor, progress)
         if folder:
             refuse_real_data_in_release(folder, paths_among(cohort, holdout))
-        dataset, known = cohort._dataset, cohort._dataset.sample_with_coverage_rows()
-        made = read_aligned(synthetic, known, "synthetic")
-        inputs, notes = (
-            [describe_input("real", cohort, dataset), describe_input("synthetic", synthetic, made)],
-            made.table.notes,
-        )
-        held_out = answered = None
+        reference_table = cohort._dataset.sample_with_coverage_rows()
+        aligned = read_aligned(synthetic, reference_table, "synthetic", executor)
+        inputs = AssessmentInputs(cohort._dataset, aligned, applied, resolve_seed(seed or 0), executor, progress)
+        files = [
+            describe_input("real", cohort, cohort._dataset, executor),
+            describe_input("synthetic", synthetic, aligned, executor),
+        ]
+        notes = aligned.table.notes
         if holdout is not None:
-            controls = read_aligned(holdout, known, "holdout")
-            held_out, notes = controls.table, (*notes, *controls.table.notes)
-            inputs.append(describe_input("holdout", holdout, controls))
+            controls = read_aligned(holdout, reference_table, "holdout", executor)
+            inputs = replace(inputs, holdout=controls.table)
+            files.append(describe_input("holdout", holdout, controls, executor))
+            notes += controls.table.notes
         announce(*notes)
-        if panel is not None:
-            from cohortsynth.api.panel import panel_of
-
-            answered = panel_of(panel, made.table)
-        case = AssessmentInputs(
-            dataset, made, inputs, rules, resolve_seed(seed or 0), held_out, notes=notes, panel=answered
-        )
-        if run := _judged_before(folder, inputs):
-            case = _with_findings_of(case, run)
-        result = judge(case, progress or no_progress, executor)
+        context = Context(files, notes, panel=None if panel is None else load_panel(panel, aligned.table))
+        if run := _find_own_run(folder, files[0], files[1]):
+            inputs, context = _take_over(run, inputs, context)
+        result = judge(inputs, context)
     protected = paths_among(cohort, synthetic, holdout, policy, panel)
     if folder:
         with folder.staged(protected) as staging:

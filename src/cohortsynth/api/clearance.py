@@ -9,29 +9,30 @@ from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.wording import format_count, format_names, option, with_flags
 from cohortsynth.evaluate.attacks import ATTACKS
+from cohortsynth.evaluate.measures import CHECKS
 from cohortsynth.evaluate.membership import CALIBRATED, MEMBERSHIP
-from cohortsynth.evaluate.records import NOT_SHOWN, Result
-from cohortsynth.evaluate.verdict import CHECKS
+from cohortsynth.evaluate.records import NOT_SHOWN
 from cohortsynth.generate.clearance import Clearance, MembershipEstimate
 from cohortsynth.generate.generator import Generator
+from cohortsynth.report.result import Result
 
 _TOLERATED = 0.1  # the forecast chance of passing the limit on the gain, up to which rows are given without an audit
 _UNCHECKED = f"For rows that stay with the real data, add {option('unchecked', True)}."
 
 
-def _roughly(rows: float) -> str:
+def _round_rows(rows: float) -> str:
     """Rounded down to two digits."""
     unit = 10 ** max(len(str(int(rows))) - 2, 0)
     return format_count(int(rows) // unit * unit, "row")
 
 
-def _membership_advice(exposure: MembershipEstimate, policy: Policy) -> list[str]:
-    most, needed = exposure.most_rows(policy.limits.membership), exposure.patients_needed(policy.limits.membership)
-    spent = f", most of all on {format_names(exposure.columns)}" if exposure.columns else ""
+def _membership_advice(membership: MembershipEstimate, policy: Policy) -> list[str]:
+    most, needed = membership.most_rows(policy.limits.membership), membership.patients_needed(policy.limits.membership)
+    spent = f", most of all on {format_names(membership.columns)}" if membership.columns else ""
     remedies = ['set the type of columns that the analysis can spare to "omit"']
     if most:
-        remedies.insert(0, f"release at most {_roughly(most)} over all copies")
-    if needed and needed > exposure.patients:
+        remedies.insert(0, f"release at most {_round_rows(most)} over all copies")
+    if needed and needed > membership.patients:
         remedies.append(f"pool at least {format_count(needed, 'patient')}")
     return [f"The model learns much for so few patients{spent}.", f"To pass, {', or '.join(remedies)}."]
 
@@ -42,13 +43,13 @@ def _gain_advice(fitted: Fitted, exposed: Sequence[str], rows: int, limit: float
     if fitted.forecast and fitted.forecast.risk(limit) <= RISK:
         remedies.insert(0, "release fewer rows (trying seeds until one passes would leak too)")
     elif share * rows >= 1:
-        remedies.insert(0, f"release at most {_roughly(share * rows)} over all copies")
+        remedies.insert(0, f"release at most {_round_rows(share * rows)} over all copies")
     if fitted.generator.spec.model.name != "auto":
         remedies.insert(0, f"use {option('model', 'auto')}, which meets the limit by itself")
     return [f"The exposure lies in {format_names(exposed)}.", f"To pass, {', or '.join(remedies)}."]
 
 
-def advice(fitted: Fitted, exposure: MembershipEstimate, result: Result, rows: int) -> list[str]:
+def advise(fitted: Fitted, membership: MembershipEstimate, result: Result, rows: int) -> list[str]:
     """For a run that was held back: which columns carry the exposure, and what would pass."""
     failing = [finding for finding in result.findings if result.policy.doubts(finding)]
     lines = []
@@ -59,38 +60,38 @@ def advice(fitted: Fitted, exposure: MembershipEstimate, result: Result, rows: i
     if any(finding.measure in ("copies", "copies_beyond_chance", "near_copies", "identifiers") for finding in failing):
         lines.append(f"To pass, make the most detailed columns coarser, or raise {option('min_count')}.")
     if any(finding.measure in ATTACKS for finding in failing):
-        lines += _membership_advice(exposure, result.policy)
+        lines += _membership_advice(membership, result.policy)
     if any(f.measure == "membership" and not f.subject and f.value is None for f in result.findings):
         lines.append('To pass, pool more patients, or have the policy say accept_unmeasured = ["membership"].')
-    if failing and fitted.generator.spec.model.method == "vae":
-        lines.append("The default method gives less away than the VAE.")
+    if failing and not fitted.generator.core.has_likelihood:
+        lines.append("The default method limits what it gives away, and this one does not.")
     return lines
 
 
-def measured_exposure(estimate: MembershipEstimate, findings: Sequence[Finding], rows: int) -> MembershipEstimate:
+def anchor_estimate(estimate: MembershipEstimate, findings: Sequence[Finding], rows: int) -> MembershipEstimate:
     """The calibrated attack, where it was made, takes the place of the estimate."""
     attacks = (f.value for f in findings if (f.measure, f.subject) == ("membership", CALIBRATED))
     return next((estimate.anchored(auc, rows) for auc in attacks if auc is not None), estimate)
 
 
 def _clearance(
-    policy: Policy, held: Sequence[str], findings: Sequence[Finding], rows: int, exposure: MembershipEstimate
+    policy: Policy, held: Sequence[str], findings: Sequence[Finding], rows: int, membership: MembershipEstimate
 ) -> Clearance:
-    most_rows = exposure.most_rows(policy.limits.membership)
+    most_rows = membership.most_rows(policy.limits.membership)
     return Clearance(
-        policy=policy, held=tuple(held), findings=tuple(findings), rows=rows, exposure=exposure, most_rows=most_rows
+        policy=policy, held=tuple(held), findings=tuple(findings), rows=rows, membership=membership, most_rows=most_rows
     )
 
 
-def of_a_run(result: Result, advice: Sequence[str], exposure: MembershipEstimate, rows: int) -> Clearance:
+def clear_run(result: Result, advice: Sequence[str], membership: MembershipEstimate, rows: int) -> Clearance:
     findings = [f for f in result.findings if f.measure in CHECKS and f.value is not None]
     if result.loss and result.loss.measured and not result.loss.measured[0].infinite:
         findings.append(Finding(measure="privacy_loss", value=result.loss.measured[0].maximum))
     held = () if result.verdict.passed else (f"{result.verdict.title}.", *result.verdict.reasons, *advice)
-    return _clearance(result.policy, held, findings, rows, exposure)
+    return _clearance(result.policy, held, findings, rows, membership)
 
 
-def of_a_fit(fitted: Fitted, exposure: MembershipEstimate, policy: Policy, rows: int) -> Clearance:
+def clear_fit(fitted: Fitted, membership: MembershipEstimate, policy: Policy, rows: int) -> Clearance:
     """Nothing has been sampled, so the gain is a forecast."""
     findings, held, limit = [], [], policy.limits.gain
     if budget := fitted.generator.budget:
@@ -105,7 +106,7 @@ def of_a_fit(fitted: Fitted, exposure: MembershipEstimate, policy: Policy, rows:
                 *_gain_advice(fitted, exposed, rows, limit),
             ]
     held += _unchecked_limits(findings, policy)
-    return _clearance(policy, held, findings, rows, exposure)
+    return _clearance(policy, held, findings, rows, membership)
 
 
 def _unchecked_limits(findings: Sequence[Finding], policy: Policy) -> list[str]:
@@ -114,7 +115,7 @@ def _unchecked_limits(findings: Sequence[Finding], policy: Policy) -> list[str]:
     return [f"The policy needs {format_names(absent)} measured, which only 'cohortsynth run' does."] if absent else []
 
 
-def _under_another(clearance: Clearance, policy: Policy) -> list[str]:
+def _object_under_policy(clearance: Clearance, policy: Policy) -> list[str]:
     """What a policy other than the one that the model was checked under holds against it."""
     stored = [finding for finding in clearance.findings if finding.measure not in MEMBERSHIP]
     past = dict.fromkeys(finding.measure for finding in stored if policy.doubts(finding))
@@ -124,35 +125,34 @@ def _under_another(clearance: Clearance, policy: Policy) -> list[str]:
     return reasons + _unchecked_limits(stored, policy)
 
 
-def objections(generator: Generator, rows: int, policy: Policy | None) -> list[str]:
+def find_objections(generator: Generator, rows: int, policy: Policy | None) -> list[str]:
     """Against giving so many rows, over all copies. `policy` takes the place of the one in the model."""
     clearance = generator.clearance
     if clearance is None:
         return ["An earlier release made this model, so it holds no checks. Fit it again."] if policy else []
     reasons = list(clearance.held)
     if policy and not reasons:
-        reasons += _under_another(clearance, policy)
-    limits, exposure = (policy or clearance.policy).limits, clearance.exposure
-    cleared = not policy and rows <= clearance.rows and any(f.measure == "membership" for f in clearance.findings)
-    if (
-        not reasons
-        and not cleared
-        and (exposure.auc(rows) > limits.membership or exposure.members_found(rows) > limits.members_found)
-    ):
-        reasons.append(
-            f"From {format_count(rows, 'row')}, an intruder could tell who was in the real data: an estimated "
-            f"{exposure.auc(rows):.0%} of the time, where the limit is {limits.membership:.0%}."
-        )
-        reasons += _membership_advice(exposure, policy or clearance.policy)
-    return reasons
+        reasons += _object_under_policy(clearance, policy)
+    was_measured = any(finding.measure == "membership" for finding in clearance.findings)
+    if reasons or (not policy and was_measured and rows <= clearance.rows):
+        return reasons
+    policy = policy or clearance.policy
+    auc = clearance.membership.auc(rows)
+    if auc <= policy.limits.membership and clearance.membership.members_found(rows) <= policy.limits.members_found:
+        return []
+    reason = (
+        f"From {format_count(rows, 'row')}, an intruder could tell who was in the real data: an estimated "
+        f"{auc:.0%} of the time, where the limit is {policy.limits.membership:.0%}."
+    )
+    return [reason, *_membership_advice(clearance.membership, policy)]
 
 
 def require_clearance(generator: Generator, rows: int, policy: Policy | None) -> None:
-    if reasons := objections(generator, rows, policy):
+    if reasons := find_objections(generator, rows, policy):
         raise HeldBack("held_back", " ".join(["The model's checks do not cover these rows.", *reasons, _UNCHECKED]))
 
 
-def summary(clearance: Clearance | None) -> list[str]:
+def summarise(clearance: Clearance | None) -> list[str]:
     if clearance is None:
         return []
     if clearance.held:

@@ -1,4 +1,4 @@
-"""The published study in one call: every model, many data sets each, and utility against privacy."""
+"""Every model side by side: many data sets of each, and their utility against their privacy loss."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -7,17 +7,16 @@ from importlib.metadata import version
 from math import inf
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal, Unpack
+from typing import Any, Literal
 
 from cohortsynth.api.assessment import describe_input
-from cohortsynth.api.cohort import Options, PathLike, read
+from cohortsynth.api.cohort import read_cohort
 from cohortsynth.api.gate import publish
-from cohortsynth.api.model import Secrets, settled
-from cohortsynth.api.synthesizers import fit_synthesizer
-from cohortsynth.audit.comparison import RESAMPLING, YARDSTICKS, CopyScore, Study, title_of
+from cohortsynth.api.model import prepare_to_fit
+from cohortsynth.api.synthesizers import fit_synthesizer, synthesizer_of
+from cohortsynth.audit.comparison import RESAMPLING, CopyScore, Study, title_of
 from cohortsynth.audit.fits import Unmeasurable, recover_fits
 from cohortsynth.audit.measure import QUICK, Audited, measure_loss
-from cohortsynth.audit.result import loss_text
 from cohortsynth.audit.secrets import check_secrets
 from cohortsynth.audit.shortlist import Shortlist
 from cohortsynth.core.errors import InputError
@@ -25,9 +24,10 @@ from cohortsynth.core.executor import Executor, Progress, Serial, no_progress
 from cohortsynth.core.folder import Folder
 from cohortsynth.core.keys import mix_with_key
 from cohortsynth.core.notes import Note, announce
+from cohortsynth.core.options import READING, PathLike, apply_overrides, takes_options
 from cohortsynth.core.policy import Limits
 from cohortsynth.core.record import Record
-from cohortsynth.core.spec import AuditSpec, apply_overrides
+from cohortsynth.core.spec import AuditSpec
 from cohortsynth.core.streams import Purpose, resolve_seed, stream
 from cohortsynth.core.wording import format_count, option
 from cohortsynth.core.workers import workers
@@ -38,6 +38,8 @@ from cohortsynth.data.table import Table
 from cohortsynth.evaluate.utility import measure_utility
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.sampling import sample_dataset
+from cohortsynth.generate.sequential import Sequential
+from cohortsynth.report.pages import render_comparison
 
 _LADDER = ("marginals", "1", "2", "3", "4", "5", "auto")
 _SAVED_EVERY = 10  # data sets
@@ -45,11 +47,15 @@ _SHORTLISTED = 16_000
 
 
 class Comparison:
-    """The outcome of `compare`. It holds no patient."""
+    """The outcome of `compare`. It holds no patient.
 
-    def __init__(self, study: Study, report: Path) -> None:
+    Example:
+        >>> cs.fit(real, model=comparison.recommended)  # doctest: +SKIP
+    """
+
+    def __init__(self, study: Study, files: Sequence[Path]) -> None:
         self._study = study
-        self._report = report
+        self._files = files  # the page first
 
     def __repr__(self) -> str:
         return f"<Comparison of {format_count(len(self._study.models), 'model')}>"
@@ -60,7 +66,11 @@ class Comparison:
         return self._study.recommended()
 
     def to_dict(self) -> dict[str, dict[str, list[float | None]]]:
-        """For each model and measure, the figure of each data set."""
+        """For each model and measure, the figure of each data set.
+
+        Example:
+            >>> comparison.to_dict()["auto"]["loss"]  # doctest: +SKIP
+        """
         study = self._study
         return {
             model: {measure: [s.of(measure) for s in study.scores if s.model == model] for measure in study.measures}
@@ -68,12 +78,12 @@ class Comparison:
         }
 
     def summary(self) -> str:
-        """The medians and the recommendation, for people to read."""
-        study, lines = self._study, []
-        for model in study.models:
-            gap, loss = (loss_text(study.median(model, measure)) for measure in (study.yardstick, "loss"))
-            lines.append(f"{title_of(model)}: {YARDSTICKS[study.yardstick]} {gap}, privacy loss {loss}")
-        return "\n".join([*lines, study.recommendation()])
+        """The medians and the recommendation, for people to read.
+
+        Example:
+            >>> print(comparison.summary())  # doctest: +SKIP
+        """
+        return "\n".join([*self._study.describe_medians(), self._study.recommendation()])
 
 
 class _Saved(Record):
@@ -85,7 +95,7 @@ class _Saved(Record):
     scores: tuple[CopyScore, ...] = ()
 
 
-def _resumed(path: Path, subject: str, seed: int | None) -> _Saved:
+def _resume(path: Path, subject: str, seed: int | None) -> _Saved:
     try:
         saved = _Saved.model_validate_json(path.read_bytes())
         if saved.subject == subject and seed in (None, saved.seed):
@@ -140,13 +150,13 @@ class _Entrant:
         return found[0].maximum, all(one.settled for one in found)
 
 
-def _entrant(name: str, table: Table, real: RowBlocks, seed: int, executor: Executor, notes: list[Note]) -> _Entrant:
+def _fit_entrant(
+    name: str, table: Table, real: RowBlocks, seed: int, executor: Executor, notes: list[Note]
+) -> _Entrant:
     if name == RESAMPLING:
         return _Entrant(name, table, seed)
-    own = (
-        {"method": "vae", "name": "auto", "shrink": False} if name == "vae" else {"method": "sequential", "name": name}
-    )
-    spec = apply_overrides(table.spec._replace(audit=AuditSpec()), model=own)
+    settings = {"method": Sequential.method, "model": name} if name in _LADDER else {"model": "auto", "shrink": False}
+    spec = apply_overrides(table.spec._replace(audit=AuditSpec()), settings)
     most_gain = Limits().gain if name == "auto" else None  # as `run` would fit it
     fitted = fit_synthesizer(Dataset(replace(table, spec=spec), real), real.rows, 1, most_gain, executor, no_progress)
     generator = fitted.generator.timed_by(table)
@@ -170,53 +180,62 @@ def _batches(entrant: _Entrant, waiting: Sequence[int], executor: Executor) -> I
             batch = []
 
 
+@takes_options("secret", "method", "shrink", *READING)
 def compare(
     data: Any,
     out: PathLike,
     *,
-    secret: Secrets = None,
     copies: int = 50,
-    method: str | None = None,
-    shrink: bool | None = None,
     seed: int | None = None,
     jobs: int | None = None,
     cluster: Any = None,
     progress: Progress | None = None,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> Comparison:
-    """Score `copies` data sets of marginals, models 1 to 5, auto and resampling; with method='vae', of the VAE too.
+    """Weigh utility against privacy loss for marginals, models 1 to 5, auto and resampling, and recommend one.
 
-    The page and the figures go to OUT/release. Called again after an interruption, it goes on where it stopped.
+    Called again after an interruption, it goes on where it stopped.
+
+    Args:
+        data: A `Cohort`; or a path or a frame, with the options to read it by.
+        out: The folder whose release/ gets the page and the figures.
+        copies: Data sets of each model.
+        method: Another method to add to the models, such as vae.
+
+    Example:
+        >>> comparison = cs.compare(real, "compared", secret="hormon")  # doctest: +SKIP
     """
-    from cohortsynth.report.comparison_figures import figure_files
-    from cohortsynth.report.pages import render_comparison
+    from cohortsynth.audit.comparison_figures import figure_files
 
     if not isinstance(copies, Integral) or copies < 1:
         raise InputError("bad_option", f"{option('copies')} must be at least 1.")
-    folder, progress, notes = Folder(Path(out)), progress or no_progress, list[Note]()
+    folder = Folder(Path(out))
+    progress = progress or no_progress
+    notes: list[Note] = []
     unfinished = folder.restricted("compare-unfinished.json")
     with workers(jobs, cluster) as executor:
-        cohort = read(data, progress=progress, **options)
-        table, real = dataset = cohort._dataset.with_settings(settled(cohort, method, None, shrink, secret).spec)
+        cohort = read_cohort(data, options, executor, progress)
+        dataset = prepare_to_fit(cohort, options)
+        table, real = dataset
         if not (secrets := check_secrets(table, table.spec.audit.secrets)):
             raise InputError(
                 "bad_option",
                 f"compare needs {option('secret')}, the column whose privacy loss is weighed, such as stage.",
             )
-        notes += [
-            Note("sampled", f"Utility was measured on a random sample of {len(table):,} patients.")
-        ] * dataset.is_sample
-        names = [*_LADDER, *["vae"] * (table.spec.model.method == "vae"), RESAMPLING]
-        subject = (
-            f"{version('cohortsynth')} {describe_input('real', cohort, dataset).sha256} {table.spec.model_dump_json()}"
-        )
-        saved = _resumed(
+        if dataset.is_sample:
+            notes.append(Note("sampled", f"Utility was measured on a random sample of {len(table):,} patients."))
+        synthesizer = synthesizer_of(table.spec)
+        added = [] if synthesizer is Sequential else [synthesizer.method]
+        names = [*_LADDER, *added, RESAMPLING]
+        digest = describe_input("real", cohort, dataset, executor).sha256
+        subject = f"{version('cohortsynth')} {digest} {table.domain.written_into(table.spec).model_dump_json()}"
+        saved = _resume(
             unfinished, hashlib.sha256(subject.encode()).hexdigest(), table.spec.seed if seed is None else seed
         )
         scores = {(score.model, score.copy_number): score for score in saved.scores}
         wanted = [(name, copy) for name in names for copy in range(1, copies + 1)]
-        for name in sorted(names, key=lambda name: name != "vae"):  # which may not be installed
-            entrant = _entrant(name, table, real, mix_with_key(saved.seed, table.spec.key or ""), executor, notes)
+        for name in sorted(names, key=lambda name: name not in added):  # which may not be installed
+            entrant = _fit_entrant(name, table, real, mix_with_key(saved.seed, table.spec.key or ""), executor, notes)
             waiting = [copy for model, copy in wanted if model == name and (model, copy) not in scores]
             for batch in _batches(entrant, waiting, executor):
                 scores |= {(score.model, score.copy_number): score for score in batch}
@@ -239,4 +258,4 @@ def compare(
         publish(staging, folder, pages | {report: render_comparison(study, files).encode()})
     unfinished.unlink(missing_ok=True)
     announce(*notes)
-    return Comparison(study, report)
+    return Comparison(study, [report, *pages])

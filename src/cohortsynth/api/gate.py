@@ -4,10 +4,11 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from cohortsynth.audit.result import AuditResult
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.files import Staging, hash_file, is_one_of
 from cohortsynth.core.folder import Folder
-from cohortsynth.evaluate.records import AuditResult, Result
+from cohortsynth.report.result import Result
 
 
 def refuse_real_data_in_release(folder: Folder, real: Sequence[Path]) -> None:

@@ -9,17 +9,20 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from cohortsynth.api.aligned import read_aligned
-from cohortsynth.api.cohort import Cohort, PathLike
+from cohortsynth.api.cohort import Cohort
 from cohortsynth.api.model import Model, load
 from cohortsynth.core.arrays import Floats
 from cohortsynth.core.errors import InputError, require_whole_number
 from cohortsynth.core.executor import Serial, no_progress
 from cohortsynth.core.keys import mix_with_key
 from cohortsynth.core.notes import Note, announce
+from cohortsynth.core.options import PathLike
 from cohortsynth.core.streams import Purpose, resolve_seed, stream
+from cohortsynth.core.wording import option
 from cohortsynth.core.workers import workers
 from cohortsynth.data.align import align_dataset
 from cohortsynth.data.column import Column, nulls
+from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.table import Table
 from cohortsynth.generate.sampling import sample_table
@@ -47,12 +50,17 @@ def _marked(table: Table) -> Table:
 
 
 class Geometry:
-    """The latent space of a VAE. A point is an array of `dimensions` numbers. Get one from `geometry`."""
+    """The latent space of a VAE. A point is an array of `dimensions` numbers. Get one from `geometry`.
+
+    Example:
+        >>> space.dimensions > 1
+        True
+    """
 
     def __init__(self, model: Model) -> None:
         core = model._generator.core
         if not isinstance(core, Vae):
-            raise InputError("bad_option", "Only a VAE has a latent space. Fit one with method='vae'.")
+            raise InputError("bad_option", f"Only a VAE has a latent space. Fit one with {option('method', 'vae')}.")
         self._model, self._covariates, self._atlas = model, core.covariates, core.covariates.atlas()
         self._artificial: set[bytes] = set()
 
@@ -61,6 +69,7 @@ class Geometry:
 
     @property
     def dimensions(self) -> int:
+        """The numbers in a point."""
         return self._covariates.metric.dimensions
 
     @cached_property
@@ -75,7 +84,7 @@ class Geometry:
         if isinstance(patients, Cohort):  # as it was read, without the rows that were left out then
             sample = align_dataset(patients._dataset, wanted, "given", least=1)
         else:
-            sample = read_aligned(patients, wanted, "given", least=1)
+            sample = read_aligned(patients, wanted, "given", Serial(), least=1)
         given = sample.blocks.whole(Serial())
         columns = {name: Column.of_levels(nulls(len(given)), example.format_of(name)) for name in example.columns}
         for name in wanted.columns:
@@ -107,6 +116,13 @@ class Geometry:
         """A point for each row of a cohort, a frame or a file. Follow-up is not used, and may be absent.
 
         The point of a real patient is as confidential as their row.
+
+        Args:
+            patients: A `Cohort`, a path or a frame.
+
+        Example:
+            >>> len(space.encode(vae.sample(20)))
+            20
         """
         generator, discretisers = self._model._generator, self._covariates.discretisers
         recoded = {step.name for step in generator.reduction.steps} & discretisers.keys()
@@ -119,7 +135,16 @@ class Geometry:
             return self._covariates.encode(codes)
 
     def draw(self, count: int, *, seed: int | None = None) -> Floats:
-        """The points of artificial patients, drawn as the model draws them."""
+        """The points of artificial patients, drawn as the model draws them.
+
+        Args:
+            count: How many.
+            seed: Repeats them.
+
+        Example:
+            >>> len(space.draw(2, seed=1))
+            2
+        """
         with workers(1):
             points = self._covariates.points(
                 require_whole_number("count", count, 1, 10**6),
@@ -129,7 +154,16 @@ class Geometry:
         return points
 
     def distance(self, start: ArrayLike, end: ArrayLike) -> Any:
-        """The Riemannian distance between two points, a float; or an array of them, if rows of points are given."""
+        """The Riemannian distance between two points, a float; or an array of them, if rows of points are given.
+
+        Args:
+            start: A point, from `encode` or `draw`.
+            end: Another.
+
+        Example:
+            >>> space.distance(*space.draw(2, seed=1)) > 0
+            True
+        """
         first, last = self._points(start), self._points(end)
         try:
             first, last = np.broadcast_arrays(first, last)
@@ -140,7 +174,17 @@ class Geometry:
         return lengths[0] if first.ndim == 1 else np.reshape(lengths, first.shape[:-1])
 
     def geodesic(self, start: ArrayLike, end: ArrayLike, steps: int = 10) -> Floats:
-        """`steps` points on the shortest path, at equal Riemannian distances. The first and last are the ends."""
+        """`steps` points on the shortest path, at equal Riemannian distances. The first and last are the ends.
+
+        Args:
+            start: A point, from `encode` or `draw`.
+            end: Another.
+            steps: Points in all.
+
+        Example:
+            >>> len(space.geodesic(*space.draw(2, seed=1), steps=5))
+            5
+        """
         first, last = self._points(start, True), self._points(end, True)
         with workers(1):
             return self._atlas.geodesic(first, last).evenly(require_whole_number("steps", steps, 2, _MOST_STEPS))
@@ -151,6 +195,17 @@ class Geometry:
         """An artificial patient at each point of the geodesic: the typical one there, or else one drawn at random.
 
         Unless both ends came from `draw`, the table is marked as restricted, by a column and by a note.
+
+        Args:
+            start: A point, from `encode` or `draw`.
+            end: Another.
+            steps: Patients in all.
+            typical: Whether each is the typical patient at its point.
+            seed: Repeats what is drawn.
+
+        Example:
+            >>> len(space.interpolate(*space.draw(2, seed=1), steps=5))
+            5
         """
         points = self.geodesic(start, end, steps)
         with workers(1):
@@ -158,9 +213,16 @@ class Geometry:
         if not {self._points(point, True).tobytes() for point in (start, end)} <= self._artificial:
             table = _marked(table)
         announce(*table.notes)
-        return Cohort(table, self._model._inputs)
+        return Cohort(Dataset.of(table), self._model._inputs)
 
 
 def geometry(model: Model | PathLike) -> Geometry:
-    """The latent space of a model fitted with method='vae', or of its file."""
+    """The latent space of a model fitted with method='vae', or of its file.
+
+    Args:
+        model: A `Model`, or its file.
+
+    Example:
+        >>> space = cs.geometry(vae)
+    """
     return Geometry(model if isinstance(model, Model) else load(model))

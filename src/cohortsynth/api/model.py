@@ -1,7 +1,6 @@
 """Fitting a model, keeping it, and sampling from it."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from math import ceil
 from numbers import Integral
 from pathlib import Path
@@ -10,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from cohortsynth.api import clearance
-from cohortsynth.api.assessment import PolicyLike
-from cohortsynth.api.cohort import Cohort, PathLike, check_output, key_of, paths_among, read, stage_table
+from cohortsynth.api.cohort import Cohort, key_of, paths_among, read_cohort
+from cohortsynth.api.files import check_output, stage_table
 from cohortsynth.api.split_halves import fit_split_halves
 from cohortsynth.api.synthesizers import fit_synthesizer, parse_generator
 from cohortsynth.audit.membership_estimate import estimate_membership
@@ -23,9 +22,17 @@ from cohortsynth.core.folder import number_copies
 from cohortsynth.core.keys import mix_with_key
 from cohortsynth.core.model_file import damaged_model_error, load_model, save_model
 from cohortsynth.core.notes import Note, announce
+from cohortsynth.core.options import (
+    MODELLING,
+    READING,
+    PathLike,
+    PolicyLike,
+    apply_overrides,
+    select_options,
+    takes_options,
+)
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
-from cohortsynth.core.spec import apply_overrides
 from cohortsynth.core.streams import resolve_seed
 from cohortsynth.core.wording import format_count, option
 from cohortsynth.core.workers import workers
@@ -33,37 +40,46 @@ from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_stored, as_text
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.files import written_extension
-from cohortsynth.data.table import Table
-from cohortsynth.evaluate.judge import run_calibrated_attack
+from cohortsynth.evaluate.intruder import run_calibrated_attack
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.sampling import sample_dataset, sample_table
 
 _TRIAL_ROWS = 500  # to learn how many patients meet a condition
-
-Secrets = str | Sequence[str] | None
+_ROWS_TO_VERIFY = 100  # drawn from a model when it is loaded
 
 
 class Model:
-    """A fitted generator. It holds no patient. Get one from `fit` or `load`."""
+    """A fitted generator. It holds no patient. Get one from `fit` or `load`.
+
+    Example:
+        >>> model
+        <Model auto, fitted to 686 patients>
+    """
 
     def __init__(self, generator: Generator, inputs: tuple[Path, ...]) -> None:
         self._generator = generator
         self._inputs = inputs
 
     def __repr__(self) -> str:
-        settings = self._generator.spec.model
-        name = "vae" if settings.method == "vae" else settings.name
+        core = self._generator.core
+        name = self._generator.spec.model.name if core.has_likelihood else core.method
         return f"<Model {name}, fitted to {format_count(self._generator.rows, 'patient')}>"
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """What was done to rare levels, extremes and exposed patients."""
         return self._generator.notes
 
     def summary(self) -> str:
-        """What was fitted and which rows its checks cover, for people to read."""
-        return "\n".join([*self._generator.summary(), *clearance.summary(self._generator.clearance)])
+        """What was fitted and which rows its checks cover, for people to read.
 
+        Example:
+            >>> model.summary().splitlines()[-1]
+            'membership is estimated within its limit for any number of rows'
+        """
+        return "\n".join([*self._generator.summary(), *clearance.summarise(self._generator.clearance)])
+
+    @takes_options()
     def sample(
         self,
         rows: int | None = None,
@@ -77,28 +93,44 @@ class Model:
         cluster: Any = None,
         progress: Progress | None = None,
     ) -> Cohort:
-        """Draw patients, by default as many as were fitted, and with a fresh seed.
+        """Draw synthetic patients. Without a seed, each call gives other ones.
 
-        Each `copy` of a seed is an independent data set: the one that --copies writes under that number.
-        `given` is a condition that every patient meets, such as "stage = 'Distant' AND age > 70".
-        Rows that the model's checks do not cover raise `HeldBack`, unless they are asked for `unchecked`.
+        Args:
+            copy: Each copy of a seed is an independent data set: the one that `copies` writes under that number.
+
+        Raises:
+            HeldBack: The model's checks do not cover these rows.
+
+        Example:
+            >>> older = model.sample(200, seed=1, given="age > 60")
+            >>> older.to_polars()["age"].min()
+            61
         """
-        rows = _cleared_rows(self._generator, rows, copy, given, policy, unchecked)
+        rows = _clear_rows(self._generator, rows, copy, given, policy, unchecked)
         with workers(jobs, cluster) as executor:
-            dataset = draw(self._generator, rows, resolve_seed(seed), copy, given, executor, progress or no_progress)
+            dataset = _draw(self._generator, rows, resolve_seed(seed), copy, given, executor, progress or no_progress)
         return Cohort(dataset, self._inputs, source=self._generator.source)
 
+    @takes_options()
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write the model file. It is restricted, like the real data, but samples without them."""
+        """Write the model file. It is as confidential as the real data, but samples without them.
+
+        Args:
+            path: Such as model.zip.
+
+        Example:
+            >>> model.save("gbsg-model.zip")
+        """
         check_output(Path(path), self._inputs, self._generator.source, overwrite)
         with stage_files(self._inputs, overwrite) as staging:
             stage_model(staging, self._generator, Path(path))
 
 
-def rows_asked(rows: int | None, copies: int, patients: int) -> int:
+def resolve_rows(rows: int | None, copies: int, patients: int) -> int:
+    """The rows of one data set."""
     rows = patients if rows is None else rows
     if not isinstance(rows, Integral) or not isinstance(copies, Integral) or min(rows, copies) < 1:
-        raise InputError("bad_option", "The numbers of rows and of copies must be whole, and at least 1.")
+        raise InputError("bad_option", f"{option('rows')} and {option('copies')} must be whole, and at least 1.")
     if rows > limits.ROWS:
         raise InputError(
             "too_large",
@@ -107,16 +139,16 @@ def rows_asked(rows: int | None, copies: int, patients: int) -> int:
     return int(rows)
 
 
-def _share_meeting(generator: Generator, given: str) -> float:
+def _estimate_share_meeting(generator: Generator, given: str) -> float:
     counts = generator.sampler(0, 1, given).block(0, _TRIAL_ROWS).counts
     return counts["kept"] / (counts["drawn"] - counts["broke"] - counts["evened"])
 
 
-def _cleared_rows(
+def _clear_rows(
     generator: Generator, rows: int | None, copies: int, given: str | None, policy: PolicyLike, unchecked: bool
 ) -> int:
     """The rows of one copy. A sample of a subgroup says as much of it as all the rows that it was chosen from."""
-    rows = rows_asked(rows, copies, generator.rows)
+    rows = resolve_rows(rows, copies, generator.rows)
     stated = None if policy is None else load_settings(Policy, policy)
     if unchecked:
         announce(Note("unchecked", "These rows were not checked. Keep them as confidential as the real data."))
@@ -124,21 +156,20 @@ def _cleared_rows(
     if generator.budget:
         generator.budget.check(rows, int(copies))
     released = rows * int(copies)
-    if given is not None and clearance.objections(generator, limits.ROWS, stated):
-        released = ceil(released / _share_meeting(generator, given))
+    if given is not None and clearance.find_objections(generator, limits.ROWS, stated):
+        released = ceil(released / _estimate_share_meeting(generator, given))
     clearance.require_clearance(generator, released, stated)
     if generator.clearance and released > generator.clearance.rows:
-        announce(
-            Note(
-                "gain_not_covered",
-                f"The intruder's gain was limited for {format_count(generator.clearance.rows, 'row')}, and grows with more. "
-                f"To cover more, give {option('rows')} and {option('copies')} to fit or run.",
-            )
+        covered = generator.clearance.rows
+        message = (
+            f"The intruder's gain was limited for {format_count(covered, 'row')}, and grows with more. "
+            f"To cover more, give {option('rows')} and {option('copies')} to fit or run."
         )
+        announce(Note("gain_not_covered", message, count=covered))
     return rows
 
 
-def draw(
+def _draw(
     generator: Generator, rows: int, seed: int, copy: int, given: str | None, executor: Executor, progress: Progress
 ) -> Dataset:
     dataset = sample_dataset(generator, rows, seed, int(copy), executor, progress, given)
@@ -148,84 +179,6 @@ def draw(
 
 def stage_model(staging: Staging, generator: Generator, path: Path) -> None:
     save_model(generator, generator.core.method, staging.path_for(path, private=True))
-
-
-def settled(
-    cohort: Cohort,
-    method: str | None = None,
-    model: str | int | None = None,
-    shrink: bool | None = None,
-    secret: Secrets = None,
-    max_loss: float | None = None,
-) -> Table:
-    """The table, with these flags laid over its spec, and with its key."""
-    spec = apply_overrides(
-        cohort._table.spec,
-        model={"method": method, "name": model, "shrink": shrink},
-        audit={"secrets": secret or None, "max_loss": max_loss},
-    )
-    return replace(cohort._table, spec=spec._replace(key=key_of(cohort._table)))
-
-
-def fitted(
-    real: Dataset, source: str | None, rows: int, copies: int, policy: Policy, executor: Executor, progress: Progress
-) -> Fitted:
-    """The generator that the table's spec asks for, made to meet the policy in `copies` data sets of `rows`."""
-    done = fit_synthesizer(real, rows, copies, policy.limits.gain, executor, progress)
-    return done._replace(generator=done.generator._replace(key=real.table.spec.key or "", source=source))
-
-
-def fit(
-    cohort: Cohort,
-    *,
-    method: str | None = None,
-    model: str | int | None = None,
-    shrink: bool | None = None,
-    secret: Secrets = None,
-    max_loss: float | None = None,
-    rows: int | None = None,
-    copies: int = 1,
-    policy: PolicyLike = None,
-    jobs: int | None = None,
-    cluster: Any = None,
-    progress: Progress | None = None,
-) -> Model:
-    """Fit a generator. `method` is 'sequential' (the default) or 'vae'; `model` is 'auto' (the default),
-    'marginals', or 1 to 5 of the published ladder.
-
-    The policy's limit on the gain, and `max_loss`, a budget for the privacy loss of `secret`, are met in a release of
-    `copies` data sets of `rows`.
-    """
-    rules = load_settings(Policy, policy)
-    with workers(jobs, cluster) as executor:
-        cohort = read(cohort)
-        rows = rows_asked(rows, copies, len(cohort))
-        real = cohort._dataset.with_settings(settled(cohort, method, model, shrink, secret, max_loss).spec)
-        done = fitted(real, cohort._sha256, rows, copies, rules, executor, progress or no_progress)
-        exposure = estimate_membership(done)
-        if exposure.auc(rows * copies) > rules.limits.membership:  # the estimate is rough, so this is measured
-            seed = mix_with_key(0, done.generator.key)
-            halves = fit_split_halves(
-                real, exposure, rows, copies, True, seed, local_executor(executor), progress or no_progress
-            )
-            attacked = run_calibrated_attack(real.table, halves, rules, seed, executor)
-            exposure = clearance.measured_exposure(exposure, attacked, rows * copies)
-        cleared = clearance.of_a_fit(done, exposure, rules, rows * copies)
-    announce(*done.generator.notes)
-    return Model(done.generator._replace(clearance=cleared), paths_among(cohort, policy))
-
-
-def load(path: PathLike) -> Model:
-    """Open a model file. This runs no code from the file."""
-    generator = load_model(Path(path), parse_generator)
-    try:  # parts that are each valid may still not belong together
-        with np.errstate(all="raise", under="ignore"):
-            trial = sample_table(generator, 100, 0, 1, Serial(), no_progress)
-        for name, column in trial.columns.items():
-            as_text(column, trial.format_of(name)), as_stored(column, trial.format_of(name))
-    except Exception:
-        raise damaged_model_error(Path(path)) from None
-    return Model(generator, (Path(path).absolute(),))
 
 
 def stage_copies(
@@ -239,13 +192,90 @@ def stage_copies(
     progress: Progress,
 ) -> None:
     """Progress runs over the copies, or within the only one."""
-    own = progress if len(paths) == 1 else no_progress
+    within = progress if len(paths) == 1 else no_progress
     for copy, path in enumerate(paths, 1):
-        dataset = draw(generator, rows, seed, copy, given, executor, own)
+        dataset = _draw(generator, rows, seed, copy, given, executor, within)
         progress("Writing", copy - 1, len(paths))
-        stage_table(staging, dataset, path, executor, own)
+        stage_table(staging, dataset, path, executor, within)
 
 
+def prepare_to_fit(cohort: Cohort, options: Mapping[str, Any]) -> Dataset:
+    """The cohort's dataset, with the options for the model laid over its spec, and with its key."""
+    spec = apply_overrides(cohort._table.spec, select_options(options, MODELLING))
+    return cohort._dataset.with_settings(spec._replace(key=key_of(cohort._table)))
+
+
+def fit_for_release(
+    real: Dataset, source: str | None, rows: int, copies: int, policy: Policy, executor: Executor, progress: Progress
+) -> Fitted:
+    """The generator that the spec asks for, made to meet the policy in `copies` data sets of `rows`."""
+    fitted = fit_synthesizer(real, rows, copies, policy.limits.gain, executor, progress)
+    announce(*fitted.generator.notes)
+    return fitted._replace(generator=fitted.generator._replace(key=real.table.spec.key or "", source=source))
+
+
+@takes_options(*MODELLING, *READING)
+def fit(
+    cohort: Any,
+    *,
+    rows: int | None = None,
+    copies: int = 1,
+    policy: PolicyLike = None,
+    jobs: int | None = None,
+    cluster: Any = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Model:
+    """Fit a model that meets the policy's limits in a release of `copies` data sets of `rows`.
+
+    Args:
+        cohort: A `Cohort`; or a path or a frame, with the options to read it by.
+
+    Example:
+        >>> cs.fit(real, model="marginals")
+        <Model marginals, fitted to 686 patients>
+    """
+    applied = load_settings(Policy, policy)
+    progress = progress or no_progress
+    with workers(jobs, cluster) as executor:
+        cohort = read_cohort(cohort, options, executor, progress)
+        rows = resolve_rows(rows, copies, len(cohort))
+        real = prepare_to_fit(cohort, options)
+        fitted = fit_for_release(real, cohort._sha256, rows, copies, applied, executor, progress)
+        membership = estimate_membership(fitted)
+        if membership.auc(rows * copies) > applied.limits.membership:  # a rough estimate, so it is measured
+            seed = mix_with_key(0, fitted.generator.key)
+            halves = fit_split_halves(real, membership, rows, copies, True, seed, local_executor(executor), progress)
+            attacked = run_calibrated_attack(real.table, halves, applied, seed, executor)
+            membership = clearance.anchor_estimate(membership, attacked, rows * copies)
+        cleared = clearance.clear_fit(fitted, membership, applied, rows * copies)
+    return Model(fitted.generator._replace(clearance=cleared), paths_among(cohort, policy))
+
+
+def load(path: PathLike) -> Model:
+    """Open a model file of this or any earlier release. This runs no code from the file.
+
+    Args:
+        path: As `Model.save`, `fit` or `run` wrote it.
+
+    Example:
+        >>> model.save("saved.zip")
+        >>> cs.load("saved.zip")
+        <Model auto, fitted to 686 patients>
+    """
+    generator = load_model(Path(path), parse_generator)
+    try:  # parts that are each valid may still not belong together
+        with np.errstate(all="raise", under="ignore"):
+            trial = sample_table(generator, _ROWS_TO_VERIFY, 0, 1, Serial(), no_progress)
+        for name, column in trial.columns.items():
+            as_text(column, trial.format_of(name))
+            as_stored(column, trial.format_of(name))
+    except Exception:
+        raise damaged_model_error(Path(path)) from None
+    return Model(generator, (Path(path).absolute(),))
+
+
+@takes_options()
 def sample(
     model: Model | PathLike,
     out: PathLike,
@@ -261,13 +291,26 @@ def sample(
     cluster: Any = None,
     progress: Progress | None = None,
 ) -> list[Path]:
-    """Write synthetic data in the format that the extension names: all the copies, or none."""
+    """Write synthetic data sets, all of them or none, and return their paths.
+
+    Args:
+        model: A `Model`, or its file.
+        out: Its extension names the format. Several copies are numbered.
+
+    Raises:
+        HeldBack: The model's checks do not cover these rows.
+
+    Example:
+        >>> [path.name for path in cs.sample(model, "half.csv", rows=343, copies=2)]
+        ['half.1.csv', 'half.2.csv']
+    """
     paths = number_copies(Path(out), written_extension(Path(out)), copies)
     model = model if isinstance(model, Model) else load(model)
-    generator, inputs = model._generator, (*model._inputs, *paths_among(policy))
+    generator = model._generator
+    inputs = (*model._inputs, *paths_among(policy))
     for path in paths:
         check_output(path, inputs, generator.source, overwrite)
-    rows = _cleared_rows(generator, rows, copies, given, policy, unchecked)
+    rows = _clear_rows(generator, rows, copies, given, policy, unchecked)
     with workers(jobs, cluster) as executor, stage_files(inputs, overwrite) as staging:
         stage_copies(staging, generator, paths, rows, resolve_seed(seed), given, executor, progress or no_progress)
     return paths

@@ -11,7 +11,13 @@ from cohortsynth.core.errors import InputError
 
 @dataclass(frozen=True)
 class Pooled:
-    """Each is a float for one quantity, and an array for several."""
+    """What `pool` returns. Each attribute is a float for one quantity, and an array for several.
+
+    Example:
+        >>> pooled = cs.pool([1.0, 3.0], [1.0, 1.0], drawn=False)
+        >>> pooled.lower < pooled.estimate < pooled.upper
+        True
+    """
 
     estimate: Any
     standard_error: Any
@@ -24,9 +30,17 @@ def pool(
 ) -> Pooled:
     """An estimate and an interval for the population that the real patients came from.
 
-    `estimates` and `standard_errors` have an entry for each copy: a number, or a row of them. Give ratios as their
-    logs. `drawn` says whether each copy was sampled at its own draw of the parameters, as the report states.
-    `size_ratio` is the rows of one copy over the real patients.
+    Args:
+        estimates: One for each copy, or one row of them. Give ratios as their logs.
+        standard_errors: In the same shape.
+        drawn: Whether each copy was sampled at its own draw of the parameters, as the report states.
+        size_ratio: The rows of one copy over the real patients.
+        confidence: Of the interval.
+
+    Example:
+        >>> pooled = cs.pool([0.30, 0.42, 0.36], [0.12, 0.12, 0.12], drawn=False)
+        >>> round(pooled.estimate, 2), round(pooled.standard_error, 3)
+        (0.36, 0.139)
     """
     try:
         values, errors = np.array(estimates, dtype=float), np.array(standard_errors, dtype=float)

@@ -1,45 +1,64 @@
-"""The whole job: read, fit, sample, assess, and lay out the output folder."""
+"""The whole job, stage by stage: read, fit, sample, audit, assess and publish."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, NamedTuple
 
 from cohortsynth.api import clearance
 from cohortsynth.api.aligned import read_aligned, read_aligned_table
-from cohortsynth.api.assessment import Assessment, PolicyLike, describe_input, publish_assessment
-from cohortsynth.api.auditing import Auditor, loss_lines
-from cohortsynth.api.cohort import Cohort, Options, PathLike, already_says, paths_among, read, spec_file
+from cohortsynth.api.assessment import Assessment, describe_input, publish_assessment
+from cohortsynth.api.cohort import Cohort, already_says, paths_among, read_cohort, render_spec
 from cohortsynth.api.gate import refuse_real_data_in_release
-from cohortsynth.api.model import Model, Secrets, fitted, rows_asked, settled, stage_copies, stage_model
+from cohortsynth.api.judging import Context, judge
+from cohortsynth.api.model import Model, fit_for_release, prepare_to_fit, resolve_rows, stage_copies, stage_model
 from cohortsynth.api.split_halves import fit_split_halves
+from cohortsynth.audit.auditor import Auditor, open_loss_lines
 from cohortsynth.audit.membership_estimate import estimate_membership
-from cohortsynth.core.errors import InputError
-from cohortsynth.core.executor import Progress, local_executor, no_progress
+from cohortsynth.audit.protection import Fitted
+from cohortsynth.audit.result import Loss
+from cohortsynth.core.executor import Executor, Progress, local_executor, no_progress
 from cohortsynth.core.files import Staging, is_one_of
+from cohortsynth.core.finding import Finding
 from cohortsynth.core.folder import Folder
 from cohortsynth.core.keys import mix_with_key
-from cohortsynth.core.notes import Note, announce
+from cohortsynth.core.notes import announce
+from cohortsynth.core.options import MODELLING, READING, PathLike, PolicyLike, takes_options
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
-from cohortsynth.core.spec import Spec
 from cohortsynth.core.streams import resolve_seed
 from cohortsynth.core.wording import with_flags
 from cohortsynth.core.workers import workers
 from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.data.table import Table
-from cohortsynth.evaluate.judge import AssessmentInputs, judge
-from cohortsynth.generate.demo_data import CLOSES, LABEL, simulate_registry
+from cohortsynth.evaluate.inputs import AssessmentInputs, SplitHalves
+from cohortsynth.evaluate.records import Input
+from cohortsynth.generate.clearance import MembershipEstimate
 from cohortsynth.generate.generator import Generator
+from cohortsynth.report.result import Result
 from cohortsynth.vae.model import Vae
 
-_CELLS_HELD = 10_000_000
+_CELLS_HELD = 10_000_000  # of all copies; the rest are read again whenever they are needed
+_OF_COPIES = "The checks and the attacks are of all copies; all other figures are of the first."
 
 
 @dataclass(frozen=True)
 class Release:
-    """What a run read, fitted, found and wrote. Unless the assessment passed, `synthetic` lies in restricted/."""
+    """What a run read, fitted, found and wrote. Get one from `run` or `demo`.
+
+    Attributes:
+        real: The patients as they were read.
+        model: The model, with this run's decision.
+        assessment: The findings and the decision.
+        synthetic: The data sets. Unless the assessment passed, they lie in restricted/.
+        report: The page in release/.
+        restricted: The other files, which are as confidential as the real data.
+
+    Example:
+        >>> release.synthetic[0].as_posix(), release.assessment.passed
+        ('out/release/synthetic.csv', True)
+    """
 
     real: Cohort
     model: Model
@@ -49,178 +68,201 @@ class Release:
     restricted: tuple[Path, ...]
 
 
-def _description(generator: Generator) -> str:
-    core, spec = generator.core, generator.spec
-    return f"{core.description(spec)}, withholding levels and extremes of fewer than {spec.model.min_count} patients"
+class _ReadTable(NamedTuple):
+    """A synthetic or holdout table, aligned with the real one."""
+
+    file: Input
+    dataset: Dataset
 
 
-def _replace_earlier_run(staging: Staging, folder: Folder, real: Cohort, spec: Spec) -> None:
-    """An earlier run is kept whole. Its spec may be this run's too, and then stays in place as well."""
-    path = folder.restricted("spec.toml")
-    stays = already_says(path, spec, staging.inputs)
-    if already_says(path, spec._replace(key=None), staging.inputs):  # of format 1, and now to get its key
-        staging.inputs = [given for given in staging.inputs if not is_one_of(given, [path])]
-    for earlier in [*folder.files_of_a_run(), *folder.released_files()]:
-        if earlier == path or not is_one_of(earlier, staging.inputs):
-            staging.keep(earlier, leave=not (earlier == path and stays))
-    if not stays:
-        staging.path_for(path).write_bytes(spec_file(real, spec))
+class _Controls(NamedTuple):
+    """What the attacks have in place of patients who were never in the data."""
+
+    holdout: _ReadTable | None
+    split_halves: SplitHalves
 
 
-def _read_back(files: Sequence[Path], real: Table) -> list[Dataset]:
-    """What is judged is what was written. Copies too many to hold are read again whenever they are needed."""
-    copies: list[Dataset] = []
-    for file in files:
-        copy = read_aligned(file, real, "synthetic")
-        if not copy.is_sample and len(copies) * len(copy.table) * len(copy.table.columns) > _CELLS_HELD:
-            copy = Dataset(
-                copy.table.slice(slice(0, 0)),
-                RowBlocks([partial(read_aligned_table, file, real, "synthetic")], len(copy.table)),
-            )
-        copies.append(copy)
-    return copies
+@dataclass(frozen=True)
+class _Run:
+    """What a run was asked for. Its methods are the stages, in their order."""
+
+    cohort: Cohort
+    real: Dataset
+    folder: Folder
+    policy: Policy
+    rows: int
+    copies: int
+    seed: int
+    executor: Executor
+    progress: Progress
+
+    @cached_property
+    def reference_table(self) -> Table:
+        return self.real.sample_with_coverage_rows()
+
+    @property
+    def secret_seed(self) -> int:
+        return mix_with_key(self.seed, self.real.table.spec.key or "")
+
+    @property
+    def paths(self) -> list[Path]:
+        """Where the copies lie until they are released."""
+        return self.folder.synthetic(self.real.table.layout.extension, self.copies)
+
+    def read_holdout(self, holdout: Any) -> _ReadTable | None:
+        if holdout is None:
+            return None
+        dataset = read_aligned(holdout, self.reference_table, "holdout", self.executor)
+        announce(*dataset.table.notes)
+        return _ReadTable(describe_input("holdout", holdout, dataset, self.executor), dataset)
+
+    def fit(self) -> Fitted:
+        return fit_for_release(
+            self.real, self.cohort._sha256, self.rows, self.copies, self.policy, self.executor, self.progress
+        )
+
+    def fit_controls(self, membership: MembershipEstimate, holdout: _ReadTable | None) -> _Controls:
+        threads = local_executor(self.executor)
+        halves = fit_split_halves(
+            self.real, membership, self.rows, self.copies, bool(holdout), self.secret_seed, threads, self.progress
+        )
+        return _Controls(holdout, halves)
+
+    def replace_earlier_run(self, staging: Staging) -> None:
+        """An earlier run is kept whole. Its spec may be this run's too, and then stays in place as well."""
+        table = self.real.table
+        spec = table.domain.written_into(table.spec)._replace(seed=self.seed)
+        path = self.folder.restricted("spec.toml")
+        stays = already_says(path, spec, staging.inputs)
+        if already_says(path, spec._replace(key=None), staging.inputs):  # of format 1, and now to get its key
+            staging.inputs = [given for given in staging.inputs if not is_one_of(given, [path])]
+        for earlier in [*self.folder.files_of_a_run(), *self.folder.released_files()]:
+            if earlier == path or not is_one_of(earlier, staging.inputs):
+                staging.keep(earlier, leave=not (earlier == path and stays))
+        if not stays:
+            staging.path_for(path).write_bytes(render_spec(table, spec))
+
+    def sample(self, staging: Staging, generator: Generator) -> list[_ReadTable]:
+        """What is judged is what was written."""
+        stage_copies(staging, generator, self.paths, self.rows, self.seed, None, self.executor, self.progress)
+        copies: list[_ReadTable] = []
+        for path in self.paths:
+            written = staging.moves[path]
+            dataset = read_aligned(written, self.reference_table, "synthetic", self.executor)
+            file = describe_input("synthetic", written, dataset, self.executor)._replace(name=path.name)
+            if not dataset.is_sample and len(copies) * self.rows * len(dataset.table.columns) > _CELLS_HELD:
+                load = partial(read_aligned_table, written, self.reference_table, "synthetic")
+                dataset = Dataset(dataset.table.emptied(), RowBlocks([load], file.rows))
+            copies.append(_ReadTable(file, dataset))
+        return copies
+
+    def audit(self, staging: Staging, generator: Generator, copies: Sequence[_ReadTable]) -> tuple[Loss, list[Finding]]:
+        auditor = Auditor(self.policy, self.secret_seed, self.executor, self.progress, just_fitted=True)
+        with open_loss_lines(staging, self.folder) as write:
+            return auditor.audit(generator, self.real, [copy.dataset.blocks for copy in copies], write)
+
+    def assess(
+        self,
+        generator: Generator,
+        copies: Sequence[_ReadTable],
+        controls: _Controls,
+        loss: Loss,
+        gains: Sequence[Finding],
+    ) -> Result:
+        files = [describe_input("real", self.cohort, self.real, self.executor), *(copy.file for copy in copies)]
+        notes = [_OF_COPIES] if self.copies > 1 else []
+        if controls.holdout:
+            files.append(controls.holdout.file)
+            notes += controls.holdout.dataset.table.notes
+        inputs = AssessmentInputs(
+            self.real,
+            copies[0].dataset,
+            self.policy,
+            self.secret_seed,
+            self.executor,
+            self.progress,
+            holdout=controls.holdout.dataset.table if controls.holdout else None,
+            split_halves=controls.split_halves,
+            further={copy.file.name: copy.dataset for copy in copies[1:]},
+            gains=gains,
+        )
+        withheld = f"withholding levels and extremes of fewer than {generator.spec.model.min_count} patients"
+        context = Context(
+            files,
+            notes,
+            simulated=self.cohort._simulated,
+            generator=f"{generator.core.description(generator.spec)}, {withheld}",
+            latent=generator.core.latent(self.secret_seed) if isinstance(generator.core, Vae) else None,
+            loss=loss,
+        )
+        return judge(inputs, context)
+
+    def clear(self, fitted: Fitted, membership: MembershipEstimate, result: Result) -> tuple[Generator, Result]:
+        """The model gets the decision, and a decision to hold back gets advice."""
+        released = self.rows * self.copies
+        membership = clearance.anchor_estimate(membership, result.findings, released)
+        advice = [] if result.verdict.passed else clearance.advise(fitted, membership, result, released)
+        generator = fitted.generator._replace(clearance=clearance.clear_run(result, advice, membership, released))
+        return generator, result._replace(verdict=result.verdict._replace(advice=tuple(map(with_flags, advice))))
+
+    def publish(self, staging: Staging, generator: Generator, result: Result) -> Release:
+        folder = self.folder
+        stage_model(staging, generator, folder.restricted("model.zip"))
+        synthetic = publish_assessment(staging, folder, result, self.paths)
+        restricted = [folder.restricted("model.zip"), folder.restricted("spec.toml"), folder.assessment]
+        if folder.losses in staging.moves:
+            restricted.append(folder.losses)
+        model = Model(generator, self.cohort._inputs)
+        assessment = Assessment(result, tuple(staging.inputs))
+        return Release(self.cohort, model, assessment, tuple(synthetic), folder.report, tuple(restricted))
 
 
+@takes_options(*MODELLING, *READING)
 def run(
     data: Any,
     out: PathLike,
     *,
-    method: str | None = None,
-    model: str | int | None = None,
-    shrink: bool | None = None,
-    secret: Secrets = None,
-    max_loss: float | None = None,
     rows: int | None = None,
     copies: int = 1,
     seed: int | None = None,
-    jobs: int | None = None,
-    cluster: Any = None,
-    progress: Progress | None = None,
     holdout: Any = None,
     policy: PolicyLike = None,
-    **options: Unpack[Options],
-) -> Release:
-    """Fit, sample and assess. The synthetic data go to OUT/release if the assessment passes, with the report."""
-    folder, rules, progress = Folder(Path(out)), load_settings(Policy, policy), progress or no_progress
-    with workers(jobs, cluster) as executor:
-        progress("Reading", 0, 1)
-        real = read(data, progress=progress, **options)
-        refuse_real_data_in_release(folder, paths_among(real, holdout))
-        dataset = real._dataset.with_settings((table := settled(real, method, model, shrink, secret, max_loss)).spec)
-        known, rows = dataset.sample_with_coverage_rows(), rows_asked(rows, copies, len(real))
-        seed = resolve_seed(table.spec.seed if seed is None else seed)
-        controls = None if holdout is None else read_aligned(holdout, known, "holdout")
-        held = folder.synthetic(table.layout.extension, copies)
-
-        done = fitted(dataset, real._sha256, rows, copies, rules, executor, progress)
-        generator, exposure = done.generator, estimate_membership(done)
-        announce(*generator.notes)
-        secret_seed = mix_with_key(seed, generator.key)
-        rehearsals = fit_split_halves(
-            dataset, exposure, rows, copies, bool(controls), secret_seed, local_executor(executor), progress
-        )
-
-        protected = paths_among(real, holdout, policy)
-        with folder.staged(protected) as staging:
-            _replace_earlier_run(staging, folder, real, table.domain.written_into(table.spec)._replace(seed=seed))
-            stage_copies(staging, generator, held, rows, seed, None, executor, progress)
-            files = [staging.moves[path] for path in held]
-            made = _read_back(files, known)
-            inputs = [describe_input("real", real, dataset)]
-            inputs += [
-                describe_input("synthetic", f, one)._replace(name=p.name)
-                for f, one, p in zip(files, made, held, strict=True)
-            ]
-            notes = []
-            if copies > 1:
-                notes.append("The checks and the attacks are of all copies; all other figures are of the first.")
-            if controls:
-                announce(*controls.table.notes)
-                notes += controls.table.notes
-                inputs.append(describe_input("holdout", holdout, controls))
-            with loss_lines(staging, folder) as write:
-                auditor = Auditor(rules, secret_seed, executor, progress, just_fitted=True)
-                loss, gains = auditor.audit(generator, dataset, [one.blocks for one in made], write)
-            case = AssessmentInputs(
-                dataset,
-                made[0],
-                inputs,
-                rules,
-                secret_seed,
-                holdout=controls.table if controls else None,
-                rehearsals=rehearsals,
-                simulated=real._simulated,
-                generator=_description(generator),
-                further={path.name: one for path, one in zip(held[1:], made[1:], strict=True)},
-                notes=notes,
-                loss=loss,
-                gains=gains,
-                latent=generator.core.latent(secret_seed) if isinstance(generator.core, Vae) else None,
-            )
-            result = judge(case, progress, executor)
-            exposure = clearance.measured_exposure(exposure, result.findings, rows * copies)
-            advice = [] if result.verdict.passed else clearance.advice(done, exposure, result, rows * copies)
-            result = result._replace(verdict=result.verdict._replace(advice=tuple(map(with_flags, advice))))
-            generator = generator._replace(clearance=clearance.of_a_run(result, advice, exposure, rows * copies))
-            stage_model(staging, generator, folder.restricted("model.zip"))
-            paths = publish_assessment(staging, folder, result, held)
-    losses = [folder.losses] if folder.losses in staging.moves else []
-    restricted = (folder.restricted("model.zip"), folder.restricted("spec.toml"), folder.assessment, *losses)
-    made_by, assessment = Model(generator, real._inputs), Assessment(result, protected)
-    return Release(real, made_by, assessment, tuple(paths), folder.report, restricted)
-
-
-def demo(
-    out: PathLike,
-    *,
-    method: str | None = None,
-    model: str | int | None = None,
-    shrink: bool | None = None,
-    secret: Secrets = None,
-    max_loss: float | None = None,
-    rows: int | None = None,
-    copies: int = 1,
-    seed: int | None = None,
     jobs: int | None = None,
     cluster: Any = None,
     progress: Progress | None = None,
-    policy: PolicyLike = None,
+    **options: Any,
 ) -> Release:
-    """Write a simulated colon cancer registry to OUT/restricted/registry.csv, and `run` on it."""
+    """Fit, sample, audit and assess. The synthetic data go to release/ only if they may be released.
+
+    Args:
+        data: A `Cohort`; or a path or a frame, with the options to read it by.
+        out: The folder that gets release/ and restricted/.
+
+    Example:
+        >>> release = cs.run("gbsg.csv", "out", time="rfstime", event="status", seed=1)
+        >>> release.assessment
+        <Assessment: May be released>
+    """
     folder = Folder(Path(out))
-    registry, label = folder.restricted("registry.csv"), folder.restricted("registry.txt")
-    (progress or no_progress)("Simulating", 0, 1)
-    content = simulate_registry().write_csv().encode()
-    if registry.is_file() and not label.is_file():
-        raise InputError("output_exists", f"{registry} exists, and the demo did not write it. Choose another output.")
-    with folder.staged() as staging:
-        staging.path_for(registry).write_bytes(content)
-        staging.path_for(label).write_bytes(f"{LABEL}\n".encode())
-    announce(Note("simulated", LABEL))
-    real = read(
-        registry,
-        entry="diagnosis_date",
-        time="followup_days",
-        event="status",
-        event_values=["Dead"],
-        time_unit="days",
-        end_of_study=CLOSES,
-    )
-    real._simulated = True
-    done = run(
-        real,
-        out,
-        method=method,
-        model=model,
-        shrink=shrink,
-        secret=secret,
-        max_loss=max_loss,
-        rows=rows,
-        copies=copies,
-        seed=seed,
-        jobs=jobs,
-        cluster=cluster,
-        progress=progress,
-        policy=policy,
-    )
-    return replace(done, restricted=(registry, label, *done.restricted))
+    applied = load_settings(Policy, policy)
+    progress = progress or no_progress
+    with workers(jobs, cluster) as executor:
+        progress("Reading", 0, 1)
+        cohort = read_cohort(data, options, executor, progress)
+        refuse_real_data_in_release(folder, paths_among(cohort, holdout))
+        real = prepare_to_fit(cohort, options)
+        rows = resolve_rows(rows, copies, len(cohort))
+        seed = resolve_seed(real.table.spec.seed if seed is None else seed)
+        stages = _Run(cohort, real, folder, applied, rows, copies, seed, executor, progress)
+
+        held_out = stages.read_holdout(holdout)
+        fitted = stages.fit()
+        membership = estimate_membership(fitted)
+        controls = stages.fit_controls(membership, held_out)
+        with folder.staged(paths_among(cohort, holdout, policy)) as staging:
+            stages.replace_earlier_run(staging)
+            synthetic = stages.sample(staging, fitted.generator)
+            loss, gains = stages.audit(staging, fitted.generator, synthetic)
+            result = stages.assess(fitted.generator, synthetic, controls, loss, gains)
+            generator, result = stages.clear(fitted, membership, result)
+            return stages.publish(staging, generator, result)

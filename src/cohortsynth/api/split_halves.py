@@ -14,7 +14,7 @@ from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.inference import require_patients
 from cohortsynth.data.table import Table
 from cohortsynth.evaluate.attacks import MOST_TARGETS
-from cohortsynth.evaluate.judge import AttackSplit, SplitHalves
+from cohortsynth.evaluate.inputs import AttackSplit, SplitHalves
 from cohortsynth.generate.clearance import MembershipEstimate
 from cohortsynth.generate.sampling import sample_dataset
 
@@ -43,7 +43,7 @@ class _Half(NamedTuple):
 
 def fit_split_halves(
     real: Dataset,
-    exposure: MembershipEstimate,
+    membership: MembershipEstimate,
     rows: int,
     copies: int,
     has_holdout: bool,
@@ -59,7 +59,7 @@ def fit_split_halves(
     towards more leakage.
     """
     table = replace(real.table, spec=real.table.spec._replace(audit=AuditSpec()))
-    due = exposure.auc(rows * copies) >= _CALIBRATED_FROM
+    due = membership.auc(rows * copies) >= _CALIBRATED_FROM
     pairs = next((pairs for patients, pairs in _PAIRS if len(table) <= patients), 2)
     rows = min(max(rows * len(table) // real.blocks.rows // 2, 10), _MOST_ROWS_EACH * len(table) // 2)
     copies = max(min(copies, _MOST_ROWS_EACH * len(table) // 2 // rows), 1)
@@ -67,15 +67,15 @@ def fit_split_halves(
     for _ in range(pairs):
         first = rng.permutation(len(table)) < len(table) // 2
         halves += [_Half(table, seen, rows, copies, int(rng.integers(2**62))) for seen in (first, ~first)]
-    trials = 0 if has_holdout else 1 if len(table) >= 2 * MOST_TARGETS else len(halves) if due else 2
-    halves, done = halves if due else halves[:trials], list[AttackSplit]()
+    splits = 0 if has_holdout else 1 if len(table) >= 2 * MOST_TARGETS else len(halves) if due else 2
+    halves, done = halves if due else halves[:splits], list[AttackSplit]()
     try:
-        for trial in executor.map(lambda half: half.rehearsed(executor), halves):
-            done.append(trial)
+        for split in executor.map(lambda half: half.rehearsed(executor), halves):
+            done.append(split)
             progress("Rehearsing", len(done), len(halves))
     except InputError:
         return SplitHalves(lacking=_TOO_FEW if due or not has_holdout else "")
     releases = [
         (half.seen, align_table(t.release.table, table, "rehearsed")) for half, t in zip(halves, done, strict=True)
     ]
-    return SplitHalves(done[:trials], releases if due else ())
+    return SplitHalves(done[:splits], releases if due else ())

@@ -1,6 +1,6 @@
 """Models set side by side: their frontier between utility and privacy, and which to choose."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 from statistics import median_low
@@ -82,6 +82,11 @@ class Study:
         """The least loss among those within 5% of the best utility."""
         points, front = self.points(), self.frontier()
         return next((model for model in front if points[model][1] <= _NEARLY * points[front[-1]][1]), None)
+
+    def describe_medians(self) -> Iterator[str]:
+        for model in self.models:
+            gap = loss_text(self.median(model, self.yardstick))
+            yield f"{title_of(model)}: {YARDSTICKS[self.yardstick]} {gap}, privacy loss {loss_text(self.median(model, 'loss'))}"
 
     def recommendation(self) -> str:
         if (model := self.recommended()) is None:

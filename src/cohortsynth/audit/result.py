@@ -3,7 +3,9 @@
 from math import inf
 from typing import Literal
 
+from cohortsynth.core.finding import Finding
 from cohortsynth.core.record import Record
+from cohortsynth.evaluate.records import Input
 from cohortsynth.generate.budget import Budget
 
 EstimatorName = Literal["refit", "importance"]
@@ -74,3 +76,18 @@ class Loss(Record):
 
 def loss_text(loss: float | None) -> str:
     return "not measured" if loss is None else "infinite" if loss == inf else f"{loss:.3g}"
+
+
+class AuditResult(Record):
+    """The format of audit.json. `objections` say what is past a budget or the policy. `limit` is the policy's on
+    the loss, and `gain_limit` that on the `gains`."""
+
+    format: Literal[2] = 2
+    cohortsynth: str
+    inputs: tuple[Input, ...]
+    limit: float | None
+    objections: tuple[str, ...]
+    loss: Loss
+    min_shown: int
+    gain_limit: float | None = None
+    gains: tuple[Finding, ...] = ()

@@ -1,30 +1,32 @@
-"""The commands. Each passes its flags to the function of the same name."""
+"""The application, and how a function becomes one of its commands."""
 
-import sys
-import traceback
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
 import cohortsynth as cs
-from cohortsynth.cli import options as o
-from cohortsynth.cli import privacy, terminal
-from cohortsynth.cli.command import NOT_PASSED, app, with_shared_flags
-from cohortsynth.cli.panel import commands as panel_commands
-from cohortsynth.cli.process import interrupted_when_terminated, prepare
-from cohortsynth.core.files import check_target
-from cohortsynth.core.folder import Folder
-from cohortsynth.core.wording import with_flags
-from cohortsynth.core.workers import workers
+from cohortsynth.cli import terminal
+from cohortsynth.cli.outcome import Failure, Success, describe_failure, print_json, print_text
+from cohortsynth.cli.process import interrupted_when_terminated
+from cohortsynth.core.options import OPTIONS, Option
+from cohortsynth.core.wording import flag_of, only_if
 
-if TYPE_CHECKING:
-    from cohortsynth.api.release import Release
+_Command = Callable[..., Success]
+_JSON = Option(bool, "", "Print one JSON object, for programs. Progress goes to stderr.")
 
-BAD_INPUT, FAULT = 2, 3
+app = typer.Typer(
+    help="Synthetic patients that analyse like the real ones. Start with: cohortsynth demo --out demo",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+panel = typer.Typer(help="Have medical experts judge synthetic patients.", no_args_is_help=True)
+app.add_typer(panel, name="panel")
 
 
-def _version(asked: bool) -> None:
+def _show_version(asked: bool) -> None:
     if asked:
         terminal.say(f"cohortsynth {cs.__version__}")
         raise typer.Exit
@@ -32,237 +34,51 @@ def _version(asked: bool) -> None:
 
 @app.callback()
 def _before(
-    version: Annotated[bool, typer.Option("--version", callback=_version, help="Show the version.")] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     pass
 
 
-def _show(release: "Release") -> bool:
-    terminal.section("Read", release.real.summary().split("\n"))
-    terminal.section("Fitted", release.model.summary().split("\n"))
-    terminal.section("Verdict", release.assessment.summary().split("\n"))
-    synthetic = f"{'' if release.assessment.passed else 'held back: '}{terminal.paths(release.synthetic)}"
-    confidential = f"confidential, in {release.restricted[0].parent}: {', '.join(p.name for p in release.restricted)}"
-    terminal.section("Wrote", [synthetic, str(release.report), confidential])
-    return release.assessment.passed
+def _as_flag(keyword: str, declared: Option) -> inspect.Parameter:
+    """A flag that is left out is None, so the library's own default applies."""
+    flag = flag_of(keyword)
+    info = typer.Option(
+        f"{flag}/--no-{flag[2:]}" if declared.kind is bool else flag,
+        metavar=declared.metavar or None,
+        help=declared.help + only_if(declared.kind == list[str], " Repeat the flag for each."),
+        rich_help_panel=declared.group,
+        show_default=False,
+    )
+    annotation = Annotated[declared.kind | None, info]  # type: ignore[name-defined]
+    return inspect.Parameter(keyword, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-@app.command()
-@with_shared_flags
-def demo(
-    out: o.Folder,
-    method: o.Method = None,
-    model: o.ModelName = None,
-    shrink: o.Shrink = None,
-    secret: o.Secrets = None,
-    max_loss: o.MaxLoss = None,
-    rows: o.Rows = None,
-    copies: o.Copies = 1,
-    seed: o.Seed = None,
-    jobs: o.Jobs = None,
-    cluster: o.Cluster = None,
-    policy: o.Policy = None,
-) -> bool:
-    """Do the whole job on a simulated colon cancer registry."""
-    with terminal.progress() as bar:
-        done = cs.demo(
-            out,
-            method=method,
-            model=model,
-            shrink=shrink,
-            secret=secret,
-            max_loss=max_loss,
-            rows=rows,
-            copies=copies,
-            seed=seed,
-            jobs=jobs,
-            cluster=cluster,
-            progress=bar,
-            policy=policy,
-        )
-    return _show(done)
+def _execute(function: _Command, given: dict[str, Any]) -> int:
+    as_json = given.pop("json", False)
+    outcome: Success | Failure
+    with terminal.collect_notes() as notes:
+        try:
+            with interrupted_when_terminated(), terminal.show_progress() as progress:
+                outcome = function(**given, progress=progress)
+        except BaseException as error:  # a panic in polars is no Exception
+            outcome = describe_failure(error)
+    (print_json if as_json else print_text)(outcome, notes)
+    return outcome.exit_status
 
 
-@app.command()
-@with_shared_flags
-def run(
-    data: o.Data,
-    out: o.Folder,
-    method: o.Method = None,
-    model: o.ModelName = None,
-    shrink: o.Shrink = None,
-    secret: o.Secrets = None,
-    max_loss: o.MaxLoss = None,
-    rows: o.Rows = None,
-    copies: o.Copies = 1,
-    seed: o.Seed = None,
-    jobs: o.Jobs = None,
-    cluster: o.Cluster = None,
-    holdout: o.Holdout = None,
-    policy: o.Policy = None,
-    **reading: Any,
-) -> bool:
-    """Fit a model to a table, write a synthetic one in the same form, and assess it."""
-    with terminal.progress() as bar:
-        done = cs.run(
-            data,
-            out,
-            method=method,
-            model=model,
-            shrink=shrink,
-            secret=secret,
-            max_loss=max_loss,
-            rows=rows,
-            copies=copies,
-            seed=seed,
-            jobs=jobs,
-            cluster=cluster,
-            progress=bar,
-            holdout=holdout,
-            policy=policy,
-            **reading,
-        )
-    return _show(done)
+def command(*keywords: str, group: typer.Typer = app) -> Callable[[_Command], _Command]:
+    """The function names its own arguments. Its **options get `progress`, and those of these options that were given."""
 
+    def register(function: _Command) -> _Command:
+        def invoke(**flags: Any) -> None:
+            raise typer.Exit(_execute(function, {name: value for name, value in flags.items() if value is not None}))
 
-@app.command()
-@with_shared_flags
-def init(
-    data: o.Data,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The spec to write.")] = Path("spec.toml"),
-    **reading: Any,
-) -> None:
-    """Write what was detected as a spec that you can correct."""
-    with terminal.progress():
-        cohort = cs.init(data, out, **reading)
-    terminal.section("Read", cohort.summary().split("\n"))
-    terminal.section("Wrote", [f"{out}: correct it, then pass it with --spec"])
+        parameters = inspect.signature(function).parameters.values()
+        arguments = [parameter for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD]
+        flags = [*(_as_flag(keyword, OPTIONS[keyword]) for keyword in keywords), _as_flag("json", _JSON)]
+        vars(invoke)["__signature__"] = inspect.Signature([*arguments, *flags])
+        invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in (*arguments, *flags)}
+        group.command(function.__name__, help=function.__doc__)(invoke)
+        return function
 
-
-@app.command()
-@with_shared_flags
-def fit(
-    data: o.Data,
-    out: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write, such as model.zip.")],
-    method: o.Method = None,
-    model: o.ModelName = None,
-    shrink: o.Shrink = None,
-    secret: o.Secrets = None,
-    max_loss: o.MaxLoss = None,
-    rows: Annotated[int | None, typer.Option(metavar="N", help="Rows a data set that the limits cover.")] = None,
-    copies: Annotated[int, typer.Option(metavar="M", help="Data sets that the limits cover.")] = 1,
-    policy: o.Policy = None,
-    overwrite: o.Overwrite = False,
-    jobs: o.Jobs = None,
-    cluster: o.Cluster = None,
-    **reading: Any,
-) -> None:
-    """Fit a model and save it."""
-    with terminal.progress() as bar, workers(jobs, cluster):
-        check_target(out, [data], overwrite)
-        cohort = cs.read(data, progress=bar, **reading)
-        fitted = cs.fit(
-            cohort,
-            method=method,
-            model=model,
-            shrink=shrink,
-            secret=secret,
-            max_loss=max_loss,
-            rows=rows,
-            copies=copies,
-            policy=policy,
-            progress=bar,
-        )
-        fitted.save(out, overwrite=overwrite)
-    terminal.section("Read", cohort.summary().split("\n"))
-    terminal.section("Fitted", fitted.summary().split("\n"))
-    terminal.section("Wrote", [f"confidential: {out}"])
-
-
-@app.command()
-@with_shared_flags
-def sample(
-    model: Annotated[Path, typer.Argument(help="A model file from fit or run.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="Its extension names the format.")],
-    rows: o.Rows = None,
-    copies: o.Copies = 1,
-    seed: o.Seed = None,
-    given: Annotated[str | None, typer.Option(metavar="RULE", help='Only patients who meet it: "age > 70".')] = None,
-    policy: o.Policy = None,
-    unchecked: Annotated[
-        bool, typer.Option("--unchecked/--no-unchecked", help="Rows that the checks do not cover, for use in-house.")
-    ] = False,
-    overwrite: o.Overwrite = False,
-    jobs: o.Jobs = None,
-    cluster: o.Cluster = None,
-) -> None:
-    """Draw synthetic patients from a saved model, without the real data."""
-    with terminal.progress() as bar:
-        written = cs.sample(
-            model,
-            out,
-            rows=rows,
-            copies=copies,
-            seed=seed,
-            given=given,
-            policy=policy,
-            unchecked=unchecked,
-            overwrite=overwrite,
-            jobs=jobs,
-            cluster=cluster,
-            progress=bar,
-        )
-    terminal.section("Wrote", [terminal.paths(written)])
-
-
-@app.command()
-@with_shared_flags
-def assess(
-    real: o.Data,
-    synthetic: Annotated[Path, typer.Argument(help="The synthetic patients, from any tool.")],
-    out: o.Folder,
-    holdout: o.Holdout = None,
-    policy: o.Policy = None,
-    panel: Annotated[Path | None, typer.Option(metavar="FILE", help="From 'panel score'.")] = None,
-    seed: Annotated[int, typer.Option(metavar="S", help="For the splits and subsamples.")] = 0,
-    jobs: o.Jobs = None,
-    cluster: o.Cluster = None,
-    **reading: Any,
-) -> bool:
-    """Judge a synthetic table: how faithful it is, and whether it gives real patients away."""
-    with terminal.progress() as bar, workers(jobs, cluster):
-        cohort = cs.read(real, progress=bar, **reading)
-        result = cs.assess(cohort, synthetic, out, holdout=holdout, policy=policy, panel=panel, seed=seed, progress=bar)
-    terminal.section("Read", cohort.summary().split("\n"))
-    terminal.section("Verdict", result.summary().split("\n"))
-    folder = Folder(out)
-    terminal.section("Wrote", [str(folder.report), f"confidential: {folder.assessment}"])
-    return result.passed
-
-
-for _function in privacy.COMMANDS:
-    app.command()(with_shared_flags(_function))
-app.add_typer(panel_commands, name="panel")
-
-
-def main() -> None:
-    prepare(sys.argv[1:])
-    try:
-        with interrupted_when_terminated():
-            app(prog_name="cohortsynth")
-    except cs.HeldBack as refusal:
-        terminal.say(with_flags(refusal.template), sys.stderr)
-        sys.exit(NOT_PASSED)
-    except cs.InputError as error:
-        terminal.say(f"Error: {with_flags(error.template)}", sys.stderr)
-        sys.exit(BAD_INPUT)
-    except MemoryError:
-        terminal.say("Error: out of memory. Use fewer rows or columns, or a larger machine.", sys.stderr)
-        sys.exit(BAD_INPUT)
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:  # a library's message may quote a cell, so only the place is shown
-        frames = traceback.extract_tb(error.__traceback__)
-        place = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames[:-9:-1])
-        terminal.say(f"Fault in cohortsynth: {type(error).__name__} at {place}. Please report this line.", sys.stderr)
-        sys.exit(FAULT)
+    return register

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TextIO
 
 from cohortsynth.core.notes import LOGGER, Note
-from cohortsynth.core.wording import with_flags
 
 _QUIET_SECONDS = 5
 
@@ -40,37 +39,34 @@ def section(title: str, lines: Sequence[str]) -> None:
         )
 
 
-def paths(files: Sequence[Path]) -> str:
+def list_paths(files: Sequence[Path]) -> str:
     return ", ".join(map(str, files)) if len(files) <= 4 else f"{files[0]} to {files[-1].name}"
 
 
 class _NoteCollector(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self.notes: dict[Note, None] = {}
+        self.notes: list[Note] = []
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.notes[vars(record)["note"]] = None
+        note = vars(record)["note"]
+        if note not in self.notes:
+            self.notes.append(note)
 
 
 @contextmanager
-def notes_afterwards() -> Iterator[None]:
-    """Hold back what the library announces until the summary is out. Extremes take one line in all."""
+def collect_notes() -> Iterator[list[Note]]:
+    """Hold back what the library announces, each note once, until the summary is out."""
     collector = _NoteCollector()
     LOGGER.addHandler(collector)
     try:
-        yield
+        yield collector.notes
     finally:
         LOGGER.removeHandler(collector)
-    lines = [with_flags(note.template) for note in collector.notes if note.code != "extremes_pulled_in"]
-    extremes = [f"{note.column!r} {note.count:,}" for note in collector.notes if note.code == "extremes_pulled_in"]
-    if extremes:
-        lines.append(f"Patients whose extreme value was pulled in: {', '.join(extremes)}.")
-    section("Notes", lines)
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str, int, int], None]]:
+def show_progress() -> Iterator[Callable[[str, int, int], None]]:
     """A bar on a terminal. In a log, a line every few seconds."""
     if sys.stderr.isatty():
         from rich.console import Console

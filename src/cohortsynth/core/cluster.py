@@ -19,7 +19,7 @@ from typing import Any, Generic
 from urllib.parse import urlsplit
 
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.executor import Executor, Item, Result, Serial, in_a_task, map_in_order, run_as_task
+from cohortsynth.core.executor import Executor, Item, Mapped, Serial, in_a_task, map_in_order, run_as_task
 from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.wording import option
 
@@ -91,11 +91,11 @@ def _run(build: tuple[object, ...], function: _Sealed, item: _Sealed) -> _Sealed
         return _Sealed((None, error if known else RuntimeError(f"{type(error).__name__} on a worker, at {place}")))
 
 
-class _Task(Generic[Result]):
+class _Task(Generic[Mapped]):
     def __init__(self, future: Any) -> None:
         self._future = future
 
-    def result(self) -> Result:
+    def result(self) -> Mapped:
         try:
             sealed = self._future.result()
         except _import_dask("distributed").KilledWorker:
@@ -110,7 +110,7 @@ class _Task(Generic[Result]):
             raise InputError(
                 "cluster_failed", "The connection to the scheduler was lost. Start the cluster, and run again."
             ) from None
-        value: Result
+        value: Mapped
         value, error = sealed.opened()
         if error is not None:
             raise error
@@ -130,12 +130,12 @@ class Dask:
     def _ahead(self) -> int:
         return 2 + 2 * max(int(self._client.scheduler_info().get("total_threads", 1)), 1)
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterable[Result]:
+    def map(self, function: Callable[[Item], Mapped], items: Sequence[Item]) -> Iterable[Mapped]:
         if len(items) < 2 or in_a_task():
             return map(function, items)
         sealed, ahead = _Sealed(function), self._ahead()
 
-        def submit(item: Item) -> _Task[Result]:
+        def submit(item: Item) -> _Task[Mapped]:
             key = f"cohortsynth-{secrets.token_hex(16)}"
             return _Task(self._client.submit(_run, _build(), sealed, _Sealed(item), key=key, pure=False))
 

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Mapped = TypeVar("Mapped")
 _Value = TypeVar("_Value", covariant=True)
 
 Progress = Callable[[str, int, int], None]
@@ -24,11 +24,11 @@ class Executor(Protocol):
     """Work is done as its results are taken, a little ahead, so they never pile up. Functions and items must be
     picklable. A map within a mapped function runs on that function's own thread."""
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterable[Result]: ...
+    def map(self, function: Callable[[Item], Mapped], items: Sequence[Item]) -> Iterable[Mapped]: ...
 
 
 class Serial:
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterable[Result]:
+    def map(self, function: Callable[[Item], Mapped], items: Sequence[Item]) -> Iterable[Mapped]:
         return map(function, items)
 
 
@@ -47,8 +47,8 @@ class Pending(Protocol[_Value]):
     def cancel(self) -> object: ...
 
 
-def map_in_order(submit: Callable[[Item], Pending[Result]], items: Iterable[Item], ahead: int) -> Iterator[Result]:
-    waiting: deque[Pending[Result]] = deque()
+def map_in_order(submit: Callable[[Item], Pending[Mapped]], items: Iterable[Item], ahead: int) -> Iterator[Mapped]:
+    waiting: deque[Pending[Mapped]] = deque()
     items = iter(items)
     try:
         while True:
@@ -73,7 +73,7 @@ def in_a_task() -> bool:
     return _current.in_a_task
 
 
-def run_as_task(function: Callable[[Item], Result], item: Item) -> Result:
+def run_as_task(function: Callable[[Item], Mapped], item: Item) -> Mapped:
     before, _current.in_a_task = _current.in_a_task, True
     try:
         return function(item)
@@ -88,7 +88,7 @@ class Threads:
     def __reduce__(self) -> tuple[type[Serial], tuple[()]]:
         return Serial, ()
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterable[Result]:
+    def map(self, function: Callable[[Item], Mapped], items: Sequence[Item]) -> Iterable[Mapped]:
         if len(items) < 2 or self._size < 2 or in_a_task():
             return map(function, items)
         return map_in_order(lambda item: self._pool.submit(run_as_task, function, item), items, self._size + 2)

@@ -11,6 +11,10 @@ from cohortsynth.core.files import RELEASE, RESTRICTED, Staging, page_kind, refu
 from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.wording import format_count, option
 
+PANEL_KEY = "panel-key.json"
+PANEL_PAGES = "panel-pages"
+PANEL_SCORE = "panel-score.json"
+PANEL_COMMENTS = "panel-comments.csv"
 _OF_A_RUN = re.compile(r"model\.zip|spec\.toml|assessment\.json|audit\.json|patient-loss\.csv|synthetic\..+")
 
 

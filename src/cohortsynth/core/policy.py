@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cohortsynth.core.finding import Finding, Grade
+from cohortsynth.core.finding import Finding, Grade, Reliability
 from cohortsynth.core.record import Record
-from cohortsynth.panel.result import Reliability
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Check = Literal[

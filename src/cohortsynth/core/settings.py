@@ -11,22 +11,28 @@ from pydantic import ValidationError
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.files import require_file
 from cohortsynth.core.record import Record
+from cohortsynth.core.text import decode
 from cohortsynth.core.versions import upgrade
+from cohortsynth.core.wording import only_if
 
 _MOST_BYTES = 10_000_000
 _PASTED = frozenset("\u00a0\u2018\u2019\u201c\u201d")  # what word processors put in
 _Settings = TypeVar("_Settings", bound=Record)
 
 
+def explain_fault(error: ValidationError) -> tuple[str, str]:
+    """The key of the first fault, and what is wrong with it."""
+    fault = error.errors(include_input=False)[0]
+    why = "there is no such key" if fault["type"] == "extra_forbidden" else fault["msg"].removeprefix("Value error, ")
+    return ".".join(map(str, fault["loc"])), why[0].lower() + why[1:]
+
+
 def parse_settings(kind: type[_Settings], content: Mapping[str, Any], source: str) -> _Settings:
     try:
         return kind.model_validate(upgrade(kind.__name__.lower(), content, source))
     except ValidationError as error:
-        fault = error.errors(include_input=False)[0]
-        key = ".".join(str(part) for part in fault["loc"])
-        why = "there is no such key" if fault["type"] == "extra_forbidden" else fault["msg"]
-        why = why.removeprefix("Value error, ")
-        raise InputError("bad_settings", f"Correct {key} in {source}: {why[0].lower()}{why[1:]}.") from None
+        key, why = explain_fault(error)
+        raise InputError("bad_settings", f"Correct {key} in {source}: {why}.") from None
 
 
 def load_settings(kind: type[_Settings], given: str | os.PathLike[str] | Mapping[str, Any] | None) -> _Settings:
@@ -37,15 +43,15 @@ def load_settings(kind: type[_Settings], given: str | os.PathLike[str] | Mapping
     require_file(path)
     if path.stat().st_size > _MOST_BYTES:
         raise InputError("bad_settings", f"{path} is too large to hold settings. Name a TOML file.")
-    raw = path.read_bytes()
+    decoded = decode(path.read_bytes())
+    if decoded is None:
+        raise InputError("bad_settings", f"{path} is not UTF-8 text. Save it as UTF-8.")
+    text = str(decoded)
     try:
-        text = raw.decode("utf-16" if raw.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
         content = tomllib.loads(text)
-    except UnicodeDecodeError:
-        raise InputError("bad_settings", f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         why = error if isinstance(error, tomllib.TOMLDecodeError) else "a value is too long or too deep"
-        hint = ", and look for curly quotes and no-break spaces" * bool(_PASTED & {*text})
+        hint = only_if(_PASTED & set(text), ", and look for curly quotes and no-break spaces")
         raise InputError("bad_settings", f"{path} is not valid TOML: {why}. Correct it{hint}.") from None
     if not text.strip():  # as a failed save leaves it; the defaults would then pass for the user's limits
         raise InputError("bad_settings", f"{path} is empty. Restore it, or leave it out to use the defaults.")

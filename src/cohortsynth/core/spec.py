@@ -1,19 +1,41 @@
-"""The spec: columns, roles and settings. It mirrors the TOML file key for key."""
+"""The spec: what the user declared. It mirrors the TOML file key for key.
 
-from collections.abc import Mapping
+A field's `Setting` is its one declaration. It gives the comment in a written spec and, where it has a keyword, the
+flag, the keyword argument and its line in each docstring.
+"""
+
+from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from cohortsynth.core.record import Record
-from cohortsynth.core.rule_spec import RulesSpec
-from cohortsynth.core.settings import parse_settings
-from cohortsynth.core.vae_spec import VaeSpec
 
 ColumnType = Literal["category", "number", "date", "id", "omit"]
 TimeUnit = Literal["days", "months", "years"]
+Target = Literal["volume", "published", "prior"]
+Mass = Literal["identity", "metric"]
 ModelName = Literal["auto", "marginals", "1", "2", "3", "4", "5"]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`example` is TOML, shown while the key is not set. `group` decides which commands take the option."""
+
+    help: str
+    example: str
+    keyword: str = ""
+    metavar: str = ""
+    group: Literal["Follow-up", "Reading", "Model"] = "Model"
+
+
+def _role(help: str, example: str, keyword: str, metavar: str = "COL") -> Setting:
+    return Setting(help, example, keyword, metavar, "Follow-up")
+
+
+def _reading(help: str, example: str, keyword: str, metavar: str) -> Setting:
+    return Setting(help, example, keyword, metavar, "Reading")
 
 
 def _as_text(value: Any) -> Any:
@@ -24,6 +46,10 @@ def _as_text(value: Any) -> Any:
 
 def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float) else value
+
+
+def _name_tab(value: Any) -> Any:
+    return "\t" if value in ("tab", "\\t") else value
 
 
 def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -44,28 +70,54 @@ def _iso_only(value: Any) -> Any:
 Texts = Annotated[tuple[Annotated[str, BeforeValidator(_as_text)], ...], BeforeValidator(_as_list)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_distinct)]
 Term = Annotated[Names, Field(min_length=1, max_length=3)]
+Position = Annotated[int, Field(ge=1)]
 Degrees = Annotated[int, Field(ge=1, le=12)]
 
 
 class FollowUpSpec(Record):
-    time: str | None = None
-    event: str | None = None
-    event_values: Texts = ()
-    entry: str | None = None
-    exit: str | None = None
-    time_unit: TimeUnit | None = None
-    end_of_study: Annotated[date | None, BeforeValidator(_iso_only)] = None
-    infer: bool = True
+    time: Annotated[str | None, _role("Length of follow-up.", '"days"', "time")] = None
+    event: Annotated[str | None, _role("Status at the end of follow-up.", '"status"', "event")] = None
+    event_values: Annotated[
+        Texts,
+        _role("The statuses that are events, one for each cause. Others are censoring.", '["1"]', "event_values", "V"),
+    ] = ()
+    entry: Annotated[str | None, _role("Date or age at which follow-up starts.", '"diagnosed"', "entry")] = None
+    exit: Annotated[str | None, _role("Date or age at which follow-up ends.", '"last_seen"', "exit")] = None
+    time_unit: Annotated[
+        TimeUnit | None, _role("Unit of the time column: days, months or years.", '"days"', "time_unit", "UNIT")
+    ] = None
+    end_of_study: Annotated[
+        date | None,
+        BeforeValidator(_iso_only),
+        _role("Date on which all follow-up stopped.", "2021-12-31", "end_of_study", "YYYY-MM-DD"),
+    ] = None
+    infer: Annotated[bool, Setting("Look in the data for roles and an end of study that are not set here.", "true")] = (
+        True
+    )
 
 
 class FileSpec(Record):
-    separator: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
-    decimal: Literal[".", ","] | None = None
-    encoding: str | None = None
-    header_row: Annotated[int, Field(ge=1)] | None = None
-    sheet: str | Annotated[int, Field(ge=1)] | None = None  # its name, or its position
-    hidden: Literal["read", "skip"] | None = None
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    separator: Annotated[
+        Annotated[str, Field(pattern=r'^[^"\r\n]$'), BeforeValidator(_name_tab)] | None,
+        _reading("Between the fields of a text file, or 'tab'.", '";"', "separator", "CHAR"),
+    ] = None
+    decimal: Annotated[
+        Literal[".", ","] | None, _reading("The decimal mark: '.' or ','.", '","', "decimal", "MARK")
+    ] = None
+    encoding: Annotated[
+        str | None, _reading("Of a text, Stata, SPSS or SAS file, such as cp1250.", '"cp1252"', "encoding", "NAME")
+    ] = None
+    header_row: Annotated[Position | None, _reading("Line or row of the column names.", "1", "header_row", "N")] = None
+    sheet: Annotated[
+        str | Position | None, _reading("Of a workbook, by its name or its position.", '"Sheet1"', "sheet", "NAME")
+    ] = None
+    hidden: Annotated[
+        Literal["read", "skip"] | None, Setting("What to do with a workbook's hidden cells: read or skip.", '"skip"')
+    ] = None
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None,
+        _reading("For ambiguous dates: dmy, mdy or ymd.", '"dmy"', "date_order", "ORDER"),
+    ] = None
 
 
 class ColumnSpec(Record):
@@ -78,11 +130,17 @@ class ColumnSpec(Record):
 class Terms(Record):
     """Settings that can be given for the whole model, and again for one step."""
 
-    interactions: tuple[Term, ...] | None = None
-    time_varying: tuple[Term, ...] | None = None
-    df: dict[str, Degrees] = Field(default_factory=dict)
-    df_baseline: Degrees | None = None
-    df_time_varying: Degrees | None = None
+    interactions: Annotated[
+        tuple[Term, ...] | None, Setting("Of two or three columns, in every step that has them.", '[["age", "stage"]]')
+    ] = None
+    time_varying: Annotated[
+        tuple[Term, ...] | None, Setting("Effects on the hazard that change with time.", '["stage"]')
+    ] = None
+    df: Annotated[
+        dict[str, Degrees], Setting("Degrees of freedom of a number's spline; 1 is a straight line.", "{ age = 4 }")
+    ] = Field(default_factory=dict)
+    df_baseline: Annotated[Degrees | None, Setting("Degrees of freedom of the baseline hazard.", "5")] = None
+    df_time_varying: Annotated[Degrees | None, Setting("And of each time-varying effect.", "3")] = None
 
 
 class StepSpec(Terms):
@@ -90,23 +148,67 @@ class StepSpec(Terms):
 
 
 class ModelSpec(Terms):
-    method: str = "sequential"
-    name: Annotated[ModelName, BeforeValidator(_as_text)] = "auto"
-    min_count: Annotated[int, Field(ge=1, le=1_000_000)] = 5
-    penalty: Annotated[float, Field(ge=0, le=1e6)] = 1.0
-    shrink: bool = False
-    draw_parameters: bool | None = None
-    order: Names = ()
-    age: str | None = None
-    sex: str | None = None
-    stage: str | None = None
-    period: str | None = None
+    method: Annotated[str, Setting("sequential (the default), or vae.", '"sequential"', "method", "NAME")] = (
+        "sequential"
+    )
+    name: Annotated[
+        ModelName,
+        BeforeValidator(_as_text),
+        Setting("auto (the default), marginals, or 1 to 5.", '"auto"', "model", "NAME"),
+    ] = "auto"
+    min_count: Annotated[
+        int,
+        Field(ge=1, le=1_000_000),
+        _reading("Levels and extremes of fewer patients are withheld. Default: 5.", "5", "min_count", "N"),
+    ] = 5
+    penalty: Annotated[
+        float, Field(ge=0, le=1e6), Setting("Multiplies the ridge penalty; 0 is maximum likelihood.", "1.0")
+    ] = 1.0
+    shrink: Annotated[bool, Setting("Shrink stated terms and main effects by evidence too.", "true", "shrink")] = False
+    draw_parameters: Annotated[bool | None, Setting("Sample each copy at its own draw of the parameters.", "true")] = (
+        None
+    )
+    order: Annotated[Names, Setting("Columns to draw first.", '["age", "sex", "stage"]')] = ()
+    age: Annotated[str | None, Setting("The column that plays age, if its name does not say so.", '"age"')] = None
+    sex: Annotated[str | None, Setting("Likewise sex.", '"sex"')] = None
+    stage: Annotated[str | None, Setting("Likewise stage.", '"stage"')] = None
+    period: Annotated[str | None, Setting("Date or year that gives the two-year period.", '"year"')] = None
     steps: dict[str, StepSpec] = Field(default_factory=dict)
 
 
+class VaeSpec(Record):
+    target: Annotated[Target, Setting("With method vae, what is sampled: volume, published or prior.", '"volume"')] = (
+        "volume"
+    )
+    mass: Annotated[Mass, Setting("Of the sampler: identity, or metric, which is slower.", '"identity"')] = "identity"
+    moves: Annotated[int, Field(ge=1, le=1000), Setting("Of each patient's chain.", "20")] = 20
+    dimensions: Annotated[int, Field(ge=2, le=64), Setting("Of the latent space.", "8")] = 8
+    width: Annotated[int, Field(ge=1, le=1024), Setting("Of the hidden layers.", "64")] = 64
+
+
+class Formula(Record):
+    """`within` is how far a recorded value may lie from the formula's."""
+
+    formula: str
+    within: Annotated[float, Field(ge=0)] = 0.0
+
+
+class RulesSpec(Record):
+    find: Annotated[bool, Setting("Add the rules that the data show to these.", "true")] = True
+    forbid: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = ()
+    derive: dict[str, str | Formula] = Field(default_factory=dict)
+
+
 class AuditSpec(Record):
-    secrets: Names = ()
-    max_loss: Annotated[float, Field(gt=0)] | None = None
+    secrets: Annotated[
+        Names, Setting("Columns whose privacy loss is audited. Default: every category.", '["stage"]', "secret", "COL")
+    ] = ()
+    max_loss: Annotated[
+        Annotated[float, Field(gt=0)] | None,
+        Setting(
+            "A budget for any one patient's privacy loss, which the model is shrunk to meet.", "1.0", "max_loss", "C"
+        ),
+    ] = None
 
 
 class Range(Record):
@@ -134,13 +236,8 @@ class Spec(Record):
     columns: dict[str, ColumnSpec] = Field(default_factory=dict)
 
 
-def parse_spec(content: Mapping[str, Any]) -> Spec:
-    return parse_settings(Spec, content, "the settings")
-
-
-def apply_overrides(spec: Spec, **sections: Mapping[str, Any]) -> Spec:
-    """The spec with flags laid over it. A flag that is None was not given."""
-    content = spec.model_dump()
-    for section, flags in sections.items():
-        content[section].update({key: value for key, value in flags.items() if value is not None})
-    return parse_spec(content)
+def settings_of(section: type[Record]) -> dict[str, Setting]:
+    """By key, with the section's own keys before those that it inherits."""
+    fields = section.model_fields
+    keys = sorted(fields, key=lambda key: key not in section.__annotations__)
+    return {key: setting for key in keys for setting in fields[key].metadata if isinstance(setting, Setting)}

@@ -1,88 +1,127 @@
 """The spec as commented TOML."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from cohortsynth.core.spec import Spec
-from cohortsynth.core.toml_text import escaped, explained, stated, toml_key, toml_value
+import tomlkit
+from tomlkit.items import Item, Table
 
-# For each key: what it does, and an example to show while it is not set.
-_FOLLOW_UP = {
-    "time": ("length of follow-up", '"days"'),
-    "event": ("status at the end of follow-up", '"status"'),
-    "event_values": ("the statuses that are events; the others are censoring", '["1"]'),
-    "entry": ("date or age at which follow-up starts", '"diagnosed"'),
-    "exit": ("date or age at which it ends", '"last_seen"'),
-    "time_unit": ("unit of the time column: days, months or years", '"days"'),
-    "end_of_study": ("date on which all follow-up stopped", "2021-12-31"),
-    "infer": ("look in the data for the roles and the end of study that are not set here", "true"),
-}
-_FILE = {
-    "separator": ("between the fields of a text file", '";"'),
-    "decimal": ("decimal mark", '","'),
-    "encoding": ("of a text, Stata, SPSS or SAS file", '"cp1252"'),
-    "header_row": ("line or row that holds the column names", "1"),
-    "sheet": ("of a workbook, by its name or its position", '"Sheet1"'),
-    "hidden": ("read or skip a workbook's hidden rows and columns", '"skip"'),
-    "date_order": ("dmy, mdy or ymd, for dates that can be read more than one way", '"dmy"'),
-}
-_AUDIT = {
-    "secrets": ("columns whose privacy loss is audited; by default every category", '["stage"]'),
-    "max_loss": ("a budget for that loss, which the model is shrunk to meet", "1.0"),
-}
-_MODEL = {
-    "method": ("sequential, or vae", '"sequential"'),
-    "name": ("auto, marginals, or 1 to 5", '"auto"'),
-    "min_count": ("levels and extremes of fewer patients never reach the model", "5"),
-    "penalty": ("multiplies the ridge penalty; 0 is maximum likelihood", "1.0"),
-    "shrink": ("set each term's penalty by the evidence for it", "true"),
-    "draw_parameters": ("sample each copy at its own draw of the parameters", "true"),
-    "order": ("columns to draw first", '["age", "sex", "stage"]'),
-    "age": ("the column that plays age, if it has another name", '"age"'),
-    "sex": ("likewise sex", '"sex"'),
-    "stage": ("likewise stage", '"stage"'),
-    "period": ("date or year that gives the two-year period", '"year"'),
-    "interactions": ("of two or three columns, in every step that has them", '[["age", "stage"]]'),
-    "time_varying": ("effects on the hazard that change with time", '["stage"]'),
-    "df": ("degrees of freedom of a number's spline; 1 is a straight line", "{ age = 4 }"),
-    "df_baseline": ("of the baseline hazard", "5"),
-    "df_time_varying": ("of each time-varying effect", "3"),
-}
+from cohortsynth.core.record import Record
+from cohortsynth.core.spec import ModelSpec, RulesSpec, Spec, settings_of
+
+_COMMENT_COLUMN = 38
+_STEP_EXAMPLE = (
+    "To fix the terms of one step (the hazards go by the name of the status column):",
+    "[model.steps.stage]",
+    'terms = ["age", "sex", ["age", "sex"]]',
+)
+_COLUMN_HELP = (
+    "A column's type is category, number, date, id (comes back with fresh values) or omit (comes back",
+    'empty). It may also set date_format = "%d/%m/%Y", missing = ["999"] and keep_case = true.',
+)
+
+
+def _add_comments(table: Table, *lines: str) -> None:
+    """A remark may hold the user's text, in which a line break would end the comment."""
+    for line in lines:
+        table.add(tomlkit.comment("".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)))
+
+
+def _inline(value: Any) -> Item:
+    if isinstance(value, dict):
+        table = tomlkit.inline_table()
+        table.update({key: _inline(item) for key, item in value.items() if item is not None})
+        return table
+    if isinstance(value, tuple):  # a term of one column is written as that column
+        value = [item[0] if isinstance(item, tuple) and len(item) == 1 else item for item in value]
+    item: Item = tomlkit.item(value)
+    return item
+
+
+def _list_stated(section: Record, *comments: str) -> Table:
+    table = tomlkit.table()
+    _add_comments(table, *comments)
+    table.update({key: _inline(value) for key, value in section.model_dump(exclude_defaults=True).items()})
+    return table
+
+
+def _explain(section: Record) -> Table:
+    """Every key with its help. One that is not set is shown as an example."""
+    table = tomlkit.table()
+    for key, setting in settings_of(type(section)).items():
+        value = getattr(section, key)
+        if not value and value == type(section).model_fields[key].get_default(call_default_factory=True):
+            _add_comments(table, f"{f'{key} = {setting.example}':<{_COMMENT_COLUMN - 2}} # {setting.help}")
+        else:
+            item = _inline(value).comment(setting.help)
+            item.trivia.comment_ws = " " * max(_COMMENT_COLUMN + 1 - len(f"{key} = {item.as_string()}"), 1)
+            table.add(key, item)
+    return table
+
+
+def _nest(tables: Mapping[str, Table]) -> Table:
+    outer = tomlkit.table(is_super_table=True)
+    outer.update(tables)
+    return outer
+
+
+def _model_table(model: ModelSpec) -> Table:
+    table = _explain(model)
+    if model.steps:
+        table.add("steps", _nest({name: _list_stated(step) for name, step in model.steps.items()}))
+    else:
+        _add_comments(table.add(tomlkit.nl()), *_STEP_EXAMPLE)
+    return table
+
+
+def _rules_table(rules: RulesSpec, support: Mapping[str, str]) -> Table:
+    table = _explain(rules)
+    _add_comments(table, "What no synthetic patient may have. Delete a rule that holds only by accident.")
+    if rules.forbid:
+        forbid = tomlkit.array()
+        for text in rules.forbid:
+            if text in support:
+                forbid.add_line(comment=support[text], indent="  ")
+            forbid.add_line(text, indent="  ")
+        forbid.add_line(indent="")
+        table.add("forbid", forbid)
+    else:
+        _add_comments(table, """forbid = ["sex = 'F' AND site = 'Prostate'", "treated < diagnosed"]""")
+    derive = tomlkit.table()
+    _add_comments(derive, "Columns that follow from others.")
+    for name, formula in rules.model_dump()["derive"].items():
+        if name in support:
+            _add_comments(derive, support[name])
+        derive.add(name, _inline(formula))
+    if not rules.derive:
+        _add_comments(derive, 'bmi = "weight / POWER(height / 100, 2)"')
+    return table.add("derive", derive)
 
 
 def spec_text(spec: Spec, remarks: Mapping[str, str], support: Mapping[str, str] | None = None) -> str:
-    """TOML that loads as this spec, with a remark on each column and the support of each rule."""
-    lines = [
-        "# A cohortsynth spec. Correct it, then pass it with --spec. Lines that start with # are ignored.",
-        f"format = {spec.format}",
-    ]
+    """TOML that loads as this spec. `remarks` go by column, and `support` by a rule's text or a formula's column."""
+    document = tomlkit.document()
+    document.add(
+        tomlkit.comment(
+            "A cohortsynth spec. Correct it, then pass it with --spec. Lines that start with # are ignored."
+        )
+    )
+    document.add("format", _inline(spec.format))
     if spec.key is not None:
-        lines.append(f'key = "{spec.key}"  # secret: with the seed, it repeats the rows')
+        document.add("key", _inline(spec.key).comment("secret: with the seed, it repeats the rows"))
     if spec.seed is not None:
-        lines.append(f"seed = {spec.seed}")
-    lines += explained("follow_up", spec.follow_up, _FOLLOW_UP)
-    lines += explained("file", spec.file, _FILE)
-    lines += explained("model", spec.model, _MODEL)
-    if not spec.model.steps:
-        lines += [
-            "",
-            "# To fix the terms of one step (the hazards go by the name of the status column):",
-            "# [model.steps.stage]",
-            '# terms = ["age", "sex", ["age", "sex"]]',
-        ]
-    for name, step in spec.model.steps.items():
-        lines += ["", f"[model.steps.{toml_key(name)}]", *stated(step)]
-    lines += [*spec.vae.lines(), *spec.rules.lines(support), *explained("audit", spec.audit, _AUDIT)]
+        document.add("seed", _inline(spec.seed))
+    special = {"model": _model_table(spec.model), "rules": _rules_table(spec.rules, support or {})}
+    for name, section in spec:
+        if isinstance(section, Record) and settings_of(type(section)):
+            document.add(name, special[name] if name in special else _explain(section))
     if spec.assess.subsets:
-        subsets = spec.assess.model_dump()["subsets"]
-        lines += ["", "[assess.subsets]", *(f"{toml_key(name)} = {toml_value(rule)}" for name, rule in subsets.items())]
-    lines += [
-        "",
-        "# A column's type is category, number, date, id (comes back with fresh values) or omit (comes back",
-        '# empty). It may also set date_format = "%d/%m/%Y", missing = ["999"] and keep_case = true.',
-    ]
-    for name, column in spec.columns.items():
-        lines += ["", f"[columns.{toml_key(name)}]"]
-        if remarks.get(name):
-            lines.append(f"# {escaped(remarks[name])}")
-        lines += stated(column)
-    return "\n".join(lines) + "\n"
+        subsets = tomlkit.table()
+        subsets.update({name: _inline(rule) for name, rule in spec.assess.model_dump()["subsets"].items()})
+        document.add("assess", _nest({"subsets": subsets}))
+    document.add(tomlkit.nl())
+    for line in _COLUMN_HELP:
+        document.add(tomlkit.comment(line))
+    columns = {name: _list_stated(column, *filter(None, [remarks.get(name)])) for name, column in spec.columns.items()}
+    document.add("columns", _nest(columns))
+    return tomlkit.dumps(document)

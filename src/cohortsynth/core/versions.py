@@ -3,12 +3,17 @@
 A migration takes the plain content of one version, as JSON or TOML gives it, and returns that of the next.
 """
 
+import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.files import require_file
+from cohortsynth.core.record import Record
 
 Content = dict[str, Any]
+_Stored = TypeVar("_Stored", bound=Record)
 
 
 def _unchanged(content: Content) -> Content:
@@ -83,3 +88,16 @@ def upgrade(kind: str, content: Mapping[str, Any], source: object = "the file") 
     for migrate in _MIGRATIONS[kind][version - 1 :]:
         content = migrate(content)
     return content | {"format": current_version(kind)}
+
+
+def load_result(record: type[_Stored], kind: str, path: Path, command: str) -> _Stored:
+    """From a JSON file that this `command` wrote."""
+    require_file(path)
+    try:
+        return record.model_validate(upgrade(kind, json.loads(path.read_bytes()), path))
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise InputError(
+            "damaged_file", f"{path} is damaged, or is not an {kind}. Run 'cohortsynth {command}' again."
+        ) from None

@@ -4,8 +4,7 @@ from datetime import date
 from typing import Literal
 
 from cohortsynth.core.record import Record
-from cohortsynth.core.rule_spec import RulesSpec
-from cohortsynth.core.spec import ColumnSpec, ColumnType, Spec, TimeUnit
+from cohortsynth.core.spec import ColumnSpec, ColumnType, RulesSpec, Spec, TimeUnit
 
 Origin = Literal["declared", "inferred"]
 FOLLOW_UP_ROLES = ("time", "event", "entry", "exit")

@@ -29,10 +29,10 @@ _NAMES_JUDGED = 500
 _KNOWN_NAMES = 0.3  # of the distinct cells, since no list of names is complete
 _FEWEST_KNOWN_NAMES = 3
 
-Verdict = tuple[Literal["id", "omit"], str]
+_Detection = tuple[Literal["id", "omit"], str]
 
 
-def detect_identifier(name: str, column: Column, column_format: ColumnFormat, share: float = 1) -> Verdict | None:
+def detect_identifier(name: str, column: Column, column_format: ColumnFormat, share: float = 1) -> _Detection | None:
     """The type that keeps this column out of the model, and why; or None. The cells are this share of all."""
     cells = column.levels().drop_nulls()
     if column_format.value_labels:  # Stata's encode turns names into labelled numbers
@@ -100,7 +100,7 @@ def _are_names(name: str, distinct: pl.Series) -> bool:
 
 def _numeric_identifier(
     name: str, values: pl.Series, distinct: pl.Series, variety: float, share: float
-) -> Verdict | None:
+) -> _Detection | None:
     if len(distinct) < 15 or variety < 0.5 or _share(distinct, "^[0-9]+$") < 0.99 or names.suggests_code(name):
         return None
     numbers = values.to_numpy()
@@ -116,7 +116,7 @@ def _numeric_identifier(
     return None
 
 
-def _text_identifier(name: str, distinct: pl.Series, variety: float) -> Verdict | None:
+def _text_identifier(name: str, distinct: pl.Series, variety: float) -> _Detection | None:
     if _share(distinct, _EMAIL) >= 0.1 or (len(distinct) > 3 and _share(distinct, _LINK_OR_PHONE) >= 0.5):
         return "omit", "contact details"
     if _share(distinct, _NATIONAL_NUMBER) >= 0.8 and not names.suggests_code(name):

@@ -15,7 +15,7 @@ from cohortsynth.data.column import Column
 from cohortsynth.data.table import Table
 from cohortsynth.stats.hashing import Hashes, mix_hashes
 
-Key = tuple[str, ...]  # the columns that together name a patient
+PatientKey = tuple[str, ...]  # the columns that together name a patient
 
 MOST_REPEATING = 0.05  # of the patients
 _PLACEHOLDERS = ["unknown", "missing", "none", "null", "na", "n/a", "nan", "?", "-", "."]
@@ -39,14 +39,14 @@ def hash_cells(column: Column) -> Hashes:
     return np.where(column.marks.is_null().to_numpy(), hashes, column.marks.hash(1).to_numpy())
 
 
-def hash_rows(table: Table, columns: Key) -> Hashes:
+def hash_rows(table: Table, columns: PatientKey) -> Hashes:
     hashes = np.zeros(len(table), dtype=np.uint64)
     for name in columns:
         hashes = mix_hashes(hashes, hash_cells(table.columns[name]))
     return hashes
 
 
-def rows_with_a_key(table: Table, key: Key) -> Ints:
+def rows_with_a_key(table: Table, key: PatientKey) -> Ints:
     """An id that is empty or 'unknown' joins no rows."""
     column = table.columns[key[-1]]
     absent = column.values.is_null()
@@ -97,7 +97,7 @@ class _Grouping:
     """The rows that share a value of one column."""
 
     traits: _Traits
-    key: Key
+    key: PatientKey
 
     @property
     def table(self) -> Table:
@@ -297,7 +297,7 @@ def find_unnamed_id(table: Table, candidates: list[str]) -> tuple[str, bool] | N
     return best.key[0], best.many_repeat
 
 
-def _key_of(traits: _Traits, name: str) -> Key | None:
+def _key_of(traits: _Traits, name: str) -> PatientKey | None:
     groups = _Grouping(traits, (name,))
     if names.suggests_group(name):
         return None
@@ -324,7 +324,7 @@ def _restarts(groups: _Grouping, centre: str) -> bool:
     return meeting * groups.all_pairs >= _FEWEST_PAIRS
 
 
-def find_patient_keys(table: Table) -> list[Key]:
+def find_patient_keys(table: Table) -> list[PatientKey]:
     """The id columns that stand for patients, rather than for families or batches."""
     traits = _Traits(table)
     keys = (_key_of(traits, name) for name in table.columns if table.type_of(name) == "id")

@@ -16,11 +16,18 @@ from cohortsynth.data import limits
 from cohortsynth.data.cells import names
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.identical_rows import count_table_repeats, find_duplicates
-from cohortsynth.data.patient_ids import MOST_REPEATING, Key, find_patient_keys, hash_rows, many_repeat, rows_with_a_key
+from cohortsynth.data.patient_ids import (
+    MOST_REPEATING,
+    PatientKey,
+    find_patient_keys,
+    hash_rows,
+    many_repeat,
+    rows_with_a_key,
+)
 from cohortsynth.data.table import Table
 from cohortsynth.stats.hashing import Hashes
 
-_WHOLE_ROW: Key = ()
+_WHOLE_ROW: PatientKey = ()
 _HASHES_AT_ONCE = 16_000_000  # with more rows, the hashes are taken in shares, one to a pass
 _FEWEST_FETCHED = 5  # identical rows of a long table, from which they are looked into
 
@@ -44,14 +51,14 @@ class Hashed(NamedTuple):
     rows: Ints  # positions in the input
 
 
-Fingerprints = dict[Key, Hashed]
+Fingerprints = dict[PatientKey, Hashed]
 
 
 @dataclass(frozen=True)
 class RepeatSearch:
     """What is hashed in each block: the patients' ids, and whole rows unless an id vouches that they are people."""
 
-    keys: list[Key]
+    keys: list[PatientKey]
     shares: int
 
     @classmethod
@@ -92,7 +99,7 @@ class _Groups:
         return self.rows[np.arange(len(self.rows)) >= np.repeat(ends, self.sizes)]
 
 
-def _further_rows(key: Key, groups: _Groups) -> Ints:
+def _further_rows(key: PatientKey, groups: _Groups) -> Ints:
     if many_repeat(groups.sizes):
         raise several_rows_error(key[-1])
     return groups.beyond(np.ones_like(groups.sizes))
@@ -131,13 +138,13 @@ def _identical_rows(groups: _Groups, dataset: Dataset, executor: Executor) -> In
 class RepeatedRows:
     """The rows that repeat a patient, by what shows it."""
 
-    found: dict[Key, Ints] = field(default_factory=dict)
+    found: dict[PatientKey, Ints] = field(default_factory=dict)
 
     @property
     def rows(self) -> Ints:
         return np.sort(np.concatenate([np.empty(0, dtype=np.int64), *self.found.values()]))
 
-    def add(self, key: Key, rows: Ints) -> None:
+    def add(self, key: PatientKey, rows: Ints) -> None:
         if len(new := np.setdiff1d(rows, self.rows)):
             self.found[key] = np.concatenate([self.found.get(key, new[:0]), new])
 

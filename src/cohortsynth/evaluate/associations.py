@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import date
+from functools import partial
 
 import numpy as np
 
@@ -10,13 +11,28 @@ from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.spec import Range
 from cohortsynth.data.column import day_number
+from cohortsynth.evaluate.inputs import AssessmentInputs
 from cohortsynth.evaluate.margins import mean_scale
+from cohortsynth.evaluate.metric import RELATIVE_GAP, Grading, Metric, Placement
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.evaluate.reference import finding_or_reason
 
 Subset = Callable[[Patients], Bools]
 _MOST_LEVELS = 12
 _NO_NUMBERS = "the table has no numbers or dates with enough values"
+
+_POOR_FROBENIUS = 1
+_WHOLE = Placement("representativeness")
+_WITHIN = Placement("representativeness", "Within")
+_FROBENIUS = Grading("representativeness", lambda norm: norm < _POOR_FROBENIUS, lambda norm: norm >= _POOR_FROBENIUS)
+_CONDITIONAL = RELATIVE_GAP._replace(needs_reference=True)
+METRICS = (
+    Metric("frobenius", "Frobenius distance of covariances, standardised", (_WHOLE,), _FROBENIUS),
+    Metric("frobenius_raw", "The same, in raw units", (_WHOLE,)),
+    Metric("conditional_mean", "Worst mean", (_WITHIN,), _CONDITIONAL),
+    Metric("conditional_covariance", "Worst covariance", (_WITHIN,), _CONDITIONAL),
+    Metric("bivariate", "Bivariate: Frobenius distance of correlations"),
+)
 
 
 def pairwise_moments(x: Floats, min_compared: int) -> tuple[Floats, Floats]:
@@ -122,3 +138,8 @@ def compare_associations(
         mean, covariance = _within(schema, a[:, subset(real)], b[:, subset(other)])
         yield finding_or_reason("conditional_mean", title, mean, reason)
         yield finding_or_reason("conditional_covariance", title, covariance, reason)
+
+
+def measure(inputs: AssessmentInputs) -> list[Finding]:
+    schema = inputs.compared.schema
+    return inputs.compare(partial(compare_associations, schema, all_subsets(schema)), METRICS)

@@ -12,6 +12,7 @@ from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.streams import Purpose, stream
+from cohortsynth.evaluate.inputs import CodedSplit
 from cohortsynth.evaluate.membership import MEMBERSHIP, density, ranked_points, scale_finding, score_attack
 from cohortsynth.evaluate.neighbour_search import Answer, Group, NeighbourSearch, Question
 from cohortsynth.evaluate.patients import Patients, Schema
@@ -27,14 +28,6 @@ _CONFIDENT_SHARE = 0.02
 _NEIGHBOURS = 5
 _TOLERANCE = 0.1  # of an SD: a number guessed this closely is guessed right
 _PREDICATE_SETS = 8
-
-
-class CodedSplit(NamedTuple):
-    """A trial's tables, coded alike."""
-
-    members: NeighbourSearch
-    release: NeighbourSearch
-    controls: Patients | None
 
 
 @dataclass(frozen=True)
@@ -190,12 +183,12 @@ def _means_something(finding: Finding, on_a_copy: Finding, policy: Policy) -> bo
     return finding.measure in MEMBERSHIP and (on_a_copy.value or 0) <= getattr(policy.limits, finding.measure)
 
 
-def run_attacks(trials: Sequence[CodedSplit], policy: Policy, seed: int, factor: float = 1.0) -> list[Finding]:
-    """The targets of all trials are scored together. Each attack is also run against a plain copy of the members.
+def run_attacks(splits: Sequence[CodedSplit], policy: Policy, seed: int, factor: float = 1.0) -> list[Finding]:
+    """The targets of all splits are scored together. Each attack is also run against a plain copy of the members.
     If even that would pass, it is not measured. Without controls, there are no findings.
     `factor` scales membership from the models that were attacked to the one that is released."""
     rng, seen, on_releases, on_copies = stream(seed, Purpose.ATTACK_TARGETS), [], [], []
-    for members, release, controls in trials:
+    for members, release, controls in splits:
         if controls is None:
             return []
         groups = members.sample.patients.some(MOST_TARGETS, rng), controls.some(MOST_TARGETS, rng)
@@ -203,7 +196,7 @@ def run_attacks(trials: Sequence[CodedSplit], policy: Policy, seed: int, factor:
         seen.append(np.arange(len(targets)) < len(groups[0]))
         on_releases.append(_attack(_Round(members.schema, targets, release, (0, 1), seed)))
         on_copies.append(_attack(_Round(members.schema, targets, members, (0, share), seed)))
-    member, columns = np.concatenate(seen), len(trials[0].members.schema.names)
+    member, columns = np.concatenate(seen), len(splits[0].members.schema.names)
     found = _findings(_Outcome.joined(on_releases), member, columns, policy.confidence, seed, factor)
     planted = list(_findings(_Outcome.joined(on_copies), member, columns, policy.confidence, seed, 1.0))
     # A copy shows by nearness, so that attack speaks for the power of the others on membership.

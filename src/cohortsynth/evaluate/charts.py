@@ -1,18 +1,21 @@
 """The aggregates that the report draws. None is finer than `min_shown` patients, and none is an extreme."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from math import trunc
 
 import numpy as np
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
+from cohortsynth.core.finding import Finding
 from cohortsynth.data.column import day_of
 from cohortsynth.evaluate.associations import Subset, correlations, variables
+from cohortsynth.evaluate.closeness import find_closeness
+from cohortsynth.evaluate.inputs import AssessmentInputs
 from cohortsynth.evaluate.patients import Patients, Schema
-from cohortsynth.evaluate.records import Curve, Distribution, Pair, Plot, Shares
+from cohortsynth.evaluate.records import Charts, Curve, Distribution, Pair, Plot, Shares
 from cohortsynth.evaluate.round_steps import round_step, to_multiple, to_step
-from cohortsynth.evaluate.survival import SurvivalPlan
+from cohortsynth.evaluate.survival import SurvivalPlan, choose_plan
 from cohortsynth.stats.survival import cumulative_incidence, kaplan_meier, n_at_risk
 
 _MOST_BARS = 10
@@ -166,3 +169,18 @@ def survival_plots(
             groupings.append((weight, category.name, {titles[title]: plan.groups[title] for title in sorted(levels)}))
     for _, name, groups in sorted(groupings, key=lambda grouping: -grouping[0])[:_MOST_GROUPINGS]:
         yield plot(title=f"By {name}", y_label="Free of event", curves=tuple(curve(*item) for item in groups.items()))
+
+
+def draw_charts(inputs: AssessmentInputs, findings: Sequence[Finding]) -> Charts:
+    schema, (real, synthetic, *_) = inputs.compared
+    plots: Iterable[Plot] = ()
+    if schema.roles.event:
+        surprise = {finding.subject: finding.value or 0 for finding in findings if finding.measure == "log_rank"}
+        plots = survival_plots(inputs.shared(choose_plan), real, synthetic, surprise)
+    has_ratios = any(finding.measure == "nndr" and finding.value is not None for finding in findings)
+    return Charts(
+        distributions=tuple(distributions(schema, real, synthetic)),
+        pairs=tuple(pairs(schema, real, synthetic)),
+        survival=tuple(plots),
+        nndr=ratio_distribution(inputs.shared(find_closeness).ratios, schema.min_shown) if has_ratios else None,
+    )

@@ -16,6 +16,8 @@ from cohortsynth.core.finding import Finding
 from cohortsynth.data.dataset import Dataset, RowBlocks, choose_sample_rows
 from cohortsynth.data.table import Table
 from cohortsynth.evaluate.copy_keys import ROWS, Keyed, column_hashes, identifiers, keys_of, rarity_of
+from cohortsynth.evaluate.inputs import AssessmentInputs
+from cohortsynth.evaluate.metric import check
 from cohortsynth.evaluate.rarity import Excess
 from cohortsynth.evaluate.reference import beyond_chance
 from cohortsynth.stats.cuts import count_at
@@ -35,6 +37,18 @@ _MOST_MATCHES = 5000  # of one table, whose rarity is estimated
 _MOST_SAMPLED = 20_000  # real rows that it is estimated from
 _MOST_UNSEEN = 5  # times more chance, for the dependence among the columns that a mere sample does not show
 _TASK = "Checking for copies"
+
+METRICS = (
+    check("copies", "Copied patients", "The synthetic table holds exact copies of real patients."),
+    check(
+        "copies_beyond_chance",
+        "Copies that chance cannot explain",
+        "Real patients, or their identifiers, recur in the synthetic table far beyond chance.",
+    ),
+    check(
+        "identifiers", "Copied identifiers", "Real values of the identifier {subject!r} appear in the synthetic table."
+    ),
+)
 
 
 def _hashes(subjects: list[str], share: int, shares: int, table: Table) -> dict[str, Hashes]:
@@ -292,3 +306,12 @@ def find_copies(
         )
     checks = (_Check(real, name, counts[name], 1, confidence) for name in names)
     return copied, [finding for check in checks for finding in _of_identifier(check, executor, progress)]
+
+
+def measure(inputs: AssessmentInputs) -> list[Finding]:
+    further = {name: copy.blocks for name, copy in inputs.further.items()}
+    confidence = inputs.policy.confidence
+    rows, identifiers = find_copies(
+        inputs.real, inputs.synthetic, further, confidence, inputs.executor, inputs.progress
+    )
+    return [*rows, *identifiers]

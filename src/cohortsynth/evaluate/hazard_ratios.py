@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from cohortsynth.core.arrays import Floats
 from cohortsynth.core.finding import Estimate, Finding
+from cohortsynth.evaluate.inputs import AssessmentInputs
+from cohortsynth.evaluate.metric import Metric, Placement
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.stats.intervals import critical
 from cohortsynth.stats.survival import CoxFit, cox
@@ -14,6 +17,13 @@ from cohortsynth.stats.survival import CoxFit, cox
 _EVENTS_PER_TERM = 4
 _MOST_TERMS = 60
 _WIDEST_ERROR = 5
+
+NO_FOLLOW_UP = "the table has no follow-up"
+_LISTED = (Placement("hazard_ratios"),)
+METRICS = (
+    Metric("cox_mean_overlap", "Mean overlap of hazard ratio intervals", _LISTED, power=0),
+    Metric("cox_overlap", "Hazard ratio", _LISTED, power=0),
+)
 
 
 @dataclass(frozen=True)
@@ -86,3 +96,15 @@ def compare_hazard_ratios(model: CoxModel, real: Patients, other: Patients) -> I
         yield Finding(measure="cox_mean_overlap", value=float(np.mean(overlaps)))
     else:
         yield Finding(measure="cox_mean_overlap", note="too few events, or no covariates")
+
+
+def choose_cox_model(inputs: AssessmentInputs) -> CoxModel:
+    return CoxModel.choose(inputs.compared.schema, inputs.compared.tables.real)
+
+
+def measure(inputs: AssessmentInputs) -> list[Finding]:
+    endpoint = inputs.real.table.roles.event
+    if not endpoint:
+        return [Finding(measure="cox_mean_overlap", note=NO_FOLLOW_UP)]
+    findings = inputs.compare(partial(compare_hazard_ratios, inputs.shared(choose_cox_model)), METRICS)
+    return [finding._replace(endpoint=endpoint) for finding in findings]

@@ -5,10 +5,14 @@ from math import atanh
 from typing import NamedTuple
 
 from cohortsynth.core.finding import Finding
+from cohortsynth.evaluate.metric import VERY_GOOD_GAP
 from cohortsynth.evaluate.records import Pair, Verdict
 from cohortsynth.evaluate.rounding import Rounding
 
 _DAMAGE = 4  # standard errors: beyond what chance gives among the many comparisons made
+_CLEAR = 3.3  # standard errors: a p-value of 0.001
+_NOTABLE_GAP = 0.03  # between survival curves
+_NOTABLE_CORRELATION = 0.1
 _URGENT = 1e6
 
 
@@ -80,7 +84,9 @@ def _survival(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
     points = {f.subject: _percent(_quoted(f, rounding)) for f, _ in _of(findings, "km_gap")}
     # Both tests in standard errors. That of the times also sees a shift that moves the censored with the dead.
     tests = [(max(chi**0.5, 2 * times[f.subject] - 1), chi**0.5, f) for f, chi in _of(findings, "log_rank")]
-    clear = [test for test in tests if test[0] > 3.3 and (gaps[test[2].subject] >= 0.03 or test[0] > 2 * _DAMAGE)]
+    clear = [
+        test for test in tests if test[0] > _CLEAR and (gaps[test[2].subject] >= _NOTABLE_GAP or test[0] > 2 * _DAMAGE)
+    ]
     if not clear:
         sentence = f"Survival is kept: the overall curves differ by at most {points['']} percentage points"
         return [_Item(_DAMAGE - 0.5, f"{sentence}, and no group stands out from chance.")]
@@ -95,12 +101,14 @@ def _links(pairs: Sequence[Pair], error: float) -> list[_Item]:
     def surprise(pair: Pair) -> float:
         return min(abs(atanh(0.99 * pair.real) - atanh(0.99 * pair.synthetic)) / error, _URGENT / 2)
 
-    clear = [pair for pair in pairs if abs(pair.real - pair.synthetic) > 0.1 and surprise(pair) > _DAMAGE]
+    clear = [
+        pair for pair in pairs if abs(pair.real - pair.synthetic) > _NOTABLE_CORRELATION and surprise(pair) > _DAMAGE
+    ]
     if not clear:
         gap = max((abs(pair.real - pair.synthetic) for pair in pairs), default=None)
         sentence = f"Links between columns are kept: no correlation differs by more than about {gap or 0:.2f}."
         chance = f"Correlations differ by up to about {gap or 0:.2f}, which chance can explain in tables of this size."
-        return [] if gap is None else [_Item(_DAMAGE - 1, sentence if gap <= 0.1 else chance)]
+        return [] if gap is None else [_Item(_DAMAGE - 1, sentence if gap <= _NOTABLE_CORRELATION else chance)]
     worst = max(clear, key=surprise)
     fate = "broken" if abs(worst.synthetic) < abs(worst.real) / 2 else "distorted"
     more = f", as are those of {len(clear) - 1} more pairs" if len(clear) > 2 else ""
@@ -115,7 +123,9 @@ def _margins(findings: Sequence[Finding], error: float, rounding: Rounding) -> l
     gaps = _of(findings, "ks", "total_variation", "missing")
     if not gaps:
         return []
-    clear = [(f, gap) for f, gap in gaps if gap > max(0.05, 3 * (error if f.reference is None else f.reference))]
+    clear = [
+        (f, gap) for f, gap in gaps if gap > max(VERY_GOOD_GAP, 3 * (error if f.reference is None else f.reference))
+    ]
     worst, gap = max(clear or gaps, key=lambda item: item[1])
     size = f"up to {_percent(_quoted(worst, rounding))}%"
     if not clear:

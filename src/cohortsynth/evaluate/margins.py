@@ -1,18 +1,39 @@
 """Representativeness, one column at a time."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from cohortsynth.core.arrays import Floats
 from cohortsynth.core.finding import Estimate, Finding
+from cohortsynth.evaluate.inputs import AssessmentInputs
+from cohortsynth.evaluate.metric import RELATIVE_GAP, Metric, Placement
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.evaluate.reference import finding_or_reason
 
-POWERS = {"jensen_shannon": 2, "ks_p_value": 0, "lost_level": 0}
 _BINS = 20
+_EXPECTED_OF_A_LOST_LEVEL = 8  # synthetic patients: chance leaves none of them 3 times in 10,000
 _TOO_FEW = "too few values in one of the tables, or nearly all real values are equal"
 _OF_A_NUMBER = ("mean", "sd", "skewness", "kurtosis", "ks", "ks_p_value", "wasserstein", "jensen_shannon")
+
+_NUMBERS = Placement("representativeness", "Number or date")
+_CATEGORIES = Placement("representativeness", "Category")
+_SHAPES = Placement("representativeness", "Shape, not graded")
+METRICS = (
+    Metric("mean", "Mean", (_NUMBERS,), RELATIVE_GAP),
+    Metric("sd", "SD", (_NUMBERS,), RELATIVE_GAP),
+    Metric("missing", "Missing", (_NUMBERS,), RELATIVE_GAP),
+    Metric("ks", "Kolmogorov-Smirnov", (_NUMBERS,), RELATIVE_GAP),
+    Metric("ks_p_value", "Its p-value, at most", (_NUMBERS,), power=0),
+    Metric("wasserstein", "Wasserstein", (_NUMBERS,), RELATIVE_GAP),
+    Metric("total_variation", "Total variation", (_CATEGORIES,), RELATIVE_GAP),
+    Metric("jensen_shannon", "Jensen-Shannon", (_NUMBERS, _CATEGORIES), RELATIVE_GAP, power=2),
+    Metric("skewness", "Skewness", (_SHAPES,)),
+    Metric("kurtosis", "Excess kurtosis", (_SHAPES,)),
+    Metric("lost_level", "Lost category, real share", (Placement("representativeness"),), power=0),
+    Metric("univariate", "Univariate: sum of Jensen-Shannon distances"),
+)
 
 
 def jensen_shannon(a: Floats, b: Floats) -> float:
@@ -78,9 +99,13 @@ def compare_margins(schema: Schema, real: Patients, other: Patients) -> Iterator
         yield finding_or_reason("total_variation", category.name, np.abs(a / a.sum() - b / b.sum()).sum() / 2, "")
         yield finding_or_reason("jensen_shannon", category.name, divergence, "")
         for code in range(len(category.labels)):
-            if not b[code] and a[code] * b.sum() / a.sum() >= 8:  # by chance, 3 times in 10,000
+            if not b[code] and a[code] * b.sum() / a.sum() >= _EXPECTED_OF_A_LOST_LEVEL:
                 yield Finding(measure="lost_level", subject=category.title(code), value=a[code] / a.sum(), reference=0)
     known = [divergence**0.5 for divergence in divergences if divergence is not None]
     total = finding_or_reason("univariate", "", sum(known) if known else np.nan, _TOO_FEW)
-    partial = known and len(known) < len(divergences)
-    yield total._replace(note=f"over {len(known)} of {len(divergences)} columns") if partial else total
+    incomplete = known and len(known) < len(divergences)
+    yield total._replace(note=f"over {len(known)} of {len(divergences)} columns") if incomplete else total
+
+
+def measure(inputs: AssessmentInputs) -> list[Finding]:
+    return inputs.compare(partial(compare_margins, inputs.compared.schema), METRICS)

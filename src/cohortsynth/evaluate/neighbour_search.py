@@ -15,7 +15,7 @@ from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.stats.hashing import mix_hashes
 from cohortsynth.stats.neighbours import Index
 
-Metric = Literal["euclidean", "manhattan", "cosine"]
+Distance = Literal["euclidean", "manhattan", "cosine"]
 _Key = TypeVar("_Key")
 _Result = TypeVar("_Result")
 
@@ -40,7 +40,7 @@ class Question:
     k: int = 1
     ranks: tuple[float, float] = (0, 1)
     columns: tuple[int, ...] | None = None
-    metric: Metric = "euclidean"
+    metric: Distance = "euclidean"
     reveals: int | None = None  # the column whose values are wanted
 
     @property

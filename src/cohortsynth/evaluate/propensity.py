@@ -1,17 +1,27 @@
 """How well boosting tells synthetic patients from real ones."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
+from cohortsynth.core.executor import Serial
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.streams import stream
+from cohortsynth.evaluate.inputs import AssessmentInputs
+from cohortsynth.evaluate.metric import Metric
 from cohortsynth.evaluate.patients import Patients, Schema
+from cohortsynth.evaluate.reference import TablePair, measure_with_references
 from cohortsynth.stats.intervals import auc, critical
 
-POWERS = {"multivariate": 0, "detection": 0}
+_FEWEST_ROWS = 50
 _MOST_ROWS = 10_000
 _FOLDS = 3
+
+METRICS = (
+    Metric("multivariate", "Multivariate: propensity mean squared error", power=0),
+    Metric("detection", "The same classifier's AUC", power=0),
+)
 
 
 def measure_propensity(schema: Schema, seed: int, real: Patients, other: Patients) -> Iterator[Finding]:
@@ -19,8 +29,9 @@ def measure_propensity(schema: Schema, seed: int, real: Patients, other: Patient
     from threadpoolctl import threadpool_limits
 
     rng, size = stream(seed), min(len(real), len(other), _MOST_ROWS)
-    if size < 50:
-        yield from (Finding(measure=measure, note="boosting needs 50 rows of each table") for measure in POWERS)
+    if size < _FEWEST_ROWS:
+        note = f"boosting needs {_FEWEST_ROWS} rows of each table"
+        yield from (Finding(measure=metric.id, note=note) for metric in METRICS)
         return
     parts = [patients.some(size, rng) for patients in (real, other)]
     x = np.hstack([np.vstack([np.nan_to_num(schema.standardised(p), nan=-1e7), p.codes]) for p in parts]).T
@@ -37,3 +48,11 @@ def measure_propensity(schema: Schema, seed: int, real: Patients, other: Patient
         measure="multivariate", value=errors.mean(), interval=(errors.mean() - half, errors.mean() + half), note=note
     )
     yield Finding(measure="detection", value=area.value, interval=area[1:], note=note)
+
+
+def measure(inputs: AssessmentInputs) -> list[Finding]:
+    """With one split for the reference. The fits take turns, since scikit-learn changes the warning filters that all
+    threads share."""
+    schema, tables = inputs.compared
+    once = TablePair(tables.real, tables.synthetic, tables.splits[:1])
+    return measure_with_references(partial(measure_propensity, schema, inputs.seed), once, METRICS, Serial())

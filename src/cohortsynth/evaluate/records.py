@@ -1,16 +1,11 @@
-"""The result of an assessment. These records are the format of assessment.json, and hold aggregates only."""
+"""The parts of an assessment that the measures give. They hold aggregates only."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from cohortsynth.audit.result import Loss
-from cohortsynth.core.finding import Finding, Grade
-from cohortsynth.core.policy import Policy
+from cohortsynth.core.finding import Grade, Reliability
 from cohortsynth.core.record import Record
-from cohortsynth.evaluate.rule_screen import RuleScreen
-from cohortsynth.panel.result import Panel, Reliability
-from cohortsynth.vae.result import Latent
 
 Shares = tuple[float | None, ...]  # None is a hidden cell
 
@@ -85,40 +80,3 @@ class Verdict(Record):
     @property
     def passed(self) -> bool:
         return self.outcome == "passed"
-
-
-class Result(Record):
-    format: Literal[2] = 2
-    cohortsynth: str
-    inputs: tuple[Input, ...]
-    simulated: bool
-    generator: str | None
-    control: Literal["holdout", "rehearsal"] | None
-    min_count: int  # the fewest patients behind anything that may be generated
-    min_shown: int  # and behind anything that may be shown
-    policy: Policy
-    verdict: Verdict
-    grades: Grades
-    headlines: tuple[str, ...]
-    findings: tuple[Finding, ...]
-    charts: Charts
-    rules: RuleScreen | None = None
-    panel: Panel | None = None
-    latent: Latent | None = None
-    loss: Loss | None = None
-    notes: tuple[str, ...]
-
-
-class AuditResult(Record):
-    """The format of audit.json. `objections` say what is past a budget or the policy. `limit` is the policy's on
-    the loss, and `gain_limit` that on the `gains`."""
-
-    format: Literal[2] = 2
-    cohortsynth: str
-    inputs: tuple[Input, ...]
-    limit: float | None
-    objections: tuple[str, ...]
-    loss: Loss
-    min_shown: int
-    gain_limit: float | None = None
-    gains: tuple[Finding, ...] = ()

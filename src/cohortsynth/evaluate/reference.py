@@ -1,17 +1,18 @@
 """Putting each figure beside what a second real sample would score, and giving it an interval if it is of a sample."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cohortsynth.core.executor import Executor, local_executor
-from cohortsynth.core.finding import Estimate, Finding
+from cohortsynth.core.finding import Estimate, Finding, Key
+from cohortsynth.evaluate.metric import Metric
 from cohortsynth.evaluate.patients import Patients
 from cohortsynth.stats.intervals import Interval, difference
 
-Measure = Callable[[Patients, Patients], Iterator[Finding]]
-Pair = tuple[Patients, Patients]
+Comparer = Callable[[Patients, Patients], Iterator[Finding]]
+_Pair = tuple[Patients, Patients]
 FOLDS = 8
 _T = 2.365  # Student's t for 95%, with one degree of freedom fewer than there are folds
 
@@ -46,8 +47,8 @@ class TablePair(NamedTuple):
 
     real: Patients
     synthetic: Patients
-    splits: Sequence[Pair]
-    folds: Sequence[Pair] = ()
+    splits: Sequence[_Pair]
+    folds: Sequence[_Pair] = ()
 
 
 def make_folds(patients: Patients, is_sample: bool, rng: np.random.Generator) -> list[Patients]:
@@ -56,11 +57,11 @@ def make_folds(patients: Patients, is_sample: bool, rng: np.random.Generator) ->
     return [patients.take(rows) for rows in np.array_split(rng.permutation(len(patients)), FOLDS)]
 
 
-def _scores(results: Sequence[list[Finding]]) -> dict[tuple[str, str], list[float]]:
-    scores: dict[tuple[str, str], list[float]] = {}
+def _scores(results: Sequence[list[Finding]]) -> dict[Key, list[float]]:
+    scores: dict[Key, list[float]] = {}
     for finding in (finding for findings in results for finding in findings):
         if finding.value is not None:
-            scores.setdefault((finding.measure, finding.subject), []).append(finding.value)
+            scores.setdefault(finding.key, []).append(finding.value)
     return scores
 
 
@@ -77,19 +78,20 @@ def _with_interval(finding: Finding, in_folds: Sequence[float], power: int, rows
 
 
 def measure_with_references(
-    measure: Measure, tables: TablePair, powers: Mapping[str, int], executor: Executor
+    measure: Comparer, tables: TablePair, metrics: Sequence[Metric], executor: Executor
 ) -> list[Finding]:
     """The reference is the mean over splits of the real patients into halves. Halves differ more than the two
-    tables would, so it is scaled by the ratio of standard errors, to the power given for the measure (1 if none)."""
+    tables would, so it is scaled by the ratio of standard errors, to the metric's power."""
     real, synthetic, splits, folds = tables
     whole, *others = local_executor(executor).map(
         lambda pair: list(measure(*pair)), [(real, synthetic), *splits, *folds]
     )
     in_halves, in_folds = _scores(others[: len(splits)]), _scores(others[len(splits) :])
     ratio = np.sqrt((1 + len(real) / len(synthetic)) / 4)
+    powers = {metric.id: metric.power for metric in metrics}
     findings = []
     for finding in whole:
-        key, power = (finding.measure, finding.subject), powers.get(finding.measure, 1)
+        key, power = finding.key, powers[finding.measure]
         if key in in_halves:
             finding = finding._replace(reference=float(np.mean(in_halves[key]) * ratio**power))
         elif finding.value is not None and finding.reference is None:

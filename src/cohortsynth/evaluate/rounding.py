@@ -7,16 +7,17 @@ from math import ceil, floor, log
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.evaluate.attacks import MOST_TARGETS
-from cohortsynth.evaluate.records import Input, Result
+from cohortsynth.evaluate.measures import CHECKS, grade_finding
+from cohortsynth.evaluate.metric import GOOD_GAP, VERY_GOOD_GAP
+from cohortsynth.evaluate.records import Input
 from cohortsynth.evaluate.round_steps import Direction, round_step, to_step
-from cohortsynth.evaluate.verdict import CHECKS, grade_finding
 
 _STEPS_IN_THE_ERROR = 4  # at most, in the reference or in half of the interval
 _STEPS_IN_THE_VALUE = 50  # at most, so that a large figure has two digits
 _STEPS_WITHOUT_A_REFERENCE = 2
 _FINEST_STEP = 0.001
 _COARSEST_SHARE = 0.1
-_GRADE_BOUNDS = (0.05, 0.1)
+_GRADE_BOUNDS = (VERY_GOOD_GAP, GOOD_GAP)
 _P_VALUES = ("ks_p_value", "log_rank_p_value")
 _P_BOUNDS = (0.001, 0.01, 0.05, 0.2, 0.5, 1.0)
 _OVERLAP_STEPS = {"cox_overlap": 0.1, "cox_mean_overlap": 0.05}
@@ -104,9 +105,3 @@ class Rounding:
             return shown._replace(real=_ratio(finding.real), synthetic=_ratio(finding.synthetic))
         real, synthetic = (Estimate(value=to_step(one.value, step)) for one in (finding.real, finding.synthetic))
         return shown._replace(real=real, synthetic=synthetic)
-
-
-def round_for_page(result: Result) -> Result:
-    """What a page may be made from."""
-    rounding = Rounding.of(result.inputs, result.min_shown, result.policy)
-    return result._replace(findings=tuple(map(rounding, result.findings)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from math import erfc
 
 import numpy as np
@@ -13,16 +14,33 @@ from cohortsynth.data.column import day_number
 from cohortsynth.data.study_end import DAYS_IN
 from cohortsynth.evaluate.associations import Subset, level_subsets, of_level
 from cohortsynth.evaluate.disclosure import censor_few_events
-from cohortsynth.evaluate.hazard_ratios import CoxModel
+from cohortsynth.evaluate.hazard_ratios import NO_FOLLOW_UP, CoxModel, choose_cox_model
+from cohortsynth.evaluate.inputs import AssessmentInputs
 from cohortsynth.evaluate.margins import distribution_gaps
+from cohortsynth.evaluate.metric import Metric, Placement
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.evaluate.reference import finding_or_reason
 from cohortsynth.stats.intervals import share_of
 from cohortsynth.stats.survival import cumulative_incidence, kaplan_meier, log_rank, n_at_risk
 
-POWERS = dict.fromkeys(("log_rank", "log_rank_p_value", "time_ks", "cox_overlap", "cox_mean_overlap"), 0)
+_GRID_POINTS = 200
 _AGE_GROUPS = (50, 60, 70, 80)
 _TOO_FEW = "too few patients or events in one of the tables"
+
+_FEWEST_ENTERED = 0.05  # of the patients, at risk at an age: before that, one early death would decide a curve
+_WITHIN = (Placement("utility", "Survival within"),)
+_ALWAYS_LISTED = ("survival_mean", "survival_median", "km_gap", "log_rank")
+METRICS = (
+    Metric("survival_mean", "Survival: mean gap"),
+    Metric("survival_median", "Survival: median gap"),
+    Metric("km_gap_by_age", "Largest gap between curves by age, with delayed entry"),
+    Metric("impossible", "Share with impossible follow-up"),
+    Metric("incidence_gap", "Largest gap in cumulative incidence"),
+    Metric("km_gap", "Largest gap between curves", _WITHIN),
+    Metric("log_rank", "Log-rank chi-squared", _WITHIN, power=0),
+    Metric("log_rank_p_value", "Its p-value, at most", _WITHIN, power=0),
+    Metric("time_ks", "Follow-up times: scaled Kolmogorov-Smirnov", _WITHIN, power=0),
+)
 
 
 @dataclass(frozen=True)
@@ -130,7 +148,7 @@ def _strata_gaps(plan: SurvivalPlan, a: Patients, b: Patients) -> Iterator[Findi
 
 def _grid(time: Floats, min_shown: int) -> Floats:
     """Up to the 90th percentile of follow-up, and while enough patients remain."""
-    return np.linspace(0, min(np.quantile(time, 0.9), np.sort(time)[-min_shown]), 200)
+    return np.linspace(0, min(np.quantile(time, 0.9), np.sort(time)[-min_shown]), _GRID_POINTS)
 
 
 def _comparable(schema: Schema, real: Patients, other: Patients) -> bool:
@@ -160,10 +178,30 @@ def _within(schema: Schema, title: str, real: Patients, other: Patients) -> Iter
     yield finding_or_reason("log_rank_p_value", title, erfc(abs(z) / 2**0.5), _TOO_FEW)
 
 
+def _gap_by_age(schema: Schema, entry: int, real: Patients, other: Patients) -> float:
+    """Each patient is at risk from their age at entry. The curves cover the ages at which enough real ones are."""
+    start = real.numbers[entry]
+    ages = np.linspace(start.min(), (start + real.time).max(), _GRID_POINTS)
+    ages = ages[n_at_risk(start + real.time, ages, start) >= max(schema.min_compared, _FEWEST_ENTERED * len(real))]
+    if not len(ages) or not _comparable(schema, real, other):
+        return np.nan
+
+    def curve(patients: Patients) -> Floats:
+        start = np.maximum(patients.numbers[entry], ages[0])
+        stop = patients.numbers[entry] + patients.time
+        followed = stop > start
+        return kaplan_meier(stop[followed], patients.event[followed], ages, start[followed])
+
+    return float(np.abs(curve(real) - curve(other)).max())
+
+
 def compare_survival(plan: SurvivalPlan, real: Patients, other: Patients) -> Iterator[Finding]:
     schema = plan.schema
     real, other = real.followed(), other.followed()
     yield from _strata_gaps(plan, real, other)
+    entry = schema.position(schema.roles.entry)
+    if entry is not None and schema.roles.exit and not schema.is_date(entry):
+        yield finding_or_reason("km_gap_by_age", "", _gap_by_age(schema, entry, real, other), _TOO_FEW)
     for title, group in plan.groups.items():
         yield from _within(schema, title, real.take(group(real)), other.take(group(other)))
     for label, cause in plan.causes.items():
@@ -173,3 +211,18 @@ def compare_survival(plan: SurvivalPlan, real: Patients, other: Patients) -> Ite
             ours, theirs = (cumulative_incidence(p.time, p.event, cause(p), grid) for p in (real, other))
             gap = float(np.abs(ours - theirs).max())
         yield finding_or_reason("incidence_gap", label, gap, _TOO_FEW)
+
+
+def choose_plan(inputs: AssessmentInputs) -> SurvivalPlan:
+    return plan_survival(inputs.compared.schema, inputs.compared.tables.real, inputs.shared(choose_cox_model))
+
+
+def measure(inputs: AssessmentInputs) -> list[Finding]:
+    endpoint = inputs.real.table.roles.event
+    if not endpoint:
+        return [Finding(measure=name, note=NO_FOLLOW_UP) for name in _ALWAYS_LISTED]
+    members, release, _ = inputs.coded
+    is_sample = inputs.real.is_sample or inputs.synthetic.is_sample
+    impossible = count_impossible(members.schema, members.sample.patients, release.sample.patients, is_sample)
+    findings = inputs.compare(partial(compare_survival, inputs.shared(choose_plan)), METRICS)
+    return [finding._replace(endpoint=endpoint) for finding in (impossible, *findings)]

@@ -1,4 +1,4 @@
-"""The four published measures of utility on their own, for comparing many data sets. Lower is better."""
+"""Four measures of utility on their own, for comparing many data sets. Lower is better."""
 
 from dataclasses import replace
 
@@ -7,17 +7,13 @@ from cohortsynth.data.table import Table
 from cohortsynth.evaluate.associations import compare_associations
 from cohortsynth.evaluate.hazard_ratios import CoxModel
 from cohortsynth.evaluate.margins import compare_margins
+from cohortsynth.evaluate.measures import METRICS
 from cohortsynth.evaluate.patients import code_tables
 from cohortsynth.evaluate.propensity import measure_propensity
 from cohortsynth.evaluate.survival import compare_survival, plan_survival
 
 _MOST_CLASSIFIED = 4000  # rows of each table
-UTILITY = {
-    "univariate": "Univariate: sum of Jensen-Shannon distances",
-    "bivariate": "Bivariate: Frobenius distance of correlations",
-    "multivariate": "Multivariate: propensity mean squared error",
-    "survival_mean": "Survival: mean gap",
-}
+UTILITY = {name: METRICS[name].title for name in ("univariate", "bivariate", "multivariate", "survival_mean")}
 
 
 def measure_utility(real: Table, synthetic: Table, seed: int) -> dict[str, float]:

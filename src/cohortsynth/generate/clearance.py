@@ -60,5 +60,5 @@ class Clearance(Record):
     held: tuple[str, ...]
     findings: tuple[Finding, ...]
     rows: Annotated[int, Field(ge=1)]
-    exposure: MembershipEstimate
+    membership: MembershipEstimate
     most_rows: int | None

@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, StrictBool
 
 from cohortsynth.core.record import Record
 from cohortsynth.core.wording import format_count
-from cohortsynth.panel.key import Key
+from cohortsynth.panel.key import PanelKey
 from cohortsynth.panel.result import FileState
 from cohortsynth.panel.stored import Unusable, parse
 
@@ -59,7 +59,7 @@ class AnswerFile(Record):
         return f"{self.name} is {self.state}: {self.detail}."
 
 
-def _progress(key: Key, reviewer: int, answers: Answers) -> tuple[FileState, str]:
+def _progress(key: PanelKey, reviewer: int, answers: Answers) -> tuple[FileState, str]:
     blind = any(card.real for card in key.cards)
     cards = sum(None not in card.aspects and (card.origin is not None or not blind) for card in answers.cards)
     trends = sum(answer.trend is not None for answer in answers.trends)
@@ -70,7 +70,7 @@ def _progress(key: Key, reviewer: int, answers: Answers) -> tuple[FileState, str
     return "partial", f"{who} finished {done}; what is answered counts"
 
 
-def collect(key: Key, paths: Sequence[Path]) -> tuple[dict[int, Answers], list[AnswerFile]]:
+def collect(key: PanelKey, paths: Sequence[Path]) -> tuple[dict[int, Answers], list[AnswerFile]]:
     """Each reviewer's answers, and what became of each file. Of several from one page, the fullest counts, and
     among those the latest."""
     reviewers = {page.token: number for number, page in enumerate(key.pages, 1)}

@@ -21,7 +21,7 @@ class Page(Record):
     order: tuple[Count, ...]  # positions among the key's cards
 
 
-class Key(Record):
+class PanelKey(Record):
     format: Literal[1] = 1
     kind: Literal["cohortsynth panel key"] = "cohortsynth panel key"
     panel: str

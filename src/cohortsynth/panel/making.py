@@ -15,7 +15,7 @@ from cohortsynth.panel.cards import Card, Printer
 from cohortsynth.panel.columns import CardColumns, find_card_columns
 from cohortsynth.panel.crossed import effective_size
 from cohortsynth.panel.groups import make_grouping
-from cohortsynth.panel.key import Entry, Key, Page
+from cohortsynth.panel.key import Entry, Page, PanelKey
 from cohortsynth.panel.patterns import traits
 from cohortsynth.panel.sample import PLANNED_SHARE, cards_needed, margin, sample_stratified
 from cohortsynth.panel.trends import Trend, find_trends
@@ -35,7 +35,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Deck:
-    key: Key
+    key: PanelKey
     parts: CardColumns
     closed: str | None  # the end of the study
     trends: list[Trend]
@@ -49,7 +49,7 @@ def fingerprint(synthetic: Table) -> str:
     return hashlib.sha256(cells.write_csv().encode()).hexdigest()
 
 
-def _notes(key: Key, real: Table) -> Iterator[str]:
+def _notes(key: PanelKey, real: Table) -> Iterator[str]:
     strata = np.array([card.stratum for card in key.cards if not card.real])
     size = effective_size(np.array(key.strata)[strata] / np.bincount(strata)[strata])
     needs = ", ".join(f"{cards_needed(points / 100):,} for {points}" for points in (10, 5, 3, 2))
@@ -97,7 +97,7 @@ def assemble(real: Table, synthetic: Table, order: Order) -> Deck:
 
     printer, shown = Printer(real, parts), list(find_trends(real, synthetic, parts))
     rounded = printer.rounded(synthetic, made.rows)
-    key = Key(
+    key = PanelKey(
         panel=rng.bytes(8).hex(),
         synthetic=mark,
         min_count=real.thresholds.min_shown,

@@ -6,12 +6,12 @@ import polars as pl
 
 from cohortsynth.data.cells.spell import guard_formulas
 from cohortsynth.panel.answers import ASPECTS, Answers
-from cohortsynth.panel.key import Key
+from cohortsynth.panel.key import PanelKey
 
 _COLUMNS = ("reviewer", "about", "card on the page", "data row", "inconsistent", "comment")
 
 
-def _rows(key: Key, answers: Mapping[int, Answers]) -> Iterator[tuple[str, ...]]:
+def _rows(key: PanelKey, answers: Mapping[int, Answers]) -> Iterator[tuple[str, ...]]:
     for number, own in answers.items():
         who = f"{number} (scripted)" if own.scripted else str(number)
         for title, vote in zip(key.trends, own.trends, strict=True):
@@ -24,7 +24,7 @@ def _rows(key: Key, answers: Mapping[int, Answers]) -> Iterator[tuple[str, ...]]
                 yield who, about, str(place), str(key.cards[at].row), faults, answer.comment
 
 
-def remarks_csv(key: Key, answers: Mapping[int, Answers]) -> bytes:
+def remarks_csv(key: PanelKey, answers: Mapping[int, Answers]) -> bytes:
     """With a byte order mark, which Excel needs."""
     rows = sorted(_rows(key, answers), key=lambda row: (row[1], int(row[3] or 0)))
     # A browser can save half of a surrogate pair, which no encoding holds.

@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from cohortsynth.core.finding import Estimate
+from cohortsynth.core.finding import Estimate, Reliability
+from cohortsynth.core.policy import Policy
 from cohortsynth.core.record import Record
 
-Reliability = Literal["very good", "average", "poor"]
 FileState = Literal["complete", "partial", "duplicated", "from another panel", "damaged"]
 
 
@@ -98,6 +98,11 @@ class Panel(Record):
         text = f"{self.rejected:,} of {self.judged:,} synthetic cards were failed by at least half of their reviewers."
         common = " What they have in common:" if self.patterns else " No common trait stands out from chance."
         return text + common * bool(self.rejected)
+
+    def objections(self, policy: Policy) -> list[str]:
+        if policy.grades.reliability and self.scripted:
+            return ["The policy asks for a reliability grade, and scripted reviewers had a part in this one."]
+        return []
 
     def sentence(self) -> str:
         """For the methods paragraph."""

@@ -7,15 +7,15 @@ from typing import Literal
 import numpy as np
 
 from cohortsynth.core.arrays import Bools, Floats
-from cohortsynth.core.finding import Estimate
+from cohortsynth.core.finding import Estimate, Reliability
 from cohortsynth.core.record import Record
 from cohortsynth.core.wording import format_count
 from cohortsynth.panel.agreement import measure_agreement
 from cohortsynth.panel.answers import ASPECTS, AnswerFile, Answers, CardAnswer, Judgement
 from cohortsynth.panel.crossed import crossed_share
-from cohortsynth.panel.key import Key
+from cohortsynth.panel.key import PanelKey
 from cohortsynth.panel.patterns import find_patterns
-from cohortsynth.panel.result import Agreement, Consistency, Panel, Reliability, Share, TrendVotes
+from cohortsynth.panel.result import Agreement, Consistency, Panel, Share, TrendVotes
 from cohortsynth.panel.sample import CONFIDENCE
 
 _UNSURE = 0.5
@@ -23,7 +23,7 @@ _CODES = {"consistent": 1.0, "inconsistent": 0.0, "cannot say": _UNSURE, None: n
 _GUESSES = {"real": 1.0, "synthetic": 0.0, "cannot say": _UNSURE, None: np.nan}
 
 
-class Score(Record):
+class PanelScoreFile(Record):
     """The format of panel-score.json."""
 
     format: Literal[1] = 1
@@ -56,7 +56,7 @@ def _any(codes: Floats) -> Bools:
 class _Sheet:
     """The answers as matrices of the key's cards x reviewers."""
 
-    def __init__(self, key: Key, answers: Mapping[int, Answers]) -> None:
+    def __init__(self, key: PanelKey, answers: Mapping[int, Answers]) -> None:
         self.key = key
         self.real = np.array([card.real for card in key.cards])
         self._strata = np.array([card.stratum for card in key.cards])
@@ -118,7 +118,7 @@ def _told_apart(sheet: _Sheet) -> Share:
     return _share(right, right, weights / np.where(sheet.real, *(weights[kind].sum() for kind in kinds)), "")
 
 
-def _votes(key: Key, answers: Mapping[int, Answers]) -> Iterator[TrendVotes]:
+def _votes(key: PanelKey, answers: Mapping[int, Answers]) -> Iterator[TrendVotes]:
     for at, title in enumerate(key.trends):
         votes = Counter(own.trends[at].trend for own in answers.values())
         yield TrendVotes(
@@ -146,7 +146,7 @@ def _notes(sheet: _Sheet, synthetic: Consistency, reviewers: int) -> Iterator[st
     yield from sheet.key.notes
 
 
-def score(key: Key, answers: Mapping[int, Answers], files: Sequence[AnswerFile]) -> Score:
+def score(key: PanelKey, answers: Mapping[int, Answers], files: Sequence[AnswerFile]) -> PanelScoreFile:
     """`answers` go by the reviewer's number, from 1. There must be some."""
     sheet = _Sheet(key, answers)
     decided, blind = _decided(sheet.verdicts), bool(sheet.real.any())
@@ -172,4 +172,4 @@ def score(key: Key, answers: Mapping[int, Answers], files: Sequence[AnswerFile])
         files=Counter(file.state for file in files),
         notes=tuple(_notes(sheet, synthetic, len(answers))),
     )
-    return Score(panel=key.panel, synthetic=key.synthetic, files=tuple(files), result=result)
+    return PanelScoreFile(panel=key.panel, synthetic=key.synthetic, files=tuple(files), result=result)

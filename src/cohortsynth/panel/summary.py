@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from cohortsynth.panel.answers import ASPECTS
 from cohortsynth.panel.result import Consistency
-from cohortsynth.panel.scoring import Score
+from cohortsynth.panel.scoring import PanelScoreFile
 
 
 def _consistency(kind: str, own: Consistency) -> Iterator[str]:
@@ -17,7 +17,7 @@ def _consistency(kind: str, own: Consistency) -> Iterator[str]:
     yield "  " + ", ".join(f"{n} {f'{e.value:.1%}' if e else 'not measured'}" for n, e in shares.items())
 
 
-def summarise(score: Score) -> Iterator[str]:
+def summarise(score: PanelScoreFile) -> Iterator[str]:
     result = score.result
     caveat = ". A script is not a panel of medical experts" * bool(result.scripted)
     yield f"Reliability {result.synthetic.grade or 'not measured'}, by {result.who}{caveat}."

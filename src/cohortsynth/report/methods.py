@@ -1,8 +1,8 @@
 """A methods paragraph for a paper. It states only what was measured."""
 
 from cohortsynth.audit.wording import gain_headline, loss_method
-from cohortsynth.evaluate.records import Result
-from cohortsynth.evaluate.verdict import CHECKS
+from cohortsynth.evaluate.measures import CHECKS
+from cohortsynth.report.result import Result
 
 
 def methods_paragraph(result: Result) -> str:
@@ -25,11 +25,8 @@ def methods_paragraph(result: Result) -> str:
         text.append(
             f"The 95% intervals of Cox hazard ratios overlapped by {overall['cox_mean_overlap']:.0%} on average."
         )
-    if done := [
-        title.lower().replace(", most", " by the most")
-        for check, title in CHECKS.items()
-        if check in measured - {"gain"}
-    ]:
+    tested = [metric.title for metric in CHECKS.values() if metric.id in measured - {"gain"}]
+    if done := [title.lower().replace(", most", " by the most") for title in tested]:
         text.append(f"Disclosure was tested with {100 * result.policy.confidence:g}% intervals for: {', '.join(done)}.")
     text.append(
         {

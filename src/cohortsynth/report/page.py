@@ -10,31 +10,16 @@ from cohortsynth.audit.result import loss_text
 from cohortsynth.core.finding import GRADES, Finding
 from cohortsynth.core.svg import shorten
 from cohortsynth.core.wording import format_count
-from cohortsynth.evaluate.records import Result
-from cohortsynth.evaluate.rounding import round_for_page
-from cohortsynth.evaluate.utility import UTILITY
-from cohortsynth.evaluate.verdict import CHECKS, CONFIDENTIALITY, REPRESENTATIVENESS
+from cohortsynth.evaluate.measures import METRICS, graded_for
+from cohortsynth.evaluate.metric import Score, Section
 from cohortsynth.report import figures
 from cohortsynth.report.methods import methods_paragraph
+from cohortsynth.report.result import Result
 from cohortsynth.vae import figures as latent_figure
 
 MOST_SUBJECTS = 120  # in one table or one grid of figures, which keeps the page under 2 MB
 
-TITLES = CHECKS | UTILITY | {
-    "mean": "Mean", "sd": "SD", "missing": "Missing", "skewness": "Skewness", "kurtosis": "Excess kurtosis",
-    "ks": "Kolmogorov-Smirnov", "ks_p_value": "Its p-value, at most", "total_variation": "Total variation",
-    "wasserstein": "Wasserstein", "jensen_shannon": "Jensen-Shannon", "lost_level": "Lost category, real share",
-    "frobenius": "Frobenius distance of covariances, standardised", "frobenius_raw": "The same, in raw units",
-    "conditional_mean": "Worst mean", "conditional_covariance": "Worst covariance",
-    "detection": "The same classifier's AUC", "survival_median": "Survival: median gap",
-    "impossible": "Share with impossible follow-up", "km_gap": "Largest gap between curves",
-    "log_rank": "Log-rank chi-squared", "log_rank_p_value": "Its p-value, at most",
-    "time_ks": "Follow-up times: scaled Kolmogorov-Smirnov",
-    "incidence_gap": "Largest gap in cumulative incidence", "cox_overlap": "Hazard ratio",
-    "cox_mean_overlap": "Mean overlap of hazard ratio intervals",
-    "euclidean": "Euclidean distance", "manhattan": "Manhattan distance", "cosine": "Cosine distance",
-    "nndr": "NNDR tolerance",
-}  # fmt: skip
+TITLES = {metric.id: metric.title for metric in METRICS.values()}
 
 
 def number(value: float | None) -> str:
@@ -62,6 +47,18 @@ class _View:
             (f for f in self.result.findings if f.measure in measures), key=lambda f: measures.index(f.measure)
         )
 
+    def tables(self, section: Section) -> list[tuple[str | None, list[str]]]:
+        """The heading and the metrics of each."""
+        tables: dict[str | None, list[str]] = {}
+        for metric in METRICS.values():
+            for placement in metric.placements:
+                if placement.section == section:
+                    tables.setdefault(placement.heading, []).append(metric.id)
+        return list(tables.items())
+
+    def placed_in(self, section: Section) -> list[Finding]:
+        return self.of(*(metric for _, metrics in self.tables(section) for metric in metrics))
+
     def grid(self, *measures: str) -> list[tuple[str, dict[str, Finding]]]:
         """A row for each subject that has the first measure; if there are too many, the worst come first."""
         rows: dict[str, dict[str, Finding]] = {f.subject: {} for f in self.of(measures[0])}
@@ -73,11 +70,9 @@ class _View:
             rows.items(), key=lambda row: (-max(map(_rank, row[1].values())), -(row[1][measures[0]].value or 0))
         )
 
-    def why(self, score: str) -> str:
+    def why(self, score: Score) -> str:
         """What set a grade, and whether real patients would have missed the top one too."""
-        own = [
-            f for f in self.of(*(REPRESENTATIVENESS if score == "representativeness" else CONFIDENTIALITY)) if f.grade
-        ]
+        own = graded_for(score, self.result.findings)
         if not own:
             return "Nothing could be compared."
         worst = max(
@@ -92,7 +87,7 @@ class _View:
 
 def fill_template(template: str, **values: object) -> str:
     environment = Environment(
-        loader=PackageLoader("cohortsynth.report", ""),
+        loader=PackageLoader("cohortsynth", ""),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -112,14 +107,13 @@ def fill_template(template: str, **values: object) -> str:
 
 
 def render(result: Result) -> str:
-    result = round_for_page(result)
+    result = result.rounded()
     return fill_template(
-        "page.html",
+        "report/page.html",
         result=result,
         view=_View(result),
         figures=figures,
         latent_figure=latent_figure,
-        checks=[check for check in CHECKS if check != "gain"],
         gains=[finding for finding in result.findings if finding.measure == "gain"],
         gain_limit=result.policy.limits.gain,
         exceeds=result.policy.doubts,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from importlib.metadata import version
 
 from cohortsynth.audit.comparison import Study, title_of
-from cohortsynth.evaluate.records import AuditResult
+from cohortsynth.audit.result import AuditResult
 from cohortsynth.report.page import fill_template
 
 _CAPTIONS = {
@@ -20,7 +20,7 @@ _CAPTIONS = {
 
 
 def render_audit(result: AuditResult) -> str:
-    return fill_template("audit.html", result=result, gains=result.gains, gain_limit=result.gain_limit)
+    return fill_template("report/audit.html", result=result, gains=result.gains, gain_limit=result.gain_limit)
 
 
 def render_comparison(study: Study, files: Mapping[str, bytes]) -> str:
@@ -28,5 +28,5 @@ def render_comparison(study: Study, files: Mapping[str, bytes]) -> str:
     drawn = [name for name in _CAPTIONS if f"{name}.svg" in files]
     pictures = [(*_CAPTIONS[name], b64encode(files[f"{name}.svg"]).decode()) for name in drawn]
     return fill_template(
-        "comparison.html", study=study, pictures=pictures, title_of=title_of, version=version("cohortsynth")
+        "report/comparison.html", study=study, pictures=pictures, title_of=title_of, version=version("cohortsynth")
     )

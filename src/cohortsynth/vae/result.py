@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from cohortsynth.core.record import Record
-from cohortsynth.core.vae_spec import Mass, Target
+from cohortsynth.core.spec import Mass, Target
 
 ACCEPTANCE = 0.6
 DIVERGENCES = 0.01

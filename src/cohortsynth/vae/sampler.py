@@ -8,7 +8,7 @@ from pydantic import Field
 from cohortsynth.core.arrays import Floats
 from cohortsynth.core.executor import slices
 from cohortsynth.core.record import Record
-from cohortsynth.core.vae_spec import Mass, Target, VaeSpec
+from cohortsynth.core.spec import Mass, Target, VaeSpec
 from cohortsynth.vae.hmc import Hamiltonian, split_r_hat
 from cohortsynth.vae.metric import Metric
 from cohortsynth.vae.result import Diagnostics

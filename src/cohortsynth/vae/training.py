@@ -12,8 +12,8 @@ from jax.scipy.special import erfc
 
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import Progress
+from cohortsynth.core.spec import VaeSpec
 from cohortsynth.core.streams import stream
-from cohortsynth.core.vae_spec import VaeSpec
 from cohortsynth.vae.coding import MOST_PARENT_KINDS, Coding, Links
 from cohortsynth.vae.network import Array, Network, blur, shapes
 

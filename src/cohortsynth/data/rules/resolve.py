@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.notes import Note
-from cohortsynth.core.rule_spec import Formula, RulesSpec
+from cohortsynth.core.spec import Formula, RulesSpec
 from cohortsynth.core.streams import stream
 from cohortsynth.core.wording import format_count, format_names
 from cohortsynth.data.column import Column, day_of

@@ -6,7 +6,10 @@ import numpy as np
 
 from cohortsynth.core.arrays import Floats
 from cohortsynth.core.finding import Finding
-from cohortsynth.evaluate.neighbour_search import Answer, Metric, NeighbourSearch, Question
+from cohortsynth.core.streams import Purpose, stream
+from cohortsynth.evaluate.inputs import AssessmentInputs
+from cohortsynth.evaluate.metric import Grading, Metric, Placement, check
+from cohortsynth.evaluate.neighbour_search import Answer, Distance, NeighbourSearch, Question
 from cohortsynth.evaluate.patients import Patients
 from cohortsynth.evaluate.reference import beyond_chance
 from cohortsynth.stats.intervals import median, share_of, wilson
@@ -16,7 +19,24 @@ _MOST_IN_A_LONG_TABLE = 2000
 TOO_CLOSE = 0.2
 _INDEPENDENT = 0.6  # of the patients
 _FEWEST_EXPECTED = 10  # patients whose nearest row is real: with fewer, not even a copy would stand out
-_METRICS: tuple[Metric, ...] = ("euclidean", "manhattan", "cosine")
+_DISTANCES: tuple[Distance, ...] = ("euclidean", "manhattan", "cosine")
+
+_FEWEST_RATIOS = 40
+_LISTED = (Placement("confidentiality"),)
+_FAR = Grading("confidentiality", is_very_good=lambda distance: distance > 1, is_poor=lambda distance: distance < 0.5)
+_WIDE = Grading("confidentiality", is_very_good=lambda cosine: cosine > 0.3, is_poor=lambda cosine: cosine < 0.2)
+_SELDOM = Grading("confidentiality", is_very_good=lambda share: share < 0.01, is_poor=lambda share: share > 0.05)
+METRICS = (
+    Metric("euclidean", "Euclidean distance", _LISTED, _FAR),
+    Metric("manhattan", "Manhattan distance", _LISTED, _FAR),
+    Metric("cosine", "Cosine distance", _LISTED, _WIDE),
+    Metric("nndr", "NNDR tolerance", _LISTED, _SELDOM),
+    check(
+        "near_copies",
+        "Nearly copied patients",
+        "Synthetic patients lie so close to real ones that they amount to copies.",
+    ),
+)
 
 
 class Closeness(NamedTuple):
@@ -39,9 +59,13 @@ def _near_copies(of_real: dict[str, Answer], of_made: dict[str, Answer], confide
     """Each half of the real patients is held against the other half, and against as many synthetic ones."""
     seen = np.concatenate([_ratios(of_real[f"{half} own"], of_made[half]) for half in "ab"]) < TOO_CLOSE
     chance = np.concatenate([_ratios(of_real[f"{half} own"], of_real[f"{half} other"]) for half in "ab"]) < TOO_CLOSE
-    if min(len(seen), len(chance)) < 40:
-        few = len(of_made["a"].rows) + len(of_made["b"].rows) < 40
-        note = "the tables are too short" if few else "fewer than 40 real patients are without an exact twin"
+    if min(len(seen), len(chance)) < _FEWEST_RATIOS:
+        few = len(of_made["a"].rows) + len(of_made["b"].rows) < _FEWEST_RATIOS
+        note = (
+            "the tables are too short"
+            if few
+            else f"fewer than {_FEWEST_RATIOS} real patients are without an exact twin"
+        )
         return Finding(measure="near_copies", note=note)
     return beyond_chance("near_copies", "", share_of(seen, confidence), share_of(chance, confidence))
 
@@ -77,21 +101,21 @@ def measure_closeness(
         among: real.sample.ranked(*among).patients.some(most, rng) for among in dict.fromkeys(ranks.values())
     }
 
-    def question(targets: str, among: tuple[float, float], k: int = 1, metric: Metric = "euclidean") -> Question:
+    def question(targets: str, among: tuple[float, float], k: int = 1, metric: Distance = "euclidean") -> Question:
         return Question(chosen[ranks[targets]], k, among, metric=metric)
 
     # A real patient's nearest real one is the patient; the next is the reference.
-    to_real = {str(metric): question("all", (0, 1), 2, metric) for metric in _METRICS}
+    to_real = {str(metric): question("all", (0, 1), 2, metric) for metric in _DISTANCES}
     to_real |= {f"{name} own": question(name, ranks[name], 2) for name in ("as many", "first", "a", "b")}
     to_real |= {f"{a} other": question(a, ranks[b]) for a, b in (("first", "second"), ("a", "b"), ("b", "a"))}
-    to_made = {str(metric): question("all", (0, 1), 1, metric) for metric in _METRICS}
+    to_made = {str(metric): question("all", (0, 1), 1, metric) for metric in _DISTANCES}
     to_made |= {name: question(name, (0, n / len(made))) for name, n in (("as many", size), ("a", half), ("b", half))}
     centre = schema.mean_point(real.sample.patients)
     of_real, of_made = real.answer(to_real, centre), made.answer(to_made, centre)
 
     sampled = f"from {most:,} real patients chosen at random" if len(real) > most else ""
     findings = []
-    for metric in _METRICS:
+    for metric in _DISTANCES:
         found = (answers[metric].distances[:, -1] for answers in (of_made, of_real))
         value, reference = (median(d**2 / 2 if metric == "cosine" else d, 0.95) for d in found)
         findings.append(
@@ -110,3 +134,13 @@ def measure_closeness(
     to_release, to_others = (answers["euclidean"].distances[:, -1] for answers in (of_made, of_real))
     membership = _membership(to_release, to_others, len(made) / (len(made) + len(real) - 1), confidence)
     return Closeness(findings, ratios, _near_copies(of_real, of_made, confidence), membership)
+
+
+def find_closeness(inputs: AssessmentInputs) -> Closeness:
+    members, release, _ = inputs.coded
+    return measure_closeness(members, release, inputs.policy.confidence, stream(inputs.seed, Purpose.CLOSENESS))
+
+
+def measure(inputs: AssessmentInputs) -> list[Finding]:
+    closeness = inputs.shared(find_closeness)
+    return [*closeness.findings, closeness.near_copies]

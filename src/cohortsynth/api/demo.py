@@ -1,0 +1,50 @@
+"""The whole job on a simulated registry."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cohortsynth.api.cohort import read
+from cohortsynth.api.release import Release, run
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.executor import Progress, no_progress
+from cohortsynth.core.folder import Folder
+from cohortsynth.core.notes import Note, announce
+from cohortsynth.core.options import MODELLING, PathLike, select_options, takes_options
+from cohortsynth.generate.demo_data import CLOSES, LABEL, simulate_registry
+
+_ROLES: dict[str, Any] = {
+    "entry": "diagnosis_date",
+    "time": "followup_days",
+    "event": "status",
+    "event_values": ["Dead"],
+    "time_unit": "days",
+    "end_of_study": CLOSES,
+}
+
+
+@takes_options(*MODELLING, "rows", "copies", "seed", "policy", "jobs", "cluster")
+def demo(out: PathLike, *, progress: Progress | None = None, **options: Any) -> Release:
+    """Write a simulated colon cancer registry to restricted/registry.csv, and `run` on it.
+
+    Args:
+        out: The folder that gets release/ and restricted/.
+
+    Example:
+        >>> cs.demo("demo").real  # doctest: +SKIP
+        <Cohort of 50,135 patients and 6 columns>
+    """
+    folder = Folder(Path(out))
+    registry = folder.restricted("registry.csv")
+    label = folder.restricted("registry.txt")
+    if registry.is_file() and not label.is_file():
+        raise InputError("output_exists", f"{registry} exists, and the demo did not write it. Choose another output.")
+    (progress or no_progress)("Simulating", 0, 1)
+    with folder.staged() as staging:
+        staging.path_for(registry).write_bytes(simulate_registry().write_csv().encode())
+        staging.path_for(label).write_bytes(f"{LABEL}\n".encode())
+    announce(Note("simulated", LABEL))
+    real = read(registry, **_ROLES)
+    real._simulated = True
+    release = run(real, out, progress=progress, **select_options(options, list(options)))
+    return replace(release, restricted=(registry, label, *release.restricted))

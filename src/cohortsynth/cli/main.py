@@ -1,0 +1,21 @@
+"""The program's entry point."""
+
+import sys
+
+from cohortsynth.cli.process import prepare
+
+
+def main() -> None:
+    arguments = sys.argv[1:]
+    prepare(arguments)
+    import typer
+
+    from cohortsynth.cli.app import app
+    from cohortsynth.cli.outcome import BAD_INPUT, Failure, print_json
+
+    try:  # with --json, arguments that cannot be parsed are reported like any other error
+        status = app(arguments, prog_name="cohortsynth", standalone_mode="--json" not in arguments)
+    except typer.TyperException as error:
+        print_json(Failure(BAD_INPUT, "usage", error.format_message()), [])
+        status = BAD_INPUT
+    sys.exit(status)

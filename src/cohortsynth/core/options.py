@@ -1,0 +1,133 @@
+"""Every option, by its keyword: those that the spec's fields declare, and those that belong to a call."""
+
+import inspect
+import os
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from pathlib import Path
+from typing import Any, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
+
+from pydantic import ValidationError
+
+from cohortsynth.core.errors import InputError
+from cohortsynth.core.record import Record
+from cohortsynth.core.settings import explain_fault
+from cohortsynth.core.spec import Spec, settings_of
+from cohortsynth.core.wording import format_names, option
+
+PathLike = str | os.PathLike[str]
+PolicyLike = PathLike | Mapping[str, Any] | None
+_Parameters = ParamSpec("_Parameters")
+_Returned = TypeVar("_Returned")
+
+
+class Option(NamedTuple):
+    """`kind` is the type that the terminal parses it as. `place` is the section and the key that it overrides."""
+
+    kind: Any
+    metavar: str
+    help: str
+    group: str = "Options"
+    place: tuple[str, str] | None = None
+
+
+def _kind_of(annotation: Any) -> Any:
+    """The spec's own validation reads a number or a date from text."""
+    if bool in (annotation, *get_args(annotation)):
+        return bool
+    return list[str] if get_origin(annotation) is tuple else str
+
+
+def _declared_in_the_spec() -> dict[str, Option]:
+    options = {}
+    for name, field in Spec.model_fields.items():
+        section = field.annotation
+        if inspect.isclass(section) and issubclass(section, Record):
+            for key, setting in settings_of(section).items():
+                if setting.keyword:
+                    kind = _kind_of(section.model_fields[key].annotation)
+                    options[setting.keyword] = Option(kind, setting.metavar, setting.help, setting.group, (name, key))
+    return options
+
+
+OPTIONS = {
+    "spec": Option(Path, "FILE", "A spec, as init writes it. Options override its keys.", "Reading"),
+    **_declared_in_the_spec(),
+    "rows": Option(int, "N", "Rows in each data set. Default: as many as were fitted."),
+    "copies": Option(int, "M", "Independent data sets."),
+    "seed": Option(int, "S", "Repeats the random numbers, together with your private key."),
+    "given": Option(str, "RULE", 'A condition that every patient meets, such as "age > 70".'),
+    "holdout": Option(Path, "FILE", "Real patients whom the generator never saw: the controls."),
+    "policy": Option(Path, "FILE", "The custodian's limits, in place of the default ones."),
+    "panel": Option(Path, "FILE", "A panel's score of this synthetic table."),
+    "unchecked": Option(bool, "", "Give rows that the model's checks do not cover, for use in-house."),
+    "overwrite": Option(bool, "", "Replace an existing file, but never an input."),
+    "estimator": Option(str, "NAME", "refit (the default), or importance."),
+    "refits": Option(int, "N", "Alternatives to refit. Default: until the ten worst patients are settled."),
+    "reviewers": Option(int, "N", "Each gets a page with all of the cards. Default: 3."),
+    "cards": Option(int, "N", "Synthetic patients to judge. Default: as many as the precision needs."),
+    "precision": Option(float, "P", "Half the width of the interval to aim for. Default: 0.05."),
+    "real_cards": Option(int, "N", "Real patients to mix in blind."),
+    "treatment": Option(list[str], "COL", "Columns that record a treatment. Default: by their names."),
+    "jobs": Option(int, "N", "Threads. Default: every core."),
+    "cluster": Option(str, "ADDRESS", "A Dask scheduler to join, or 'local' to start one."),
+    "progress": Option(None, "", "Called with the task, the parts done and their total."),
+}
+READING = tuple(keyword for keyword, option in OPTIONS.items() if option.group in ("Follow-up", "Reading"))
+MODELLING = tuple(keyword for keyword, option in OPTIONS.items() if option.group == "Model")
+
+
+def select_options(options: Mapping[str, Any], keywords: Sequence[str]) -> dict[str, Any]:
+    """Those of these that were given."""
+    given = {keyword: options.get(keyword) for keyword in keywords}
+    return {
+        k: value
+        for k, value in given.items()
+        if value is not None and not (isinstance(value, list | tuple) and not value)
+    }
+
+
+def apply_overrides(spec: Spec, options: Mapping[str, Any]) -> Spec:
+    """The spec with these options laid over it. One that is None was not given."""
+    for keyword, value in select_options(options, list(options)).items():
+        if place := OPTIONS[keyword].place:
+            content = spec.model_dump()
+            content[place[0]][place[1]] = value
+            try:
+                spec = Spec.model_validate(content)
+            except ValidationError as error:
+                raise InputError("bad_option", f"Correct {option(keyword)}: {explain_fault(error)[1]}.") from None
+    return spec
+
+
+def _describe(docstring: str, keywords: Sequence[str]) -> str:
+    """With a line for each of these options at the end of its arguments."""
+    before, heading, rest = inspect.cleandoc(docstring).partition("Args:\n")
+    arguments, _, after = rest.partition("\n\n")
+    described = {line.split(":")[0].strip() for line in arguments.splitlines()}
+    lines = [f"{keyword}: {OPTIONS[keyword].help}" for keyword in keywords if keyword not in described]
+    return "\n".join([before + heading + arguments, *(textwrap.indent(line, "    ") for line in lines), "", after])
+
+
+def takes_options(*keywords: str) -> Callable[[Callable[_Parameters, _Returned]], Callable[_Parameters, _Returned]]:
+    """For a public function. Its **options are these keywords alone, and its signature and docstring show them."""
+
+    def decorate(function: Callable[_Parameters, _Returned]) -> Callable[_Parameters, _Returned]:
+        signature = inspect.signature(function)
+        named = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
+        added = [inspect.Parameter(keyword, inspect.Parameter.KEYWORD_ONLY, default=None) for keyword in keywords]
+        signature = signature.replace(parameters=[*named, *added])
+
+        @wraps(function)
+        def checked(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Returned:
+            if unknown := kwargs.keys() - signature.parameters.keys():
+                choices = format_names(signature.parameters, len(signature.parameters))
+                raise TypeError(f"Unknown argument {format_names(sorted(unknown))}. Choose from {choices}.")
+            return function(*args, **kwargs)
+
+        vars(checked)["__signature__"] = signature
+        checked.__doc__ = _describe(function.__doc__ or "", [name for name in signature.parameters if name in OPTIONS])
+        return checked
+
+    return decorate
