@@ -13,7 +13,7 @@ from cohortsynth.core.files import Staging, check_target, hash_file
 from cohortsynth.core.notes import announce
 from cohortsynth.core.spec import FileSpec
 from cohortsynth.data.dataset import Dataset
-from cohortsynth.data.files import read_source, write_blocks, written_extension
+from cohortsynth.data.files import read_source, write_dataset, written_extension
 from cohortsynth.data.formats import frames
 from cohortsynth.data.source import SourceBlocks
 
@@ -22,7 +22,7 @@ def stage_table(
     staging: Staging, dataset: Dataset, path: Path, executor: Executor, progress: Progress = no_progress
 ) -> None:
     extension, temporary = written_extension(path), staging.path_for(path)
-    announce(*write_blocks(dataset.blocks, dataset.table.layout, temporary, extension, executor, progress))
+    announce(*write_dataset(dataset, temporary, extension, executor, progress))
 
 
 def check_output(path: Path, inputs: Iterable[Path], source: str | None, overwrite: bool) -> None:

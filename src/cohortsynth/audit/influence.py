@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cohortsynth.audit.quasi_newton import climb
 from cohortsynth.audit.sums import RegressionRows, Sums
 from cohortsynth.audit.weighing import Weighing, spread
 from cohortsynth.core.arrays import Floats
@@ -15,6 +14,7 @@ from cohortsynth.core.streams import stream
 from cohortsynth.stats.design import Derivatives
 from cohortsynth.stats.families import Hazard
 from cohortsynth.stats.newton import add_penalty, newton
+from cohortsynth.stats.quasi_newton import climb
 
 _TOLERANCE = 1e-7
 _STILL_FALLING = 0.3  # of a log probability in a Newton step that gains nothing: it is on its way to minus infinity
@@ -124,8 +124,8 @@ class Fit:
             loglik, gradient, _ = changed(at, curved=False)
             return loglik - float(self.prior @ at**2) / 2, gradient - self.prior * at
 
-        found = climb(posterior, start, self.covariance, _TOLERANCE)
-        if found is None or self.distance_to(found) > _NEAR:
+        found, converged = climb(posterior, start, self.covariance, _TOLERANCE)
+        if not converged or self.distance_to(found) > _NEAR:
             return _estimate(changed, start, self.prior)
         if self.narrowing is None:
             return PosteriorMode(found, self.estimate.precision, 0 * found)
@@ -174,7 +174,8 @@ def log_evidence(
     precision, mode = estimate.precision + narrowing, None
     posterior = partial(_posterior, release.prepared(), centre, precision)
     if near and near.covariance is not None:
-        mode = climb(lambda at: posterior(at, curved=False)[:2], near.mode, near.covariance, 10 * _TOLERANCE)
+        climbed = climb(lambda at: posterior(at, curved=False)[:2], near.mode, near.covariance, 10 * _TOLERANCE)
+        mode = climbed.point if climbed.converged else None
     if mode is None:
         mode = newton(posterior, near.mode if near else centre, np.zeros(len(centre)), _TOLERANCE).coefficients
     height, _, joint = posterior(mode)

@@ -10,9 +10,8 @@ from cohortsynth.core.executor import Executor, Progress, no_progress
 from cohortsynth.core.files import require_file
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import FileSpec
-from cohortsynth.data.dataset import RowBlocks
+from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.formats import delimited_writer
-from cohortsynth.data.layout import Layout
 from cohortsynth.data.source import SourceBlocks
 
 _TEXT = [plain + packed for plain in (".csv", ".tsv", ".tab", ".txt", ".dat") for packed in ("", ".gz")]
@@ -55,24 +54,21 @@ def written_extension(path: Path) -> str:
     return extension_of(path)
 
 
-def write_blocks(
-    blocks: RowBlocks, layout: Layout, path: Path, extension: str, executor: Executor, progress: Progress = no_progress
+def write_dataset(
+    dataset: Dataset, path: Path, extension: str, executor: Executor, progress: Progress = no_progress
 ) -> list[Note]:
     """Returns what should be announced: what the format could not hold."""
+    blocks = dataset.blocks
     if extension in _WRITTEN_WHOLE:
         writer = import_module(f"cohortsynth.data.formats.{_WRITTEN_WHOLE[extension]}")
         return [Note("format_changed", text) for text in writer.write(blocks.whole(executor), path, extension)]
     if extension in _TEXT:
-        layout = delimited_writer.layout_for(layout, extension)
+        layout = delimited_writer.layout_for(dataset.table.layout, extension)
         texts = blocks.map(partial(delimited_writer.rows_text, layout=layout), executor, progress, "Writing")
         delimited_writer.write(texts, layout, path, extension)
         return []
     from cohortsynth.data.formats import parquet
 
-    schema = None
-    while True:
-        try:
-            parquet.write(blocks.map(parquet.stored, executor, progress, "Writing"), path, schema)
-            return []
-        except parquet.SchemaChanged as change:
-            schema = change.schema
+    frames = blocks.map(parquet.to_stored_frame, executor, progress, "Writing")
+    parquet.write(frames, parquet.fix_schema(dataset), path)
+    return []

@@ -13,7 +13,7 @@ from cohortsynth.data.cells import names
 from cohortsynth.data.cells.interpret import are_whole
 from cohortsynth.data.column import Column
 from cohortsynth.data.table import Table
-from cohortsynth.stats.hashing import Hashes, mix_hashes
+from cohortsynth.stats.hashing import Hashes, hash_columns, mix_hashes
 
 PatientKey = tuple[str, ...]  # the columns that together name a patient
 
@@ -40,10 +40,7 @@ def hash_cells(column: Column) -> Hashes:
 
 
 def hash_rows(table: Table, columns: PatientKey) -> Hashes:
-    hashes = np.zeros(len(table), dtype=np.uint64)
-    for name in columns:
-        hashes = mix_hashes(hashes, hash_cells(table.columns[name]))
-    return hashes
+    return hash_columns((hash_cells(table.columns[name]) for name in columns), len(table))
 
 
 def rows_with_a_key(table: Table, key: PatientKey) -> Ints:

@@ -9,7 +9,7 @@ import polars as pl
 from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.data.table import Table
 from cohortsynth.evaluate.rarity import Rarity, chances
-from cohortsynth.stats.hashing import Hashes, mix_hashes, number_bits
+from cohortsynth.stats.hashing import Hashes, hash_columns, number_bits
 
 ROWS = ""  # stands for whole rows among the names of the identifiers, since no column's name is empty
 _MISSING = np.uint64(number_bits(np.array([np.nan]))[0])
@@ -44,10 +44,7 @@ def keys_of(table: Table, subject: str) -> Hashes:
     """Of the whole rows, or of the values of an identifier."""
     if subject != ROWS:
         return _text_hashes(identifiers(table, subject))
-    keys = np.zeros(len(table), dtype=np.uint64)
-    for column in column_hashes(table):
-        keys = mix_hashes(keys, column)
-    return keys
+    return hash_columns(column_hashes(table), len(table))
 
 
 class Keyed(NamedTuple):

@@ -14,7 +14,7 @@ from cohortsynth.generate.column_step import ColumnStep
 from cohortsynth.generate.follow_up_step import FollowUpStep
 from cohortsynth.generate.plan import Plan
 from cohortsynth.generate.regression import Regression
-from cohortsynth.stats.families import invert_hazard, log_softmax, time_at_risk
+from cohortsynth.stats.families import invert_hazard, log_softmax, match_shares, time_at_risk
 
 _POOL = 16_000
 MOST_PATIENTS = _POOL // 4  # with more, the pool's own noise is as large as the drift
@@ -22,14 +22,11 @@ _ROUNDS = 6
 
 
 def _correct_intercepts(regression: Regression, codes: Ints, weights: Floats) -> Regression:
-    """By iterative proportional fitting. A softmax's offset is the log of the real shares."""
+    """A softmax's offset is the log of the real shares."""
     if not regression.predictor.terms:
         return regression
-    odds, real = np.exp(log_softmax(regression.eta(codes))), np.exp(regression.predictor.offset)
-    factor = np.ones(len(real))
-    for _ in range(3 * _ROUNDS):
-        factor = (real / (odds @ (weights / (factor @ odds)) / weights.sum() + 1e-12)).clip(0.1, 10)
-    return regression._replace(correction=np.log(factor))
+    shares = np.exp(regression.predictor.offset)
+    return regression._replace(correction=match_shares(regression.eta(codes), shares, weights, 3 * _ROUNDS))
 
 
 def _correct_hazards(step: FollowUpStep, codes: Ints, entry: Floats, rng: np.random.Generator) -> FollowUpStep:

@@ -14,6 +14,7 @@ from cohortsynth.core.executor import slices
 
 _ROWS_PER_CHUNK = 2**18
 _PATTERNS_PER_BLOCK = 2048
+_WIDEST_FACTOR = 10
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,17 @@ class Family(Protocol):
 def log_softmax(eta: Floats) -> Floats:
     shifted = eta - eta.max(axis=0)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=0)))
+
+
+def match_shares(eta: Floats, shares: Floats, weights: Floats, rounds: int) -> Floats:
+    """What to add to each outcome's log odds for the weighted patients to have these shares, by iterative
+    proportional fitting."""
+    odds = np.exp(log_softmax(eta))
+    factor = np.ones(len(shares))
+    for _ in range(rounds):
+        reached = odds @ (weights / (factor @ odds)) / weights.sum()
+        factor = (shares / (reached + 1e-12)).clip(1 / _WIDEST_FACTOR, _WIDEST_FACTOR)
+    return np.log(factor)
 
 
 class Softmax:

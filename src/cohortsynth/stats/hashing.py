@@ -1,6 +1,8 @@
 """64-bit hashes of rows, the same on every machine. Two of a billion rows collide with a chance of 3%, which moves
 no share that is reported."""
 
+from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,11 @@ def mix_hashes(keys: Hashes, more: NDArray[Any]) -> Hashes:
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.asarray(x ^ (x >> np.uint64(31)))
+
+
+def hash_columns(columns: Iterable[NDArray[Any]], rows: int) -> Hashes:
+    """One for each row, from columns of whole numbers."""
+    return reduce(mix_hashes, columns, np.zeros(rows, dtype=np.uint64))
 
 
 def number_bits(values: Floats) -> NDArray[np.uint32]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cohortsynth.core.arrays import Floats
 from cohortsynth.stats.design import Derivatives
+from cohortsynth.stats.quasi_newton import LONGEST_LAST_STEP, LONGEST_STEP, climb
 
 _MOST_STEPS = 100
 _MOST_HALVINGS = 40
@@ -52,9 +53,9 @@ def newton_search(
         gradient = here.gradient - prior * at
         step = np.linalg.solve(precision, gradient)
         if abs(step @ gradient) / 2 < (in_strides if in_strides and np.abs(step).max() > _STRIDE else tolerance):
-            return Solution(at + step if np.abs(step).max() < 0.5 else at, precision, True)
+            return Solution(at + step if np.abs(step).max() < LONGEST_LAST_STEP else at, precision, True)
         height = here.loglik - prior @ at**2 / 2
-        step *= min(1, 10 / np.abs(step).max())
+        step *= min(1, LONGEST_STEP / np.abs(step).max())
         for _ in range(_MOST_HALVINGS):
             there = yield [at + step]
             if there.loglik - prior @ (at + step) ** 2 / 2 >= height - 1e-12 * abs(height):
@@ -74,28 +75,21 @@ def newton(
 
 
 def approach(
-    slope: Callable[[Floats], tuple[float, Floats]], at: Floats, here: Derivatives, prior: Floats, tolerance: float
+    slope: Callable[[Floats], tuple[float, Floats]], start: Floats, here: Derivatives, prior: Floats, tolerance: float
 ) -> Solution:
-    """Towards the same maximum by gradients alone, which cost far less: the information that is known at the start is
-    only updated (BFGS). Where that does not serve it stops short, at the best point so far."""
+    """Towards the same maximum by gradients alone. The solution's precision is that of the start."""
+
+    def penalise(point: Floats, loglik: float, gradient: Floats) -> tuple[float, Floats]:
+        return loglik - prior @ point**2 / 2, gradient - prior * point
+
     precision = add_penalty(here.information, prior)
-    height, gradient = here.loglik - prior @ at**2 / 2, here.gradient - prior * at
-    for _ in range(_MOST_CHEAP_STEPS):
-        step = np.linalg.solve(precision, gradient)
-        if abs(step @ gradient) / 2 < tolerance:
-            return Solution(at + step if np.abs(step).max() < 0.5 else at, precision, True)
-        step *= min(1, 10 / np.abs(step).max())
-        for _ in range(3):
-            loglik, there = slope(at + step)
-            if (reached := loglik - prior @ (at + step) ** 2 / 2) >= height:
-                break
-            step /= 2
-        else:
-            break
-        at, there = at + step, there - prior * (at + step)
-        change, foreseen = gradient - there, precision @ step
-        if change @ step > 0:
-            precision = precision + np.outer(change, change / (change @ step))
-            precision -= np.outer(foreseen, foreseen / (foreseen @ step))
-        height, gradient = reached, there
-    return Solution(at, precision, False)
+    known = penalise(start, here.loglik, here.gradient)
+    point, converged = climb(
+        lambda point: penalise(point, *slope(point)),
+        start,
+        np.linalg.inv(precision),
+        tolerance,
+        _MOST_CHEAP_STEPS,
+        known,
+    )
+    return Solution(point, precision, converged)

@@ -50,5 +50,6 @@ def quantiles(x: Floats, weights: Floats, at: Floats) -> Floats:
 
 def contrasts(levels: int) -> Floats:
     """Orthonormal Helmert contrasts. A ridge on them treats every level alike, with no reference."""
-    rank, level = np.arange(1, levels), np.arange(levels)[:, None]
-    return np.asarray(((level < rank) - rank * (level == rank)) / np.sqrt(rank * (rank + 1)))
+    from scipy.linalg import helmert
+
+    return np.ascontiguousarray(helmert(levels).T, dtype=float)

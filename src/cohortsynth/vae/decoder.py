@@ -6,7 +6,7 @@ import numpy as np
 
 from cohortsynth.core.arrays import Floats, Ints, Vector
 from cohortsynth.core.record import Record, expect
-from cohortsynth.stats.families import draw_outcomes, log_softmax
+from cohortsynth.stats.families import draw_outcomes, match_shares
 from cohortsynth.vae.coding import MOST_PARENT_KINDS, Coding, Links, bin_edges
 from cohortsynth.vae.network import Network
 
@@ -59,11 +59,9 @@ class Decoder(NamedTuple):
         kinds, corrections = np.zeros((len(pool), len(coding.kinded)), dtype=np.int64), np.zeros(len(coding.owner))
         for column in range(len(coding.kinded)):
             logits, real = self._logits(column, pool, features, kinds), coding.shares[coding.slots(column)]
-            odds, factor = np.exp(log_softmax(logits)), np.ones(len(real))
-            for _ in range(_ROUNDS):  # iterative proportional fitting
-                factor = (real / (odds @ (1 / (factor @ odds)) / len(pool) + 1e-12)).clip(0.1, 10)
-            corrections[coding.slots(column)] = np.log(factor)
-            kinds[:, column] = draw_outcomes(logits + np.log(factor)[:, None], rng.random(len(pool)))
+            correction = match_shares(logits, real, np.ones(len(pool)), _ROUNDS)
+            corrections[coding.slots(column)] = correction
+            kinds[:, column] = draw_outcomes(logits + correction[:, None], rng.random(len(pool)))
         cuts = []
         for scores, at in zip(self._scores(pool, kinds, rng).T, coding.scored, strict=True):
             valued = scores[kinds[:, coding.kinded.index(at)] == 0] if at in coding.kinded else scores

@@ -6,7 +6,8 @@ import gzip
 import io
 import re
 import zlib
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -17,6 +18,7 @@ import polars as pl
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import FileSpec
+from cohortsynth.core.text import decode
 from cohortsynth.core.wording import option
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import unguard_formulas
@@ -27,12 +29,16 @@ from cohortsynth.data.layout import ColumnFormat, Layout
 from cohortsynth.data.source import SourceBlocks
 
 _SEPARATORS = ",;\t| "
-_MARKS = {
+_PIECE = 2**20
+_BYTE_ORDER_MARKS = {  # the synthetic file gets the same one
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
+_SCREENED = 4096  # bytes
+_MOST_CONTROLS = 2
 
 
 def _open(path: Path) -> IO[bytes]:
@@ -41,52 +47,56 @@ def _open(path: Path) -> IO[bytes]:
     return cast(IO[bytes], gzip.open(path)) if packed else path.open("rb")
 
 
-def _decodes(path: Path, encoding: str) -> bool:
-    """Try the whole file, in pieces, so that a file that unpacks too far is refused before it is held."""
-    decoder, size, packed = codecs.getincrementaldecoder(encoding)(), 0, path.stat().st_size
+def _pieces(path: Path) -> Iterator[bytes]:
+    """A file that unpacks too far is refused before it is held."""
+    size = 0
+    packed = path.stat().st_size
     with _open(path) as file:
-        try:
-            while piece := file.read(2**20):
-                if (size := size + len(piece)) > packed:
-                    limits.check_size(size, packed)
-                decoder.decode(piece)
-            decoder.decode(b"", final=True)
-        except UnicodeError:
-            return False
-    return True
+        while piece := file.read(_PIECE):
+            size += len(piece)
+            if size > packed:
+                limits.check_size(size, packed)
+            yield piece
 
 
-def _encoding(path: Path, stated: str | None, notes: list[Note]) -> tuple[str, bool]:
-    with _open(path) as file:
-        start = file.read(4096)
-    marked = next((name for mark, name in _MARKS.items() if start.startswith(mark)), None)
-    if marked:
-        options = [marked]
-    elif stated:
-        try:
-            "".encode(stated)
-        except (LookupError, ValueError):
-            raise InputError("bad_option", f"There is no encoding {stated!r}. Try utf-8, cp1252 or cp1250.") from None
-        options = [stated.lower().replace("_", "-").removesuffix("-sig")]
-    elif start.count(0) > len(start) / 4:
-        options = ["utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"]
-    else:
-        options = ["utf-8", "cp1252", "latin-1"]
-    encoding = next((option for option in options if _decodes(path, option)), None)
-    if encoding is None:
+def _detect_encoding(path: Path) -> str:
+    """From the file's start or, if that is plain ASCII, from the first lines that are not."""
+    pieces = _pieces(path)
+    telling = next(pieces, b"")
+    if telling.isascii() and 0 not in telling:
+        telling = next((piece.partition(b"\n")[2] or piece for piece in pieces if not piece.isascii()), telling)
+    if 0 not in telling and len(telling) > _PIECE // 2:
+        telling = telling.rpartition(b"\n")[0] or telling  # so that no character is cut
+    decoded = decode(telling)
+    if decoded is None:
         raise InputError(
-            "unreadable_file", f"{path} is not valid {options[0]} text. Name its encoding with {option('encoding')}."
+            "unreadable_file",
+            f"{path} is not a text table in UTF-8, UTF-16 or cp1252. Name its encoding with {option('encoding')}, or "
+            "save it as CSV, Excel, Parquet, Stata, SPSS or SAS.",
         )
-    if len(re.findall(r"[\x00-\x08\x0e-\x19]", start.decode(encoding, "ignore"))) > 2:
+    return decoded.encoding
+
+
+def _choose_encoding(path: Path, stated: str | None) -> tuple[str, bool]:
+    """The codec, and whether the file starts with a byte order mark, which overrules the stated one."""
+    start = next(_pieces(path), b"")
+    marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), None)
+    encoding = marked or stated or _detect_encoding(path)
+    try:
+        "".encode(encoding)  # refuses a codec that is not for text
+        encoding = codecs.lookup(encoding).name.removesuffix("-sig")
+        deque(codecs.iterdecode(_pieces(path), encoding), 0)
+    except UnicodeError:
         raise InputError(
-            "unreadable_file", f"{path} is not a text table. Save it as CSV, Excel, Parquet, Stata, SPSS or SAS."
-        )
-    if encoding != options[0]:
-        notes.append(
-            Note(
-                "encoding_detected",
-                f"The file is not UTF-8 and was read as {encoding}. If letters look wrong, give {option('encoding')}.",
-            )
+            "unreadable_file", f"{path} is not valid {encoding} text. Name its encoding with {option('encoding')}."
+        ) from None
+    except (LookupError, ValueError):
+        raise InputError("bad_option", f"There is no encoding {stated!r}. Try utf-8, cp1252 or cp1250.") from None
+    if len(_CONTROL.findall(start[:_SCREENED].decode(encoding, "ignore"))) > _MOST_CONTROLS:
+        raise InputError(
+            "unreadable_file",
+            f"{path} is not a text table. Save it as CSV, Excel, Parquet, Stata, SPSS or SAS, or name its encoding "
+            f"with {option('encoding')}.",
         )
     return encoding, marked is not None
 
@@ -161,7 +171,10 @@ def _header(file: IO[str], layout: Layout, spec: FileSpec, notes: list[Note]) ->
 def read(path: Path, spec: FileSpec) -> SourceBlocks:
     notes: list[Note] = []
     try:
-        encoding, marked = _encoding(path, spec.encoding, notes)
+        encoding, marked = _choose_encoding(path, spec.encoding)
+        if encoding == "cp1252" and not spec.encoding:
+            message = f"The file is not UTF-8 and was read as cp1252. If letters look wrong, give {option('encoding')}."
+            notes.append(Note("encoding_detected", message))
         with io.TextIOWrapper(_open(path), encoding, newline="") as text:
             layout = Layout(format="csv", encoding=encoding, byte_order_mark=marked)
             header, line_length = _header(text, layout, spec, notes)

@@ -1,27 +1,23 @@
 """Parquet files, read and written block by block."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from queue import Full, Queue
-from typing import IO, Any, cast
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.spec import FileSpec
 from cohortsynth.data import limits
+from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.formats.file_range import FileRange
 from cohortsynth.data.formats.frames import FILE_LABEL, from_polars, to_polars
+from cohortsynth.data.rules.resolve import bind_rules
 from cohortsynth.data.source import Source, SourceBlocks
 from cohortsynth.data.table import Table
 
 _FOOTER = 2**16
-_ROW_GROUP = 2**18
 
 
 @contextmanager
@@ -62,7 +58,7 @@ def read(path: Path, _spec: FileSpec) -> SourceBlocks:
     return SourceBlocks(loaders, rows, empty.formats, empty.layout)
 
 
-def stored(table: Table) -> pl.DataFrame:
+def to_stored_frame(table: Table) -> pl.DataFrame:
     frame = to_polars(table).rechunk()
     headers = [column_format.header for column_format in table.layout.formats.values()]
     if len(set(headers)) == len(headers):
@@ -70,73 +66,23 @@ def stored(table: Table) -> pl.DataFrame:
     return frame
 
 
-class SchemaChanged(Exception):
-    """A late block needs a wider type than the first had. `schema` holds both."""
-
-    def __init__(self, schema: pl.Schema) -> None:
-        self.schema = schema
-
-
-def _wider(a: pl.DataType, b: pl.DataType) -> pl.DataType:
-    if isinstance(a, pl.Enum) and isinstance(b, pl.Enum):
-        return pl.Enum(list(dict.fromkeys([*a.categories, *b.categories])))
-    return a if a == b else pl.Int64() if a.is_integer() and b.is_integer() else pl.String()
-
-
-def _as(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    if frame.schema == schema:
-        return frame
-    wider = pl.Schema({name: _wider(dtype, frame.schema[name]) for name, dtype in schema.items()})
-    if wider != schema:
-        raise SchemaChanged(wider)
-    return pl.DataFrame([column.cast(schema[column.name]) for column in frame])
+def fix_schema(dataset: Dataset) -> pl.Schema:
+    """That of the rows at hand. A rule may take a later row out of the range of a narrow type, which is widened."""
+    table = dataset.sample_with_coverage_rows()
+    ruled = {name for rule in bind_rules(table) for name in rule.columns()} if dataset.is_sample else set()
+    schema = to_stored_frame(table).schema
+    for name, (header, dtype) in zip(table.columns, list(schema.items()), strict=True):
+        if name in ruled and dtype.is_integer():
+            schema[header] = pl.Int64()
+        elif name in ruled and isinstance(dtype, pl.Enum):
+            schema[header] = pl.Categorical()
+    return schema
 
 
-class _Watched:
-    """Polars rewords the faults of a file, such as a full disk, so they are kept here."""
+def write(frames: Iterable[pl.DataFrame], schema: pl.Schema, path: Path) -> None:
+    from pyarrow.parquet import ParquetWriter
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self.fault: OSError | None = None
-
-    def write(self, data: bytes) -> int:
-        try:
-            return self._file.write(data)
-        except OSError as error:
-            self.fault = error
-            raise
-
-    def flush(self) -> None:
-        """The file is flushed when it is closed."""
-
-
-def write(frames: Iterator[pl.DataFrame], path: Path, schema: pl.Schema | None = None) -> None:
-    """Polars pulls its input, so it runs on a thread of its own, and faults and interrupts stay on this one."""
-    first = next(frames)
-    schema = schema or first.schema
-    waiting: Queue[pl.DataFrame | None] = Queue(1)
-
-    def pulled(*_: object) -> Iterator[pl.DataFrame]:
-        while (frame := waiting.get()) is not None:
-            yield frame
-
-    def hand_over(frame: pl.DataFrame | None) -> None:
-        while not sink.done():
-            with suppress(Full):
-                return waiting.put(frame, timeout=0.1)
-
-    with path.open("wb") as plain, ThreadPoolExecutor(1) as thread:
-        source, file = register_io_source(pulled, schema=schema), _Watched(plain)
-        settings = {"row_group_size": _ROW_GROUP, "metadata": {"label": FILE_LABEL}}
-        sink = thread.submit(cast(Any, source.sink_parquet), file, **settings)
-        try:
-            for frame in chain([first], frames):
-                if sink.done():
-                    break
-                hand_over(_as(frame, schema))
-        finally:
-            hand_over(None)
-            with suppress(Full):  # if the sink has failed, its reader may still be waiting
-                waiting.put_nowait(None)
-        if fault := sink.exception():
-            raise file.fault or fault
+    arrow_schema = schema.to_frame().to_arrow().schema.with_metadata({"label": FILE_LABEL})
+    with path.open("wb") as file, ParquetWriter(file, arrow_schema, compression="zstd") as writer:
+        for frame in frames:
+            writer.write_table(pl.DataFrame([column.cast(schema[column.name]) for column in frame]).to_arrow())
