@@ -27,7 +27,8 @@ def _round_rows(rows: float) -> str:
 
 
 def _membership_advice(membership: MembershipEstimate, policy: Policy) -> list[str]:
-    most, needed = membership.most_rows(policy.limits.membership), membership.patients_needed(policy.limits.membership)
+    most = membership.most_rows(policy.limits.membership)
+    needed = membership.patients_needed(policy.limits.membership)
     spent = f", most of all on {format_names(membership.columns)}" if membership.columns else ""
     remedies = ['set the type of columns that the analysis can spare to "omit"']
     if most:
@@ -93,16 +94,19 @@ def clear_run(result: Result, advice: Sequence[str], membership: MembershipEstim
 
 def clear_fit(fitted: Fitted, membership: MembershipEstimate, policy: Policy, rows: int) -> Clearance:
     """Nothing has been sampled, so the gain is a forecast."""
-    findings, held, limit = [], [], policy.limits.gain
+    findings = []
+    held = []
+    limit = policy.limits.gain
     if budget := fitted.generator.budget:
         findings.append(Finding(measure="privacy_loss", value=budget.predicted))
     if forecast := fitted.forecast:
         findings.append(Finding(measure="gain", subject="secret", value=forecast.gain(_TOLERATED)))
         if forecast.risk(limit) > _TOLERATED:
             chances = forecast.chances(limit)
-            exposed = [secret for secret, own in chances.items() if own.sum() > _TOLERATED / len(chances)]
+            exposed = [secret for secret, chance in chances.items() if chance.sum() > _TOLERATED / len(chances)]
             held = [
-                f"{NOT_SHOWN}. In {format_count(rows, 'row')}, an intruder may well gain more than {limit:g} on a patient.",
+                f"{NOT_SHOWN}. In {format_count(rows, 'row')}, an intruder may well gain more than {limit:g} on a "
+                f"patient.",
                 *_gain_advice(fitted, exposed, rows, limit),
             ]
     held += _unchecked_limits(findings, policy)

@@ -77,7 +77,7 @@ class Cohort:
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        """What was detected, assumed or left out while reading. Each is a string with a `code`, `column` and `count`."""
+        """What was detected, assumed or left out. Each is a string with a `code`, `column` and `count`."""
         return self._table.notes
 
     def summary(self) -> str:

@@ -133,11 +133,11 @@ class _Entrant:
     def score(self, copy: int) -> CopyScore:
         seed = int(stream(self.seed, Purpose.COMPARISON, copy).integers(2**62))
         if self.generator is None:
-            made = Dataset.of(self._resampled(seed))
+            synthetic = Dataset.of(self._resampled(seed))
         else:
-            made = sample_dataset(self.generator, self.generator.rows, seed, 1, Serial(), no_progress)
-        figures = measure_utility(self.table, align_table(made.table, self.table, "synthetic"), seed)
-        loss, settled = self._loss(made.blocks)
+            synthetic = sample_dataset(self.generator, self.generator.rows, seed, 1, Serial(), no_progress)
+        figures = measure_utility(self.table, align_table(synthetic.table, self.table, "synthetic"), seed)
+        loss, settled = self._loss(synthetic.blocks)
         figures |= {"loss": loss} if loss is not None and loss < inf else {}
         return CopyScore(model=self.name, copy_number=copy, figures=figures, infinite=loss == inf, settled=settled)
 
@@ -147,7 +147,7 @@ class _Entrant:
         if listed := self.shortlist.highest(release, QUICK.cap, Serial()):
             return listed
         found = measure_loss(self.audited, [release], 0, Serial(), no_progress).measured
-        return found[0].maximum, all(one.settled for one in found)
+        return found[0].maximum, all(secret_loss.settled for secret_loss in found)
 
 
 def _fit_entrant(
@@ -252,7 +252,8 @@ def compare(
             )
         )
     study = Study([scores[key] for key in wanted], secrets, real.rows, table.spec.model.shrink, notes)
-    files, report = figure_files(study), folder.page("comparison")
+    files = figure_files(study)
+    report = folder.page("comparison")
     pages = {report.with_name(name): figure for name, figure in files.items()}
     with folder.staged(cohort._inputs) as staging:
         publish(staging, folder, pages | {report: render_comparison(study, files).encode()})

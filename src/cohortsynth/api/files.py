@@ -21,7 +21,8 @@ from cohortsynth.data.source import SourceBlocks
 def stage_table(
     staging: Staging, dataset: Dataset, path: Path, executor: Executor, progress: Progress = no_progress
 ) -> None:
-    extension, temporary = written_extension(path), staging.path_for(path)
+    extension = written_extension(path)
+    temporary = staging.path_for(path)
     announce(*write_dataset(dataset, temporary, extension, executor, progress))
 
 

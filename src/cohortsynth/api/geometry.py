@@ -39,7 +39,8 @@ _RESTRICTED = Note(
 
 def _marked(table: Table) -> Table:
     """With a last column that says so, which goes wherever the rows go."""
-    name, taken = "restricted", {name.casefold() for name in table.columns}
+    taken = {name.casefold() for name in table.columns}
+    name = "restricted"
     while name in taken:
         name += "_"
     return replace(
@@ -61,7 +62,9 @@ class Geometry:
         core = model._generator.core
         if not isinstance(core, Vae):
             raise InputError("bad_option", f"Only a VAE has a latent space. Fit one with {option('method', 'vae')}.")
-        self._model, self._covariates, self._atlas = model, core.covariates, core.covariates.atlas()
+        self._model = model
+        self._covariates = core.covariates
+        self._atlas = core.covariates.atlas()
         self._artificial: set[bytes] = set()
 
     def __repr__(self) -> str:
@@ -80,7 +83,7 @@ class Geometry:
     def _read(self, patients: Any, needed: set[str]) -> Table:
         """Typed as the model's own patients are. Columns that are not needed are left empty."""
         example = self._example
-        wanted = replace(example, columns={name: own for name, own in example.columns.items() if name in needed})
+        wanted = replace(example, columns={name: column for name, column in example.columns.items() if name in needed})
         if isinstance(patients, Cohort):  # as it was read, without the rows that were left out then
             sample = align_dataset(patients._dataset, wanted, "given", least=1)
         else:
@@ -124,11 +127,12 @@ class Geometry:
             >>> len(space.encode(vae.sample(20)))
             20
         """
-        generator, discretisers = self._model._generator, self._covariates.discretisers
+        generator = self._model._generator
+        discretisers = self._covariates.discretisers
         recoded = {step.name for step in generator.reduction.steps} & discretisers.keys()
         rules = (set(rule.columns()) for rule in generator.reduction.rules)
         table = generator.reduced(
-            self._read(patients, set(discretisers).union(*(own for own in rules if own & recoded)))
+            self._read(patients, set(discretisers).union(*(rule for rule in rules if rule & recoded)))
         )
         codes = np.array([discretiser.encode(table.columns[name]) for name, discretiser in discretisers.items()])
         with workers(1):
@@ -164,13 +168,14 @@ class Geometry:
             >>> space.distance(*space.draw(2, seed=1)) > 0
             True
         """
-        first, last = self._points(start), self._points(end)
+        first = self._points(start)
+        last = self._points(end)
         try:
             first, last = np.broadcast_arrays(first, last)
         except ValueError:
             raise InputError("bad_option", "Give as many starts as ends, or a single one of either.") from None
         with workers(1):
-            lengths = [self._atlas.geodesic(first[at], last[at]).length for at in np.ndindex(first.shape[:-1])]
+            lengths = [self._atlas.geodesic(first[index], last[index]).length for index in np.ndindex(first.shape[:-1])]
         return lengths[0] if first.ndim == 1 else np.reshape(lengths, first.shape[:-1])
 
     def geodesic(self, start: ArrayLike, end: ArrayLike, steps: int = 10) -> Floats:
@@ -185,7 +190,8 @@ class Geometry:
             >>> len(space.geodesic(*space.draw(2, seed=1), steps=5))
             5
         """
-        first, last = self._points(start, True), self._points(end, True)
+        first = self._points(start, True)
+        last = self._points(end, True)
         with workers(1):
             return self._atlas.geodesic(first, last).evenly(require_whole_number("steps", steps, 2, _MOST_STEPS))
 

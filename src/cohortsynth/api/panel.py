@@ -14,7 +14,7 @@ from cohortsynth.core.keys import mix_with_key
 from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.options import READING, PathLike, takes_options
 from cohortsynth.core.streams import resolve_seed
-from cohortsynth.core.wording import format_count, option
+from cohortsynth.core.wording import format_count, only_if, option
 from cohortsynth.data.table import Table
 from cohortsynth.panel.answers import collect
 from cohortsynth.panel.key import PanelKey
@@ -28,7 +28,8 @@ from cohortsynth.panel.stored import load
 from cohortsynth.panel.summary import summarise
 
 _PRECISION = 0.05
-_MOST_CARDS, _MOST_REVIEWERS = 5000, 100
+_MOST_CARDS = 5000
+_MOST_REVIEWERS = 100
 
 
 class PanelScore:
@@ -69,7 +70,11 @@ def _choose_cards(cards: int | None, precision: float | None, least: int, patien
         )
     if cards is not None:
         return require_whole_number(
-            option("cards"), cards, min(least, most), most, ", the size of the synthetic table" * (most == patients)
+            option("cards"),
+            cards,
+            min(least, most),
+            most,
+            only_if(most == patients, ", the size of the synthetic table"),
         )
     if precision is not None and not 0.01 <= precision <= 0.25:
         raise InputError(
@@ -115,8 +120,10 @@ def make_panel(
         >>> [page.name for page in cs.make_panel(real, synthetic, "panel", reviewers=2, cards=50)]
         ['reviewer-1.html', 'reviewer-2.html']
     """
-    folder, cohort = Folder(Path(out)), read(real, progress=progress, **options)
-    table, made = cohort._table, read_aligned_table(synthetic, cohort._dataset.sample_with_coverage_rows(), "synthetic")
+    folder = Folder(Path(out))
+    cohort = read(real, progress=progress, **options)
+    table = cohort._table
+    aligned = read_aligned_table(synthetic, cohort._dataset.sample_with_coverage_rows(), "synthetic")
     if not table.modelled():
         raise InputError(
             "nothing_to_model",
@@ -125,14 +132,15 @@ def make_panel(
     least = table.thresholds.min_shown
     order = Order(
         reviewers=require_whole_number(option("reviewers"), reviewers, 1, _MOST_REVIEWERS),
-        cards=_choose_cards(cards, precision, least, len(made)),
+        cards=_choose_cards(cards, precision, least, len(aligned)),
         real_cards=real_cards
         and require_whole_number(option("real_cards"), real_cards, least, min(len(table), _MOST_CARDS), ", or 0"),
         treatment=(treatment,) if isinstance(treatment, str) else tuple(treatment or ()),
         seed=mix_with_key(resolve_seed(seed), key_of(table)),
     )
-    deck = assemble(table, made, order)
-    key, content = folder.restricted(PANEL_KEY), deck.key.model_dump_json().encode()
+    deck = assemble(table, aligned, order)
+    key = folder.restricted(PANEL_KEY)
+    content = deck.key.model_dump_json().encode()
     if key.is_file() and key.read_bytes() != content:
         raise InputError(
             "output_exists",
@@ -148,7 +156,7 @@ def make_panel(
         "panel",
         f"The pages hold {format_count(order.real_cards, 'real patient')}: only people cleared to see them may review.",
     )
-    announce(*[*made.notes, *(Note("panel", text) for text in deck.notes), *[blind] * bool(order.real_cards)])
+    announce(*[*aligned.notes, *(Note("panel", text) for text in deck.notes), *([blind] if order.real_cards else [])])
     return paths
 
 
@@ -157,7 +165,9 @@ def _answer_files(answers: Iterable[PathLike] | PathLike) -> list[Path]:
     for path in map(Path, [answers] if isinstance(answers, str | os.PathLike) else answers):
         if path.is_dir():
             files += [
-                own for own in sorted(path.glob("*.json")) if own.is_file() and own.name not in (PANEL_KEY, PANEL_SCORE)
+                file
+                for file in sorted(path.glob("*.json"))
+                if file.is_file() and file.name not in (PANEL_KEY, PANEL_SCORE)
             ]
         elif "*" in path.name and not path.exists():  # Windows leaves patterns to the program
             files += sorted(path.parent.glob(path.name))
@@ -181,10 +191,12 @@ def score_panel(folder: PathLike, answers: Iterable[PathLike] | PathLike, out: P
     Example:
         >>> score = cs.score_panel("panel", "answers")  # doctest: +SKIP
     """
-    target, path = Folder(Path(folder if out is None else out)), Path(folder) / "restricted" / PANEL_KEY
+    target = Folder(Path(folder if out is None else out))
+    path = Path(folder) / "restricted" / PANEL_KEY
     if not path.is_file():
         raise InputError("unreadable_file", f"There is no {path}. Name first the folder that 'panel make' wrote to.")
-    key, files = load(PanelKey, path, "Restore it from a backup, or make the panel again."), _answer_files(answers)
+    key = load(PanelKey, path, "Restore it from a backup, or make the panel again.")
+    files = _answer_files(answers)
     usable, fates = collect(key, files)
     if not usable:
         why = "".join(f"\n{fate}" for fate in fates)

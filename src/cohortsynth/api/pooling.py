@@ -43,7 +43,8 @@ def pool(
         (0.36, 0.139)
     """
     try:
-        values, errors = np.array(estimates, dtype=float), np.array(standard_errors, dtype=float)
+        values = np.array(estimates, dtype=float)
+        errors = np.array(standard_errors, dtype=float)
     except (TypeError, ValueError):
         raise InputError(
             "bad_option", "The estimates and standard errors must be numbers, as many for every copy."
@@ -56,7 +57,8 @@ def pool(
         )
     if not 0 < size_ratio < np.inf or not 0 < confidence < 1:
         raise InputError("bad_option", "size_ratio must be above 0, and confidence between 0 and 1.")
-    estimate, copies = values.mean(axis=0), len(values)
+    estimate = values.mean(axis=0)
+    copies = len(values)
     error = np.sqrt((errors**2).mean(axis=0) * (size_ratio + (1 + size_ratio * bool(drawn)) / copies))
     half = NormalDist().inv_cdf((1 + confidence) / 2) * error
     figures = estimate, error, estimate - half, estimate + half

@@ -34,11 +34,11 @@ class _Half(NamedTuple):
     def rehearsed(self, executor: Executor) -> AttackSplit:
         require_patients(members := self.table.filter(self.seen))
         generator = fit_synthesizer(Dataset.of(members), self.rows, self.copies, None, executor, no_progress).generator
-        made = [
+        datasets = [
             sample_dataset(generator, self.rows, self.seed, copy, executor, no_progress) for copy in range(self.copies)
         ]
         controls = align_table(self.table.filter(~self.seen), members, "control")
-        return AttackSplit(Dataset.of(members), align_dataset(Dataset.joined(made), members, "rehearsed"), controls)
+        return AttackSplit(Dataset.of(members), align_dataset(Dataset.joined(datasets), members, "rehearsed"), controls)
 
 
 def fit_split_halves(
@@ -63,12 +63,14 @@ def fit_split_halves(
     pairs = next((pairs for patients, pairs in _PAIRS if len(table) <= patients), 2)
     rows = min(max(rows * len(table) // real.blocks.rows // 2, 10), _MOST_ROWS_EACH * len(table) // 2)
     copies = max(min(copies, _MOST_ROWS_EACH * len(table) // 2 // rows), 1)
-    rng, halves = stream(seed, Purpose.SPLIT_HALVES), []
+    rng = stream(seed, Purpose.SPLIT_HALVES)
+    halves = []
     for _ in range(pairs):
         first = rng.permutation(len(table)) < len(table) // 2
         halves += [_Half(table, seen, rows, copies, int(rng.integers(2**62))) for seen in (first, ~first)]
     splits = 0 if has_holdout else 1 if len(table) >= 2 * MOST_TARGETS else len(halves) if due else 2
-    halves, done = halves if due else halves[:splits], list[AttackSplit]()
+    halves = halves if due else halves[:splits]
+    done: list[AttackSplit] = []
     try:
         for split in executor.map(lambda half: half.rehearsed(executor), halves):
             done.append(split)

@@ -12,6 +12,7 @@ import numpy as np
 from cohortsynth.audit.other_outcomes import bin_label, list_other_outcomes, with_codes
 from cohortsynth.audit.repairs import Repairs
 from cohortsynth.core.arrays import Bools, Floats, Ints
+from cohortsynth.core.wording import only_if
 from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.bounded import Bounded
 from cohortsynth.generate.constraints.derived import Derived, Solved
@@ -35,27 +36,32 @@ class Alternative(NamedTuple):
 def _other_codes(
     generator: Generator, name: str, table: Table, observed: Observed, alone: bool
 ) -> Iterator[Alternative]:
-    core, reduction = generator.likelihood, generator.reduction
-    names, discretisers = [step.name for step in core.steps], [step.discretiser for step in core.steps]
+    core = generator.likelihood
+    reduction = generator.reduction
+    names = [step.name for step in core.steps]
+    discretisers = [step.discretiser for step in core.steps]
     derived = {names.index(s.name) for s in reduction.steps if isinstance(s, Derived) and s.name in names}
-    at = names.index(name)
-    repairs = Repairs(generator.masks, at, derived, observed.codes, alone)
+    index = names.index(name)
+    repairs = Repairs(generator.masks, index, derived, observed.codes, alone)
 
     def response(codes: Ints) -> Observed:
         columns = core.covariate_responses(codes)
         return Observed(codes, columns + observed.responses[len(columns) :])
 
-    for code in range(discretisers[at].size):
-        label, other = bin_label(discretisers[at], code), observed.codes[at] != code
+    for code in range(discretisers[index].size):
+        label = bin_label(discretisers[index], code)
+        other = observed.codes[index] != code
         if repairs.masks:
             yield from (Alternative(label, other & found, response(codes)) for found, codes in repairs.ways(code))
         else:
-            yield Alternative(label, other, with_codes(core, table, observed, {at: np.full(len(table), code)}))
+            yield Alternative(label, other, with_codes(core, table, observed, {index: np.full(len(table), code)}))
 
 
 def _with_sources(reduction: Reduction, secret: str) -> list[str]:
     """A column that the core lacks changes through those that it has."""
-    steps, found, waiting = {step.name: step for step in reduction.steps}, list[str](), [secret]
+    steps = {step.name: step for step in reduction.steps}
+    found: list[str] = []
+    waiting = [secret]
     while waiting:
         if (name := waiting.pop()) in found:
             continue
@@ -75,18 +81,24 @@ def list_alternatives(
     Every block gives the same labels in the same order. The secret is any modelled column. If it is to change
     `alone`, the other columns are known and stay as they are, but for those that a formula derives.
     """
-    core, roles, reduction = generator.likelihood, table.roles, generator.reduction
+    core = generator.likelihood
+    roles = table.roles
+    reduction = generator.reduction
     outcome = (roles.event, roles.time, roles.exit, *(reduction.merged.names if reduction.merged else ()))
-    steps, modelled = {step.name: step for step in reduction.steps}, {step.name for step in core.steps}
+    steps = {step.name: step for step in reduction.steps}
+    modelled = {step.name for step in core.steps}
     tried = set()
     for name in [secret] if alone else _with_sources(reduction, secret):
-        step, key = steps.get(name), roles.event if name in outcome else name
+        step = steps.get(name)
+        key = roles.event if name in outcome else name
         if key in tried:
             continue
         tried.add(key)
         if name in outcome:
             yield from (Alternative(*other) for other in list_other_outcomes(core, generator.reduced(table), observed))
         if name in modelled:
-            prefix = f"{name}: " * (name != secret) + "gap of " * (isinstance(step, Bounded) and bool(step.origin))
+            prefix = only_if(name != secret, f"{name}: ") + only_if(
+                isinstance(step, Bounded) and bool(step.origin), "gap of "
+            )
             for other in _other_codes(generator, name, table, observed, alone):
                 yield other._replace(label=prefix + other.label)

@@ -61,15 +61,17 @@ def _measure_costs(generator: Generator, real: Dataset, seed: int, executor: Exe
     """From data sets that are drawn for this alone, with and without the budget, and never written."""
     if not generator.budget or generator.budget.tightening is None:
         return ()
-    table, seed, means = real.table, int(stream(seed, Purpose.BUDGET_COST).integers(2**62)), []
+    table = real.table
+    seed = int(stream(seed, Purpose.BUDGET_COST).integers(2**62))
+    means = []
     free = real.with_settings(table.spec._replace(audit=AuditSpec(), model=generator.spec.model))
     for model in (
         fit_protected(type(generator.core), free, generator.rows, 1, None, executor, no_progress).generator,
         generator,
     ):
         model = model._replace(key=generator.key)  # the same random numbers for both
-        made = (sample_table(model, len(table), seed, copy, executor, no_progress) for copy in range(_COST_COPIES))
-        scores = [measure_utility(table, align_table(one, table, "synthetic"), seed) for one in made]
+        tables = (sample_table(model, len(table), seed, copy, executor, no_progress) for copy in range(_COST_COPIES))
+        scores = [measure_utility(table, align_table(synthetic, table, "synthetic"), seed) for synthetic in tables]
         means.append({measure: fmean(s[measure] for s in scores if measure in s) for measure in scores[0]})
     without, within = means
     return tuple(Cost(measure=m, without_budget=without[m], with_budget=within[m]) for m in without if m in within)
@@ -77,7 +79,8 @@ def _measure_costs(generator: Generator, real: Dataset, seed: int, executor: Exe
 
 def _gain_finding(gains: Gains, note: str) -> Finding:
     worst = int(gains.gain.argmax())
-    prior, posterior = Estimate(value=gains.prior[worst]), Estimate(value=gains.posterior[worst])
+    prior = Estimate(value=gains.prior[worst])
+    posterior = Estimate(value=gains.posterior[worst])
     gain = max(posterior.value - prior.value, 0)
     return Finding(
         measure="gain", subject=gains.secret, value=gain, reference=0, real=prior, synthetic=posterior, note=note
@@ -88,8 +91,8 @@ def _with_gains(write: Lines, targets: Targets, gains: Sequence[Gains], lines: p
     """Each target's line gets their largest gain, and its secret."""
     if not gains:
         return write(lines)
-    each = np.array([own.gain for own in gains])
-    secrets = pl.Series([own.secret for own in gains]).gather(each.argmax(axis=0))
+    each = np.array([gain.gain for gain in gains])
+    secrets = pl.Series([gain.secret for gain in gains]).gather(each.argmax(axis=0))
     more = pl.DataFrame({"row": targets.table.rows + 1, "gain": each.max(axis=0).round(8), "gain_secret": secrets})
     write(lines.join(more, on="row", how="left", maintain_order="left"))
 
@@ -122,11 +125,13 @@ class Auditor:
         write: Lines,
     ) -> Loss:
         """For the secrets in the table's spec and in the budget; without any, for each category."""
-        table, budgeted = real.table, generator.budget.secrets if generator.budget else ()
+        table = real.table
+        budgeted = generator.budget.secrets if generator.budget else ()
         named = check_secrets(table, [*table.spec.audit.secrets, *budgeted])
         secrets, beyond = (named, []) if named else choose_affordable_secrets(generator, table)
         if beyond and self.policy.limits.privacy_loss is not None:  # a limit is not met where it is not measured
-            secrets, beyond = [*secrets, *beyond], []
+            secrets = [*secrets, *beyond]
+            beyond = []
         if not secrets:
             why = "is too large to screen unasked" if beyond else "has no category"
             return Loss(note=f"the table {why}; name a column with --secret", budget=generator.budget)
@@ -144,7 +149,8 @@ class Auditor:
         self, generator: Generator, real: Dataset, copies: Sequence[RowBlocks], write: Lines
     ) -> tuple[Loss, list[Finding]]:
         """The privacy loss, and the intruder's largest gain on each secret."""
-        generator, secrets = generator.timed_by(real.table), gain_secrets(real.table)
+        generator = generator.timed_by(real.table)
+        secrets = gain_secrets(real.table)
         self.progress("Auditing", 0, 1)
         try:
             fits = recover_fits(generator, real.blocks, self.executor)
@@ -155,7 +161,8 @@ class Auditor:
                 ) from None
             return Loss(note=str(reason), budget=generator.budget), [Finding(measure="gain", note=str(reason))]
         exposures = expand_log_ratios(generator, fits, copies, self.executor)
-        targets, limit = choose_targets(generator, fits, real, secrets, self.executor), self.policy.limits.gain
+        targets = choose_targets(generator, fits, real, secrets, self.executor)
+        limit = self.policy.limits.gain
         gains = measure_gains(generator, targets, exposures, secrets, limit, self.executor, self.progress)
         note = (
             f"of the {len(targets.table):,} patients with most leverage"
@@ -163,4 +170,4 @@ class Auditor:
             else ""
         )
         loss = self._loss(generator, real, exposures, copies, partial(_with_gains, write, targets, gains))
-        return loss, [_gain_finding(own, note) for own in gains]
+        return loss, [_gain_finding(gain, note) for gain in gains]

@@ -45,7 +45,7 @@ class Pairs(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["Pairs"]) -> "Pairs":
         regressions = zip(*(part.observed.responses for part in parts), strict=True)
-        response = [Response(*map(np.concatenate, zip(*own, strict=True))) for own in regressions]
+        response = [Response(*map(np.concatenate, zip(*regression, strict=True))) for regression in regressions]
         observed = Observed(np.hstack([part.observed.codes for part in parts]), response)
         patient = np.concatenate([part.patient for part in parts])
         log_odds = np.concatenate([part.log_odds for part in parts])
@@ -67,7 +67,8 @@ class Targets(NamedTuple):
         """None if nobody has an alternative."""
         if self.kept and secret in self.kept:
             return self.kept[secret]
-        parts, everyone = [], np.arange(len(self.table))
+        parts = []
+        everyone = np.arange(len(self.table))
         for other in islice(
             list_alternatives(generator, secret, self.table, self.observed, alone=True), MOST_ALTERNATIVES
         ):
@@ -151,26 +152,27 @@ class Intruder:
     def _columns(self) -> list[list[int]]:
         return columns_of(self.generator)
 
-    def _own(self, at: int) -> _Own:
-        if at not in self._known:
-            fit, rows = self.fits[at], rows_of(self.targets.observed, self._columns, at)
+    def _own(self, index: int) -> _Own:
+        if index not in self._known:
+            fit = self.fits[index]
+            rows = rows_of(self.targets.observed, self._columns, index)
             scores = fit.real.scores(fit.estimate.coefficients, rows)
             loglik = fit.real.each(fit.estimate.coefficients[None], rows)[0]
             weights = fit.weights(rows) * np.ones(len(loglik))
-            self._known[at] = _Own(scores, weights, loglik, fit.covariance @ scores * weights)
-        return self._known[at]
+            self._known[index] = _Own(scores, weights, loglik, fit.covariance @ scores * weights)
+        return self._known[index]
 
     def _changed(self, pairs: Pairs) -> Iterator[tuple[int, RegressionRows]]:
         before = take_patients(self.targets.observed, pairs.patient)
-        return ((at, after) for at, _, after in find_touched(before, pairs.observed, self._columns))
+        return ((index, after) for index, _, after in find_touched(before, pairs.observed, self._columns))
 
     def _fitted_log_odds(self, pairs: Pairs) -> Floats:
         if not np.isnan(pairs.log_odds).any():
             return pairs.log_odds
         log_odds = np.zeros(len(pairs.patient))
-        for at, rows in self._changed(pairs):
-            fit = self.fits[at]
-            log_odds += fit.real.each(fit.estimate.coefficients[None], rows)[0] - self._own(at).loglik[pairs.patient]
+        for index, rows in self._changed(pairs):
+            fit = self.fits[index]
+            log_odds += fit.real.each(fit.estimate.coefficients[None], rows)[0] - self._own(index).loglik[pairs.patient]
         return np.where(np.isnan(pairs.log_odds), log_odds, pairs.log_odds)
 
     def _screened(self, every: Pairs, some: slice) -> Beliefs:
@@ -183,18 +185,20 @@ class Intruder:
         left_out, slope, variance = np.zeros((3, len(kept)))
         starts = np.cumsum([0, *(len(fit.prior) for fit in self.fits)])
         shared = np.zeros((starts[-1] if self.by_coefficient else 1, len(self.targets.table)))
-        for at, rows in self._changed(pairs):
-            fit, own = self.fits[at], self._own(at)
-            scores, own_scores = fit.real.scores(fit.estimate.coefficients, rows), own.scores[:, pairs.patient]
-            left_out -= np.einsum("ij,ij->j", scores - own_scores, own.shift[:, pairs.patient])
-            change = scores * fit.weights(rows) - own_scores * own.weights[pairs.patient]
-            slope += self.slopes[at] @ change
-            variance += (each := np.abs(spread(self.curvatures[at], change)))
+        for index, rows in self._changed(pairs):
+            fit = self.fits[index]
+            own_rows = self._own(index)
+            scores = fit.real.scores(fit.estimate.coefficients, rows)
+            own_scores = own_rows.scores[:, pairs.patient]
+            left_out -= np.einsum("ij,ij->j", scores - own_scores, own_rows.shift[:, pairs.patient])
+            change = scores * fit.weights(rows) - own_scores * own_rows.weights[pairs.patient]
+            slope += self.slopes[index] @ change
+            variance += (each := np.abs(spread(self.curvatures[index], change)))
             if len(patients) < len(kept):
                 change = np.add.reduceat(change * shares[kept], firsts, axis=1)
-                each = np.abs(spread(self.curvatures[at], change))
+                each = np.abs(spread(self.curvatures[index], change))
             if self.by_coefficient:
-                shared[starts[at] : starts[at + 1], patients] = each * _parts_of_the_shift(fit, change)
+                shared[starts[index] : starts[index + 1], patients] = each * _parts_of_the_shift(fit, change)
             else:
                 shared[0, patients] += each
         log_odds = fitted[kept] + left_out

@@ -26,13 +26,17 @@ from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.generate.budget import Budget
 from cohortsynth.generate.generator import Generator
 
-_RELEASES, _SURE = 1000, 0.99  # simulated, and the share of them that must meet the budget
+_RELEASES = 1000
+_SURE = 0.99  # simulated, and the share of them that must meet the budget
 _WATCHED = 2000  # changes of the largest variance
-_MOST_DOUBLINGS, _HALVINGS = 24, 7
+_MOST_DOUBLINGS = 24
+_HALVINGS = 7
 
 
 def _tighten(fits: Sequence[Fit], involved: Sequence[Bools], executor: Executor, doublings: float) -> list[Fit]:
-    priors = [fit.prior * 2 ** (doublings * own) for fit, own in zip(fits, involved, strict=True)]
+    priors = [
+        fit.prior * 2 ** (doublings * slopes_involved) for fit, slopes_involved in zip(fits, involved, strict=True)
+    ]
     return refit_with_priors(fits, priors, executor)
 
 
@@ -58,12 +62,13 @@ class _Forecast:
         if watched is None:
             return 0.0
         before, after = watched.sides(len(self.generator.likelihood.steps))
-        ratios, variance = np.zeros((_RELEASES, len(watched.key))), np.zeros(len(watched.key))
-        for at, change, whose in Influences(fits, columns_of(self.generator)).around(before)(after):
-            curvature = self._curvature(fits[at])
+        ratios = np.zeros((_RELEASES, len(watched.key)))
+        variance = np.zeros(len(watched.key))
+        for index, change, whose in Influences(fits, columns_of(self.generator)).around(before)(after):
+            curvature = self._curvature(fits[index])
             values, axes = np.linalg.eigh(curvature)
             root = (axes * np.sqrt(values.clip(0))) @ axes.T
-            slopes = stream(0, at).standard_normal((_RELEASES, len(root))) @ root
+            slopes = stream(0, index).standard_normal((_RELEASES, len(root))) @ root
             ratios += (slopes @ change)[:, whose]
             variance += spread(curvature, change)[whose]
         doubt = DOUBT * (1 if fits[0].narrowing is None else 2)  # a refit may find more than the screen does
@@ -75,15 +80,18 @@ def _meeting(
 ) -> tuple[list[Fit], float, float]:
     """The fits, tightened no more than they must be, with the factor and the predicted loss."""
     tighten = partial(_tighten, fits, involved, forecast.executor)
-    low, tight = 0.0, fits
+    low = 0.0
+    tight = fits
     # Tightening moves other patients to the top, so whom to watch is settled again after each search.
     while (predicted := forecast.loss(tight, watched := forecast.watched(tight))) > limit:
         high = float(_MOST_DOUBLINGS)
         if (least := forecast.loss(tight := tighten(high), watched)) > limit:
             raise InputError(
                 "unmeetable",
-                f"No shrinkage meets a budget of {limit:g} for {format_names(forecast.secrets)}: with every link to other "
-                f"columns gone, the loss from {format_count(forecast.rows * forecast.copies, 'released row')} would still "
+                f"No shrinkage meets a budget of {limit:g} for {format_names(forecast.secrets)}: with every link "
+                f"to other "
+                f"columns gone, the loss from {format_count(forecast.rows * forecast.copies, 'released row')} "
+                f"would still "
                 f"reach {least:.2f}. Raise {option('max_loss')}, release fewer rows or copies, or merge rare levels.",
             )
         for done in range(_HALVINGS):
@@ -92,7 +100,8 @@ def _meeting(
             if forecast.loss(trial := tighten(middle), watched) > 0.99 * limit:
                 low = middle
             else:
-                high, tight = middle, trial
+                high = middle
+                tight = trial
         low = high
     return tight, 2**low, predicted
 
@@ -107,16 +116,19 @@ def shrink_to_budget(
     progress: Progress,
 ) -> tuple[list[Fit], Budget]:
     """The budget is the one in the table's spec, for `copies` data sets of `rows`."""
-    table, limit = real.table, real.table.spec.audit.max_loss
+    table = real.table
+    limit = real.table.spec.audit.max_loss
     assert limit is not None
     secrets = check_secrets(table, table.spec.audit.secrets) or choose_affordable_secrets(generator, table)[0]
     if not secrets:
         raise InputError(
             "bad_option",
-            f"{option('max_loss')} needs {option('secret')} here: the table has no category, or is too large to take each.",
+            f"{option('max_loss')} needs {option('secret')} here: the table has no category, or is too large to "
+            f"take each.",
         )
     forecast = _Forecast(generator, real.blocks, secrets, rows, copies, executor)
-    tightening, predicted = None, forecast.loss(fits, forecast.watched(fits))
+    tightening = None
+    predicted = forecast.loss(fits, forecast.watched(fits))
     if predicted > limit:
         fits = shrink_by_evidence(generator, fits, executor, every_term=True)
         involved = find_involved_slopes(generator, table, secrets)

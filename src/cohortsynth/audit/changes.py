@@ -19,13 +19,13 @@ def take_patients(observed: Observed, rows: Ints | slice) -> Observed:
 
 
 def find_touched(
-    own: Observed, other: Observed, columns: Sequence[list[int]]
+    observed: Observed, other: Observed, columns: Sequence[list[int]]
 ) -> Iterator[tuple[int, RegressionRows, RegressionRows]]:
     """The regressions that see a difference, with what they see before and after."""
-    moved = (own.codes != other.codes).any(axis=1)
-    for at, (before, after) in enumerate(zip(own.responses, other.responses, strict=True)):
-        if moved[columns[at]].any() or (before is not after and not all(map(np.array_equal, before, after))):
-            yield at, rows_of(own, columns, at), rows_of(other, columns, at)
+    moved = (observed.codes != other.codes).any(axis=1)
+    for index, (before, after) in enumerate(zip(observed.responses, other.responses, strict=True)):
+        if moved[columns[index]].any() or (before is not after and not all(map(np.array_equal, before, after))):
+            yield index, rows_of(observed, columns, index), rows_of(other, columns, index)
 
 
 def _arrays(observed: Observed) -> list[Floats | Ints]:
@@ -49,12 +49,12 @@ def fingerprint(observed: Observed) -> Floats:
     return _mixed(_arrays(observed), 0)
 
 
-def change_keys(own: Observed, other: Observed, columns: Sequence[list[int]]) -> Floats:
+def change_keys(observed: Observed, other: Observed, columns: Sequence[list[int]]) -> Floats:
     """Equal for changes that look the same to every regression that they touch."""
-    keys = np.zeros(own.codes.shape[1])
-    for at, *sides in find_touched(own, other, columns):
-        before, after = (_mixed([*side.codes, *side.response], at) for side in sides)
-        keys += np.where(before == after, 0, _mixed([before, after, np.ones(len(keys))], len(columns) + at))
+    keys = np.zeros(observed.codes.shape[1])
+    for index, *sides in find_touched(observed, other, columns):
+        before, after = (_mixed([*side.codes, *side.response], index) for side in sides)
+        keys += np.where(before == after, 0, _mixed([before, after, np.ones(len(keys))], len(columns) + index))
     return keys
 
 
@@ -76,10 +76,10 @@ class Changes(NamedTuple):
     after: Floats
 
     @classmethod
-    def among(cls, figures: Floats, own: Observed, other: Observed, most: int) -> "Changes":
+    def among(cls, figures: Floats, observed: Observed, other: Observed, most: int) -> "Changes":
         """`figures` holds the first four fields for every patient. A priority below 0 rules one out."""
         kept = _foremost(figures[0], figures[1], most)
-        before, after = (np.array([array[kept] for array in _arrays(side)], dtype=float) for side in (own, other))
+        before, after = (np.array([array[kept] for array in _arrays(side)], dtype=float) for side in (observed, other))
         priority, key, patient, screened = figures[:, kept]
         return cls(priority, key, patient, screened, before, after)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from cohortsynth.audit.result import loss_text
 from cohortsynth.core.record import Record
+from cohortsynth.core.wording import only_if
 from cohortsynth.evaluate.utility import UTILITY
 
 RESAMPLING = "resampling"
@@ -72,7 +73,8 @@ class Study:
 
     def frontier(self) -> list[str]:
         """The models that no other beats on both counts, from the least loss to the most."""
-        points, front = self.points(), list[str]()
+        points = self.points()
+        front: list[str] = []
         for model in sorted(points, key=lambda model: points[model]):
             if not front or points[model][1] < points[front[-1]][1]:
                 front.append(model)
@@ -80,22 +82,27 @@ class Study:
 
     def recommended(self) -> str | None:
         """The least loss among those within 5% of the best utility."""
-        points, front = self.points(), self.frontier()
+        points = self.points()
+        front = self.frontier()
         return next((model for model in front if points[model][1] <= _NEARLY * points[front[-1]][1]), None)
 
     def describe_medians(self) -> Iterator[str]:
         for model in self.models:
             gap = loss_text(self.median(model, self.yardstick))
-            yield f"{title_of(model)}: {YARDSTICKS[self.yardstick]} {gap}, privacy loss {loss_text(self.median(model, 'loss'))}"
+            yield (
+                f"{title_of(model)}: {YARDSTICKS[self.yardstick]} {gap}, privacy loss "
+                f"{loss_text(self.median(model, 'loss'))}"
+            )
 
     def recommendation(self) -> str:
         if (model := self.recommended()) is None:
             return "No model is recommended, since the privacy loss could not be measured."
-        (loss, gap), best = self.points()[model], self.frontier()[-1]
+        (loss, gap) = self.points()[model]
+        best = self.frontier()[-1]
         beside = (
             "the best of any audited model" if best == model else f"within 5% of the best, that of {title_of(best)}"
         )
         return (
-            f"Use --model {model}{' --shrink' * self.shrunk}. Its {YARDSTICKS[self.yardstick]} ({gap:.3g}) is "
+            f"Use --model {model}{only_if(self.shrunk, ' --shrink')}. Its {YARDSTICKS[self.yardstick]} ({gap:.3g}) is "
             f"{beside}, and no model that comes as close has a lower privacy loss (median {loss_text(loss)})."
         )

@@ -16,7 +16,10 @@ from cohortsynth.audit.comparison import RESAMPLING, Study, title_of
 from cohortsynth.core.svg import shorten
 from cohortsynth.evaluate.utility import UTILITY
 
-_BLUE, _PALE, _ORANGE, _GREY = "#0072b2", "#9ccbe8", "#d55e00", "#dddddd"
+_BLUE = "#0072b2"
+_PALE = "#9ccbe8"
+_ORANGE = "#d55e00"
+_GREY = "#dddddd"
 
 
 def _finite(study: Study, model: str, measure: str) -> list[float]:
@@ -28,11 +31,11 @@ def _loss_title(study: Study) -> str:
 
 
 def _boxes(axes: Axes, study: Study, measure: str, title: str) -> None:
-    for at, model in enumerate(study.models):
+    for index, model in enumerate(study.models):
         if values := _finite(study, model, measure):
             axes.boxplot(
                 [values],
-                positions=[at],
+                positions=[index],
                 widths=0.6,
                 patch_artist=True,
                 boxprops={"facecolor": _GREY if model in ("marginals", RESAMPLING) else _PALE},
@@ -41,8 +44,8 @@ def _boxes(axes: Axes, study: Study, measure: str, title: str) -> None:
             )
         infinite = len(study.values(model, measure)) - len(values)
         if infinite or not values:
-            said = f"{infinite} infinite" if infinite else "not measured"
-            axes.text(at, 0.97, said, rotation=90, ha="center", va="top", transform=axes.get_xaxis_transform())
+            remark = f"{infinite} infinite" if infinite else "not measured"
+            axes.text(index, 0.97, remark, rotation=90, ha="center", va="top", transform=axes.get_xaxis_transform())
     axes.set_xticks(range(len(study.models)), study.models, rotation=30, ha="right", rotation_mode="anchor")
     axes.set(title=title, xlim=(-0.6, len(study.models) - 0.4))
     every = [value for model in study.models for value in _finite(study, model, measure)]
@@ -58,8 +61,8 @@ def _utility(study: Study) -> Figure:
     measures = [measure for measure in study.measures if measure in UTILITY]
     rows = ceil(len(measures) / 2)
     figure = Figure((9, 3.2 * rows), layout="constrained")
-    for at, measure in enumerate(measures, 1):
-        _boxes(figure.add_subplot(rows, 2, at), study, measure, UTILITY[measure])
+    for index, measure in enumerate(measures, 1):
+        _boxes(figure.add_subplot(rows, 2, index), study, measure, UTILITY[measure])
     return figure
 
 
@@ -71,7 +74,8 @@ def _loss(study: Study) -> Figure:
 
 def _trade_off(study: Study) -> Figure:
     figure = Figure((7.5, 4.8), layout="constrained")
-    axes, front = figure.add_subplot(), study.frontier()
+    axes = figure.add_subplot()
+    front = study.frontier()
     points = {model: point for model, point in study.points().items() if isfinite(point[0])}
     line = np.array([points[model] for model in front if model in points]).reshape(-1, 2)
     axes.plot(*line.T, "o-", color=_ORANGE, label="frontier", zorder=3)
@@ -104,14 +108,19 @@ def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
 
 def figure_files(study: Study) -> dict[str, bytes]:
     """By file name. In a CSV, an empty cell is a figure that was not measured."""
-    measures, front, chosen = study.measures, study.frontier(), study.recommended()
+    measures = study.measures
+    front = study.frontier()
+    chosen = study.recommended()
     each = {"utility": [measure for measure in measures if measure in UTILITY], "privacy-loss": ["loss"]}
     files = {
-        f"{name}.csv": _csv(["model", "copy", *own], ([s.model, s.copy_number, *map(s.of, own)] for s in study.scores))
-        for name, own in each.items()
+        f"{name}.csv": _csv(
+            ["model", "copy", *losses], ([s.model, s.copy_number, *map(s.of, losses)] for s in study.scores)
+        )
+        for name, losses in each.items()
     }
     medians = (
-        [m, *(study.median(m, one) for one in measures), int(m in front), int(m == chosen)] for m in study.models
+        [m, *(study.median(m, measure) for measure in measures), int(m in front), int(m == chosen)]
+        for m in study.models
     )
     files["trade-off.csv"] = _csv(["model", *measures, "frontier", "recommended"], medians)
     drawers = {"utility": _utility} | ({"privacy-loss": _loss, "trade-off": _trade_off} if front else {})

@@ -24,7 +24,7 @@ Estimate = Callable[[Observed], tuple[Floats, Floats]]
 
 
 class Estimator(Protocol):
-    def around(self, own: Observed) -> Estimate: ...
+    def around(self, observed: Observed) -> Estimate: ...
 
 
 def distinct_rows(fit: Fit, *sides: RegressionRows) -> tuple[Ints, Ints]:
@@ -45,18 +45,18 @@ class Influences:
     fits: Sequence[Fit]
     columns: Sequence[list[int]]
 
-    def around(self, own: Observed) -> Callable[[Observed], Iterator[tuple[int, Floats, Ints]]]:
+    def around(self, observed: Observed) -> Callable[[Observed], Iterator[tuple[int, Floats, Ints]]]:
         """For each regression that a change touches: its place, the changes in score, and which is each patient's."""
         kept: dict[int, Floats] = {}
 
         def changes(other: Observed) -> Iterator[tuple[int, Floats, Ints]]:
-            for at, before, after in find_touched(own, other, self.columns):
-                fit = self.fits[at]
+            for index, before, after in find_touched(observed, other, self.columns):
+                fit = self.fits[index]
                 first, whose = distinct_rows(fit, before, after)
-                true = kept[at] if at in kept else fit.scores(before.take(first))
+                true = kept[index] if index in kept else fit.scores(before.take(first))
                 if isinstance(fit.real.family, Hazard):
-                    kept[at] = true
-                yield at, fit.scores(after.take(first)) - true, whose
+                    kept[index] = true
+                yield index, fit.scores(after.take(first)) - true, whose
 
         return changes
 
@@ -75,21 +75,23 @@ class Screen:
     @classmethod
     def of(cls, exposures: Sequence[LogRatioExpansion], columns: Sequence[list[int]]) -> "Screen":
         influences = Influences([exposure.fit for exposure in exposures], columns)
-        return cls(influences, [one.slope for one in exposures], [one.curvature for one in exposures])
+        return cls(
+            influences, [exposure.slope for exposure in exposures], [exposure.curvature for exposure in exposures]
+        )
 
-    def _variance_per_leverage(self, at: int) -> float:
-        precision = self.influences.fits[at].estimate.precision
-        return max(float(np.vdot(self.curvatures[at], precision)) / len(precision), 1e-12)
+    def _variance_per_leverage(self, index: int) -> float:
+        precision = self.influences.fits[index].estimate.precision
+        return max(float(np.vdot(self.curvatures[index], precision)) / len(precision), 1e-12)
 
-    def around(self, own: Observed) -> Estimate:
-        changes = self.influences.around(own)
+    def around(self, observed: Observed) -> Estimate:
+        changes = self.influences.around(observed)
 
         def estimate(other: Observed) -> tuple[Floats, Floats]:
-            ratio, variance = np.zeros((2, own.codes.shape[1]))
-            for at, change, whose in changes(other):
-                own_variance = np.abs(spread(self.curvatures[at], change))
-                damping = 1 / (1 + own_variance / (_SATURATION * self._variance_per_leverage(at)))
-                ratio += (self.slopes[at] @ change * damping**0.5)[whose]
+            ratio, variance = np.zeros((2, observed.codes.shape[1]))
+            for index, change, whose in changes(other):
+                own_variance = np.abs(spread(self.curvatures[index], change))
+                damping = 1 / (1 + own_variance / (_SATURATION * self._variance_per_leverage(index)))
+                ratio += (self.slopes[index] @ change * damping**0.5)[whose]
                 variance += (own_variance * damping)[whose]
             ratio -= variance / 2
             return ratio, np.abs(ratio) + DOUBT * variance
@@ -115,27 +117,30 @@ class Importance:
     def of(
         cls, exposures: Sequence[LogRatioExpansion], columns: Sequence[list[int]], rng: np.random.Generator
     ) -> "Importance":
-        draws, logs = [], np.zeros((len(exposures[0].releases), DRAWS))
+        draws = []
+        logs = np.zeros((len(exposures[0].releases), DRAWS))
         for exposure in exposures:
             centre, precision, _ = exposure.fit.estimate
             values, axes = np.linalg.eigh(precision + (0 if exposure.fit.narrowing is None else exposure.fit.narrowing))
             draws.append(centre + rng.standard_normal((DRAWS, len(centre))) @ (axes / np.sqrt(values.clip(1e-8))).T)
             logs += [[release(draw, curved=False).loglik for draw in draws[-1]] for release in exposure.releases]
-        return cls(Influences([one.fit for one in exposures], columns), draws, logs - _log_sum(logs.T)[:, None])
+        return cls(
+            Influences([exposure.fit for exposure in exposures], columns), draws, logs - _log_sum(logs.T)[:, None]
+        )
 
     @property
     def effective_draws(self) -> float:
         """The effective sample size of the release that has the smallest."""
         return float(1 / np.exp(2 * self.log_weights).sum(axis=1).max())
 
-    def around(self, own: Observed) -> Estimate:
+    def around(self, observed: Observed) -> Estimate:
         def estimate(other: Observed) -> tuple[Floats, Floats]:
-            logs = np.zeros((DRAWS, own.codes.shape[1]))
-            for at, before, after in find_touched(own, other, self.influences.columns):
-                fit = self.influences.fits[at]
+            logs = np.zeros((DRAWS, observed.codes.shape[1]))
+            for index, before, after in find_touched(observed, other, self.influences.columns):
+                fit = self.influences.fits[index]
                 first, whose = distinct_rows(fit, before, after)
                 sides = before.take(first), after.take(first)
-                true, changed = (fit.real.each(self.draws[at], side) * fit.weights(side) for side in sides)
+                true, changed = (fit.real.each(self.draws[index], side) * fit.weights(side) for side in sides)
                 logs += (changed - true)[:, whose]
             mean = _log_sum(logs) - np.log(DRAWS)
             ratio = np.sum([_log_sum(logs + weights[:, None]) - mean for weights in self.log_weights], axis=0)

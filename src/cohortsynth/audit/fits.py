@@ -41,17 +41,19 @@ def columns_of(generator: Generator) -> list[list[int]]:
     return [regression.predictor.columns for regression in generator.likelihood.regressions()]
 
 
-def rows_of(observed: Observed, columns: Sequence[list[int]], at: int) -> RegressionRows:
-    return RegressionRows(observed.codes[columns[at]], observed.responses[at])
+def rows_of(observed: Observed, columns: Sequence[list[int]], index: int) -> RegressionRows:
+    return RegressionRows(observed.codes[columns[index]], observed.responses[index])
 
 
 def _tally_part(generator: Generator, weighings: Weighings, as_sampled: bool, table: Table) -> dict[int, Tally]:
     if not len(table):
         return {}
-    observed, columns, tallies = generator.observe(table, as_sampled), columns_of(generator), {}
-    for at, weighing in weighings.items():
-        rows = rows_of(observed, columns, at)
-        tallies[at] = Tally.of(*rows, weighing.weights(rows) if weighing else 1.0)
+    observed = generator.observe(table, as_sampled)
+    columns = columns_of(generator)
+    tallies = {}
+    for index, weighing in weighings.items():
+        rows = rows_of(observed, columns, index)
+        tallies[index] = Tally.of(*rows, weighing.weights(rows) if weighing else 1.0)
     return tallies
 
 
@@ -71,22 +73,25 @@ def sum_likelihoods(
 ) -> list[Sums]:
     """The likelihood of each regression in `weighings`, by default of all. When the tallies outgrow their room, those
     so far give way to an expansion about the model's coefficients."""
-    regressions, families = generator.likelihood.regressions(), generator.likelihood.families()
+    regressions = generator.likelihood.regressions()
+    families = generator.likelihood.families()
     weighings = dict.fromkeys(range(len(regressions))) if weighings is None else weighings
     tallies: dict[int, Tally] = {}
     others: dict[int, Expansion] = {}
 
-    def so_far(at: int) -> Sums:
-        return _sums(regressions[at], families[at], as_sampled, tallies[at], others.get(at))
+    def so_far(index: int) -> Sums:
+        return _sums(regressions[index], families[index], as_sampled, tallies[index], others.get(index))
 
-    def expanded(at: int) -> Expansion:
-        return Expansion(regressions[at].coefficients, so_far(at)(regressions[at].coefficients))
+    def expanded(index: int) -> Expansion:
+        return Expansion(regressions[index].coefficients, so_far(index)(regressions[index].coefficients))
 
     for part in filter(None, blocks.map(partial(_tally_part, generator, weighings, as_sampled), executor)):
         if sum(tally.codes.size for tally in tallies.values()) > _MOST_CELLS:
             others = dict(zip(tallies, local_executor(executor).map(expanded, list(tallies)), strict=True))
             tallies = {}
-        tallies = {at: Tally.merged([tallies[at], own]) if at in tallies else own for at, own in part.items()}
+        tallies = {
+            index: Tally.merged([tallies[index], tally]) if index in tallies else tally for index, tally in part.items()
+        }
     return list(local_executor(executor).map(so_far, list(tallies)))
 
 
@@ -107,14 +112,14 @@ def fit_weighted(
     """`caps` go by the place of the regression. The others stay as they are."""
     if not caps:
         return list(unweighted)
-    weighings = {at: unweighted[at].capped_at(cap) for at, cap in caps.items()}
+    weighings = {index: unweighted[index].capped_at(cap) for index, cap in caps.items()}
     roots = [regression.root for regression in generator.likelihood.regressions()]
     steps = [
-        (sums, unweighted[at].prior, unweighted[at].estimate.coefficients, roots[at], weighings[at])
-        for at, sums in zip(caps, sum_likelihoods(generator, real, executor, weighings), strict=True)
+        (sums, unweighted[index].prior, unweighted[index].estimate.coefficients, roots[index], weighings[index])
+        for index, sums in zip(caps, sum_likelihoods(generator, real, executor, weighings), strict=True)
     ]
     weighted = dict(zip(caps, local_executor(executor).map(_fit, steps), strict=True))
-    return [weighted.get(at, fit) for at, fit in enumerate(unweighted)]
+    return [weighted.get(index, fit) for index, fit in enumerate(unweighted)]
 
 
 def recover_fits(generator: Generator, real: RowBlocks, executor: Executor) -> list[Fit]:
@@ -124,9 +129,11 @@ def recover_fits(generator: Generator, real: RowBlocks, executor: Executor) -> l
         raise FittedToOthers(f"the model was fitted to {format_count(generator.rows, 'patient')}, not {real.rows:,}")
     if not (regressions := generator.likelihood.regressions()):
         raise Unmeasurable("the model has no regression, since no column varies")
-    caps = {at: regression.cap for at, regression in enumerate(regressions) if regression.cap}
+    caps = {index: regression.cap for index, regression in enumerate(regressions) if regression.cap}
     fits = fit_weighted(generator, fit_unweighted(generator, real, executor), caps, real, executor)
-    if any(fit.distance_to(own.coefficients) > _FARTHEST for fit, own in zip(fits, regressions, strict=True)):
+    if any(
+        fit.distance_to(regression.coefficients) > _FARTHEST for fit, regression in zip(fits, regressions, strict=True)
+    ):
         raise FittedToOthers("the model was not fitted to this real table, or its fit did not converge")
     return fits
 

@@ -22,7 +22,8 @@ _WORTH_SHRINKING = 0.15  # of a patient's variance, that comes from slopes rathe
 
 
 def _upper_tail(z: Floats) -> Floats:
-    tail, near = np.zeros(len(z)), z < _OUT_OF_REACH
+    tail = np.zeros(len(z))
+    near = z < _OUT_OF_REACH
     tail[near] = [erfc(value / 2**0.5) / 2 for value in z[near]]
     return tail
 
@@ -31,7 +32,8 @@ def _chances(beliefs: Beliefs, limit: float, times: float) -> Floats:
     """For each patient. Over releases, a log ratio is about normal with variance v and mean -v / 2. By Jensen's
     inequality, the log of the Bayes factor for the truth is at most minus their mean under the prior."""
     log_odds = beliefs.log_odds + _LEFT_OUT * beliefs.left_out
-    prior, odds = beliefs.truth(log_odds), odds_of(log_odds)
+    prior = beliefs.truth(log_odds)
+    odds = odds_of(log_odds)
     exposed = prior + limit < 1
     posterior = np.where(exposed, prior + limit, 0.5)
     needed = np.log(posterior / (1 - posterior) * np.where(exposed, 1 - prior, 1) / prior)
@@ -78,15 +80,16 @@ class Forecast(NamedTuple):
         """Of a forecast by coefficient. The patients with the smallest chances are left alone, while those add up to no
         more than is `tolerated`. A slope that leads in the variance of any other gets the log of how many times higher
         that patient's chance is. Other coefficients get minus infinity."""
-        chances, blame = self.chances(limit), np.full(len(slopes), -np.inf)
+        chances = self.chances(limit)
+        blame = np.full(len(slopes), -np.inf)
         ordered = np.sort(np.concatenate([[0.0], *chances.values()]))
         bar = max(ordered[np.cumsum(ordered) <= tolerated][-1], 1e-9)
-        for beliefs, own in zip(self.beliefs.values(), chances.values(), strict=True):
-            parts = beliefs.shared[:, own > bar]
+        for beliefs, chance in zip(self.beliefs.values(), chances.values(), strict=True):
+            parts = beliefs.shared[:, chance > bar]
             of_slopes = parts * slopes[:, None]
             leading = of_slopes >= _LEADING * of_slopes.max(axis=0, initial=0)
             leading &= of_slopes.sum(axis=0) > _WORTH_SHRINKING * parts.sum(axis=0)
-            logs = np.where(leading, np.log(own[own > bar] / bar), -np.inf)
+            logs = np.where(leading, np.log(chance[chance > bar] / bar), -np.inf)
             blame = np.maximum(blame, logs.max(axis=1, initial=-np.inf))
         return blame
 

@@ -17,7 +17,8 @@ from cohortsynth.core.executor import Executor, Progress, local_executor
 from cohortsynth.generate.generator import Generator
 
 _DOUBT = 0.3  # how far the screen may be off in the log odds, for each unit of variance over releases
-_REFITS_FOR_THE_FIGURE, _REFITS_FOR_THE_LIMIT = 6, 60  # patients
+_REFITS_FOR_THE_FIGURE = 6
+_REFITS_FOR_THE_LIMIT = 60  # patients
 _NEGLIGIBLE = 0.02  # of the odds on wrong values: a less likely alternative keeps its screened figures
 
 
@@ -46,9 +47,9 @@ def _highest_possible(beliefs: Beliefs) -> Floats:
 
 def _weighty(beliefs: Beliefs, patient: int) -> Ints:
     """The patient's pairs that count for something, before the release or after it."""
-    own = np.flatnonzero(beliefs.patient == patient)
-    odds = odds_of(np.array([beliefs.log_odds[own], (beliefs.log_odds + beliefs.log_ratio)[own]]))
-    return np.compress((odds > _NEGLIGIBLE * odds.sum(axis=1, keepdims=True)).any(axis=0), own)
+    pairs = np.flatnonzero(beliefs.patient == patient)
+    odds = odds_of(np.array([beliefs.log_odds[pairs], (beliefs.log_odds + beliefs.log_ratio)[pairs]]))
+    return np.compress((odds > _NEGLIGIBLE * odds.sum(axis=1, keepdims=True)).any(axis=0), pairs)
 
 
 @dataclass(frozen=True)
@@ -61,16 +62,17 @@ class _Refitter:
 
     def _exact(self, pair: Pairs) -> tuple[float, float]:
         """What leaving the patient out adds to the pair's log odds, and its log ratio."""
-        patient, before = int(pair.patient[0]), take_patients(self.targets.observed, pair.patient)
+        patient = int(pair.patient[0])
+        before = take_patients(self.targets.observed, pair.patient)
 
         def in_one_regression(change: tuple[int, RegressionRows, RegressionRows]) -> tuple[float, float]:
-            at, old, new = change
-            fit = self.exposures[at].fit
-            if (patient, at) not in self._without:
-                self._without[patient, at] = fit.refitted(old).coefficients
-            both = np.array([self._without[patient, at], fit.estimate.coefficients])
+            index, old, new = change
+            fit = self.exposures[index].fit
+            if (patient, index) not in self._without:
+                self._without[patient, index] = fit.refitted(old).coefficients
+            both = np.array([self._without[patient, index], fit.estimate.coefficients])
             left_out, fitted = (fit.real.each(both, new) - fit.real.each(both, old))[:, 0]
-            return left_out - fitted, self.exposures[at].log_ratio(old, new)
+            return left_out - fitted, self.exposures[index].log_ratio(old, new)
 
         changes = list(find_touched(before, pair.observed, columns_of(self.generator)))
         left_out, log_ratio = np.sum([(0, 0), *local_executor(self.executor).map(in_one_regression, changes)], axis=0)
@@ -78,9 +80,9 @@ class _Refitter:
 
     def refit(self, pairs: Pairs, beliefs: Beliefs, patient: int) -> None:
         """Puts the patient's refitted figures in place of the screened ones."""
-        for at in _weighty(beliefs, patient):
-            left_out, beliefs.log_ratio[at] = self._exact(pairs.take(beliefs.pair[at : at + 1]))
-            beliefs.log_odds[at] += left_out - beliefs.left_out[at]
+        for index in _weighty(beliefs, patient):
+            left_out, beliefs.log_ratio[index] = self._exact(pairs.take(beliefs.pair[index : index + 1]))
+            beliefs.log_odds[index] += left_out - beliefs.left_out[index]
 
 
 def measure_gains(
@@ -94,21 +96,25 @@ def measure_gains(
 ) -> list[Gains]:
     """For each secret that has an alternative. Patients are refitted in order of the gain that they might have: a few
     while that is above the highest so far, and more while it is also above the limit."""
-    slopes, curvatures = [one.slope for one in exposures], [one.curvature for one in exposures]
-    intruder = Intruder(generator, targets, [one.fit for one in exposures], slopes, curvatures)
+    slopes = [exposure.slope for exposure in exposures]
+    curvatures = [exposure.curvature for exposure in exposures]
+    intruder = Intruder(generator, targets, [exposure.fit for exposure in exposures], slopes, curvatures)
     beliefs = intruder.about(secrets, executor, progress)
     if not beliefs:
         return []
-    names, reach = list(beliefs), np.array([_highest_possible(own) for own in beliefs.values()])
-    refitter, highest = _Refitter(generator, targets, exposures, executor), -np.inf
+    names = list(beliefs)
+    reach = np.array([_highest_possible(belief) for belief in beliefs.values()])
+    refitter = _Refitter(generator, targets, exposures, executor)
+    highest = -np.inf
     pairs_of = cache(partial(targets.pairs, generator))
     for done, place in enumerate(np.argsort(-reach, axis=None, kind="stable")[:_REFITS_FOR_THE_LIMIT]):
-        at, patient = divmod(int(place), reach.shape[1])
-        undecided = highest <= limit < reach[at, patient]
-        if reach[at, patient] <= highest or (done >= _REFITS_FOR_THE_FIGURE and not undecided):
+        index, patient = divmod(int(place), reach.shape[1])
+        undecided = highest <= limit < reach[index, patient]
+        if reach[index, patient] <= highest or (done >= _REFITS_FOR_THE_FIGURE and not undecided):
             break
-        own, pairs = beliefs[names[at]], pairs_of(names[at])
+        held_beliefs = beliefs[names[index]]
+        pairs = pairs_of(names[index])
         assert pairs
-        refitter.refit(pairs, own, patient)
-        highest = max(highest, (own.posterior - own.prior)[patient])
-    return [Gains(secret, own.prior, own.posterior) for secret, own in beliefs.items()]
+        refitter.refit(pairs, held_beliefs, patient)
+        highest = max(highest, (held_beliefs.posterior - held_beliefs.prior)[patient])
+    return [Gains(secret, belief.prior, belief.posterior) for secret, belief in beliefs.items()]

@@ -26,9 +26,12 @@ _HOPELESS = 0.5  # if so much risk is left, it is better to leave the model as i
 _CAP = 0.2
 _LEAST_KEPT = 0.9  # of the information. Weights for many patients would only make the others count for more.
 _MOST_BIAS = 0.2  # the squared shift that weights may cause, in standard errors, for each coefficient
-_LEAST_STEP, _STEP_PER_LOG, _LARGEST_STEP = 0.06, 0.1, 1.0  # of a slope's own precision, added to its penalty
+_LEAST_STEP = 0.06
+_STEP_PER_LOG = 0.1
+_LARGEST_STEP = 1.0  # of a slope's own precision, added to its penalty
 _WATCHED = 200  # patients
-_MOST_PASSES, _MOST_STEPS = 5, 12
+_MOST_PASSES = 5
+_MOST_STEPS = 12
 
 
 class Protected(NamedTuple):
@@ -74,7 +77,7 @@ class GainLimit:
     def _exposed(self, forecast: Forecast) -> list[str]:
         """The secrets but for those whose risks together fit in what the search leaves spare."""
         least = (1 - _AIM) * RISK / len(self.secrets)
-        return [secret for secret, own in forecast.chances(self.limit).items() if own.sum() > least]
+        return [secret for secret, chance in forecast.chances(self.limit).items() if chance.sum() > least]
 
     def _narrowed(self, forecast: Forecast) -> "GainLimit":
         """To the patients and the secrets that carry nearly all of the risk."""
@@ -87,32 +90,36 @@ class GainLimit:
         """For each regression."""
         slopes = [np.arange(len(fit.prior)) >= fit.real.design.predictor.intercepts for fit in fits]
         blame = forecast.blame(self.limit, RISK / 2, np.concatenate(slopes))
-        return np.split(blame, np.cumsum([len(own) for own in slopes])[:-1])
+        return np.split(blame, np.cumsum([len(slope) for slope in slopes])[:-1])
 
     def _weighted(self, now: Protected) -> Protected:
         """With a cap in the regressions that are to blame, unless it would bear on more than a few patients."""
         blame = self._blame(now.fits, self._narrowed(now.forecast).forecast(now.fits))
-        caps = {at: _CAP for at, own in enumerate(blame) if np.isfinite(own).any()}
+        caps = {index: _CAP for index, blamed in enumerate(blame) if np.isfinite(blamed).any()}
         tried = fit_weighted(self.generator, now.unweighted, caps, self.real.blocks, self.executor)
-        fits = [own if _bears_on_few(own, plain) else plain for own, plain in zip(tried, now.unweighted, strict=True)]
+        fits = [
+            weighted if _bears_on_few(weighted, plain) else plain
+            for weighted, plain in zip(tried, now.unweighted, strict=True)
+        ]
         return now._replace(fits=fits, forecast=self.forecast(fits))
 
     def _tightened(self, now: Protected) -> Protected | None:
         """The penalties are sought on the most exposed patients, without refitting. None if no slope is to blame."""
-        watch, fits = self._narrowed(now.forecast), now.fits
+        watch = self._narrowed(now.forecast)
+        fits = now.fits
         for _ in range(_MOST_STEPS):
             forecast = watch.forecast(fits)
             if forecast.risk(self.limit) <= _AIM * RISK and fits is not now.fits:
                 break
             watch = replace(watch, secrets=self._exposed(forecast))
             fits = list(map(_tighter, fits, self._blame(fits, forecast)))
-        changed = [at for at, fit in enumerate(fits) if fit is not now.fits[at]]
+        changed = [index for index, fit in enumerate(fits) if fit is not now.fits[index]]
         if not changed:
             return None
         unweighted = refit_with_priors(now.unweighted, [fit.prior for fit in fits], self.executor)
-        caps = {at: _CAP for at in changed if fits[at].weighing}
+        caps = {index: _CAP for index in changed if fits[index].weighing}
         refitted = fit_weighted(self.generator, unweighted, caps, self.real.blocks, self.executor)
-        fits = [refitted[at] if at in changed else fit for at, fit in enumerate(now.fits)]
+        fits = [refitted[index] if index in changed else fit for index, fit in enumerate(now.fits)]
         return Protected(unweighted, fits, self.forecast(fits), tightened=True)
 
     def met(self, fits: list[Fit], may_weigh: bool, progress: Progress) -> Protected:

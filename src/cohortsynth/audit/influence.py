@@ -32,13 +32,13 @@ class PosteriorMode(NamedTuple):
 def _estimate(derivatives: Callable[[Floats], Derivatives], start: Floats, prior: Floats) -> PosteriorMode:
     last: list[tuple[Floats, Derivatives]] = []
 
-    def remembered(at: Floats) -> Derivatives:
-        last[:] = [(at, derivatives(at))]
+    def remembered(point: Floats) -> Derivatives:
+        last[:] = [(point, derivatives(point))]
         return last[0][1]
 
     solution = newton(remembered, start, prior, _TOLERANCE)
-    at, here = last[0]
-    return PosteriorMode(*solution[:2], np.asarray(np.linalg.solve(solution.precision, here.gradient - prior * at)))
+    point, here = last[0]
+    return PosteriorMode(*solution[:2], np.asarray(np.linalg.solve(solution.precision, here.gradient - prior * point)))
 
 
 def _kept_ready(sums: Sums, copies: int = 1) -> Sums:
@@ -62,7 +62,8 @@ class Fit:
     def of(
         cls, real: Sums, prior: Floats, start: Floats, root: Floats | None, weighing: Weighing | None = None
     ) -> "Fit":
-        real, narrowing = _kept_ready(real), None
+        real = _kept_ready(real)
+        narrowing = None
         estimate = _estimate(real, start, prior)
         here = real(estimate.coefficients)
         estimate = estimate._replace(precision=add_penalty(here.information, prior))
@@ -87,8 +88,8 @@ class Fit:
         """Roughly as it would be under these penalties, taking the likelihood to be quadratic."""
         precision = add_penalty(self.here.information, prior)
         covariance = np.asarray(np.linalg.inv(precision), dtype=float)
-        at = covariance @ self.estimate.precision @ self.estimate.coefficients
-        return replace(self, prior=prior, estimate=PosteriorMode(at, precision, 0 * at), covariance=covariance)
+        point = covariance @ self.estimate.precision @ self.estimate.coefficients
+        return replace(self, prior=prior, estimate=PosteriorMode(point, precision, 0 * point), covariance=covariance)
 
     def drawing(self) -> "Fit":
         """Sampled at draws from its own covariance."""
@@ -111,18 +112,21 @@ class Fit:
 
     def refitted(self, without: RegressionRows, with_: RegressionRows | None = None) -> PosteriorMode:
         """With one patient exchanged, or left out. The precision is worked out anew only where draws need it."""
-        start, real = self.estimate.coefficients, self.real.prepared()
+        start = self.estimate.coefficients
+        real = self.real.prepared()
         gone = self.real.of(without, self.weights(without))
         come = self.real.of(without, 0.0) if with_ is None else self.real.of(with_, self.weights(with_))
 
-        def changed(at: Floats, curved: bool = True) -> Derivatives:
-            whole, old, new = self.here if at is start else real(at, curved), gone(at, curved), come(at, curved)
+        def changed(point: Floats, curved: bool = True) -> Derivatives:
+            whole = self.here if point is start else real(point, curved)
+            old = gone(point, curved)
+            new = come(point, curved)
             information = whole.information - old.information + new.information if curved else old.information
             return Derivatives(whole.loglik - old.loglik + new.loglik, whole[1] - old[1] + new[1], information)
 
-        def posterior(at: Floats) -> tuple[float, Floats]:
-            loglik, gradient, _ = changed(at, curved=False)
-            return loglik - float(self.prior @ at**2) / 2, gradient - self.prior * at
+        def posterior(point: Floats) -> tuple[float, Floats]:
+            loglik, gradient, _ = changed(point, curved=False)
+            return loglik - float(self.prior @ point**2) / 2, gradient - self.prior * point
 
         found, converged = climb(posterior, start, self.covariance, _TOLERANCE)
         if not converged or self.distance_to(found) > _NEAR:
@@ -148,11 +152,11 @@ class Evidence(NamedTuple):
     covariance: Floats | None = None
 
 
-def _posterior(release: Sums, centre: Floats, precision: Floats, at: Floats, curved: bool = True) -> Derivatives:
-    loglik, gradient, information = release(at, curved)
-    pull = precision @ (at - centre)
+def _posterior(release: Sums, centre: Floats, precision: Floats, point: Floats, curved: bool = True) -> Derivatives:
+    loglik, gradient, information = release(point, curved)
+    pull = precision @ (point - centre)
     return Derivatives(
-        loglik - float(pull @ (at - centre)) / 2, gradient - pull, information + precision if curved else information
+        loglik - float(pull @ (point - centre)) / 2, gradient - pull, information + precision if curved else information
     )
 
 
@@ -171,10 +175,11 @@ def log_evidence(
     if narrowing is None:
         empty = np.abs(estimate.onward).max() > 0.01 and release.steepest_fall(centre, estimate.onward) > _STILL_FALLING
         return Evidence(-np.inf if empty else release(centre, curved=False).loglik, centre)
-    precision, mode = estimate.precision + narrowing, None
+    precision = estimate.precision + narrowing
+    mode = None
     posterior = partial(_posterior, release.prepared(), centre, precision)
     if near and near.covariance is not None:
-        climbed = climb(lambda at: posterior(at, curved=False)[:2], near.mode, near.covariance, 10 * _TOLERANCE)
+        climbed = climb(lambda point: posterior(point, curved=False)[:2], near.mode, near.covariance, 10 * _TOLERANCE)
         mode = climbed.point if climbed.converged else None
     if mode is None:
         mode = newton(posterior, near.mode if near else centre, np.zeros(len(centre)), _TOLERANCE).coefficients
@@ -187,7 +192,8 @@ def _through_the_spread(fit: Fit, evidence: Sequence[Evidence]) -> Floats:
     """Where parameters are drawn, moving the estimate also changes their spread. This is the gradient of the log
     evidence by that route: the releases lie further from the estimate than is usual, or nearer."""
     assert fit.narrowing is not None
-    centre, drawn = fit.estimate.coefficients, np.linalg.inv(fit.estimate.precision + fit.narrowing)
+    centre = fit.estimate.coefficients
+    drawn = np.linalg.inv(fit.estimate.precision + fit.narrowing)
     values, axes = np.linalg.eigh(sum(drawn - found.covariance for found in evidence if found.covariance is not None))
     probes = stream(0).standard_normal((_PROBES, len(values))) @ (axes * np.sqrt(values.clip(0))).T
     directions = np.vstack([probes, *(found.mode - centre for found in evidence)])
@@ -211,8 +217,8 @@ class LogRatioExpansion:
         releases = [_kept_ready(release, len(releases)) for release in releases]
         evidence = [log_evidence(release, fit.estimate, fit.narrowing) for release in releases]
         there = [release(found.mode) for release, found in zip(releases, evidence, strict=True)]
-        slope = fit.covariance @ np.sum([one.gradient for one in there], axis=0)
-        curvature = np.sum([fit.curvature(one.information) for one in there], axis=0)
+        slope = fit.covariance @ np.sum([derivative.gradient for derivative in there], axis=0)
+        curvature = np.sum([fit.curvature(derivative.information) for derivative in there], axis=0)
         if fit.narrowing is None:
             misfits = [float(g @ np.linalg.solve(information + np.eye(len(g)), g)) for _, g, information in there]
         else:

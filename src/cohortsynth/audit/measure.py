@@ -21,10 +21,12 @@ from cohortsynth.core.wording import format_count, format_names
 from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.generate.generator import Generator
 
-_ALL_REFITTED, _CHEAP = 12, 1_500_000_000  # so few distinct changes, or in a thorough audit so few cells to refit them
+_ALL_REFITTED = 12
+_CHEAP = 1_500_000_000  # so few distinct changes, or in a thorough audit so few cells to refit them
 _FEWEST_KEPT = 500  # changes, to choose the refits from
 _MOST_KEPT = 10_000_000  # log ratios; with more, they are worked out again rather than held
-_UNASKED_CELLS, _UNASKED_CAP = 200_000_000, 30
+_UNASKED_CELLS = 200_000_000
+_UNASKED_CAP = 30
 _COLLAPSED = 10  # effective draws
 
 Lines = Callable[[pl.DataFrame], None]
@@ -38,7 +40,8 @@ class Effort(NamedTuple):
     asked: bool = True  # the user named the secret or set a limit, and is to be warned if its maximum stays open
 
 
-THOROUGH, QUICK = Effort(10, 1000), Effort(1, 100)
+THOROUGH = Effort(10, 1000)
+QUICK = Effort(1, 100)
 
 
 def default_effort(fits: Sequence[Fit]) -> Effort:
@@ -60,7 +63,9 @@ class Audited(NamedTuple):
 
 def _log_likelihood(exposures: Sequence[LogRatioExpansion]) -> float:
     values = [found.value for exposure in exposures for found in exposure.evidence]
-    if not np.isfinite(values).all() or any(one.is_barred() for exposure in exposures for one in exposure.releases):
+    if not np.isfinite(values).all() or any(
+        release.is_barred() for exposure in exposures for release in exposure.releases
+    ):
         raise InputError(
             "tables_differ",
             "This model cannot have generated the synthetic table. Give the model that it was drawn from.",
@@ -70,7 +75,7 @@ def _log_likelihood(exposures: Sequence[LogRatioExpansion]) -> float:
 
 def _is_foreign(exposures: Sequence[LogRatioExpansion], rows: int) -> bool:
     """The allowance for each row is for what the likelihood leaves out, such as the rounding of times."""
-    return any(one.misfit > 3 * len(one.slope) + 30 + rows / 100 for one in exposures)
+    return any(exposure.misfit > 3 * len(exposure.slope) + 30 + rows / 100 for exposure in exposures)
 
 
 def _warnings(loss: Loss, asked: bool, foreign: bool) -> tuple[str, ...]:
@@ -87,9 +92,14 @@ def _warnings(loss: Loss, asked: bool, foreign: bool) -> tuple[str, ...]:
         )
     if loss.estimator == "importance" and not loss.drawn:
         lines.append("The importance sampler presumes drawn parameters, but this model samples at the fitted ones.")
-    if asked and loss.estimator == "refit" and (open_ := [one.secret for one in loss.measured if not one.settled]):
+    if (
+        asked
+        and loss.estimator == "refit"
+        and (open_ := [secret_loss.secret for secret_loss in loss.measured if not secret_loss.settled])
+    ):
         lines.append(
-            f"The worst privacy loss for {format_names(open_)} was not settled within {format_count(loss.cap, 'refit')}, and "
+            f"The worst privacy loss for {format_names(open_)} was not settled within "
+            f"{format_count(loss.cap, 'refit')}, and "
             "rests in part on the screen. Run 'cohortsynth audit' with a larger --refits."
         )
     return tuple(lines)
@@ -106,7 +116,8 @@ def measure_loss(
 ) -> Loss:
     """`write` gets the patients' lines, a block at a time. `exposures` are those of the copies, if they are known."""
     generator, fits, real, secrets, (worst, cap, asked), name = audited
-    columns, exposures = columns_of(generator), exposures or expand_log_ratios(generator, fits, copies, executor)
+    columns = columns_of(generator)
+    exposures = exposures or expand_log_ratios(generator, fits, copies, executor)
     log_likelihood = _log_likelihood(exposures)
     sampler = Importance.of(exposures, columns, stream(seed, Purpose.IMPORTANCE)) if name == "importance" else None
     sweep = Sweep(generator, secrets, sampler or Screen.of(exposures, columns), max(2 * cap, _FEWEST_KEPT))
@@ -116,13 +127,15 @@ def measure_loss(
     done = cells = 0
     for swept in sweep.over(real, executor):
         pressing = merge_sweeps(pressing, swept.pressing, sweep.most)
-        done, cells = done + len(swept.rows), cells + sum(ratios.values.size for ratios in swept.ratios)
+        done = done + len(swept.rows)
+        cells = cells + sum(ratios.values.size for ratios in swept.ratios)
         kept = [*kept, swept._replace(pressing=[])] if cells <= _MOST_KEPT else []
         progress("Screening", done, real.rows)
 
-    refitter, totals = Refitter(exposures, columns, len(generator.likelihood.steps)), []
-    for at, (secret, changes) in enumerate(zip(secrets, pressing, strict=True)):
-        progress("Refitting", at, len(secrets))
+    refitter = Refitter(exposures, columns, len(generator.likelihood.steps))
+    totals = []
+    for index, (secret, changes) in enumerate(zip(secrets, pressing, strict=True)):
+        progress("Refitting", index, len(secrets))
         if sampler or changes is None:
             totals.append(Totals(secret, Refitted({}, {}, settled=False)))
         else:
@@ -136,8 +149,8 @@ def measure_loss(
     for swept in kept or sweep.over(real, executor):
         progress("Totalling", done := done + len(swept.rows), real.rows)
         found = [exposed(ratios, total.refitted) for ratios, total in zip(swept.ratios, totals, strict=True)]
-        for total, one in zip(totals, found, strict=True):
-            total.add(one)
+        for total, secret_loss in zip(totals, found, strict=True):
+            total.add(secret_loss)
         if write:
             write(lines(swept.rows, secrets, found))
     loss = Loss(

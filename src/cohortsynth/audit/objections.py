@@ -10,17 +10,20 @@ from cohortsynth.evaluate.verdict import describe_leaks, describe_missing_checks
 
 def loss_objections(loss: Loss | None, policy: Policy) -> list[str]:
     """The privacy loss fails a release only against a budget or a limit that the user set."""
-    measured, budget, limit = loss.measured if loss else [], loss.budget if loss else None, policy.limits.privacy_loss
+    measured = loss.measured if loss else []
+    budget = loss.budget if loss else None
+    limit = policy.limits.privacy_loss
     objections = []
-    for one in measured:
+    for secret_loss in measured:
         bounds = {
             "the policy's limit": limit,
-            "the budget": budget and one.secret in budget.secrets and budget.max_loss,
+            "the budget": budget and secret_loss.secret in budget.secrets and budget.max_loss,
         }
         objections += [
-            f"The privacy loss for {one.secret!r} is {loss_text(one.maximum)}, above {name} of {bound:g}."
+            f"The privacy loss for {secret_loss.secret!r} is {loss_text(secret_loss.maximum)}, above {name} of "
+            f"{bound:g}."
             for name, bound in bounds.items()
-            if bound and (one.maximum or 0) > bound
+            if bound and (secret_loss.maximum or 0) > bound
         ]
     return objections
 

@@ -31,19 +31,21 @@ def bin_label(discretiser: Discretiser, code: int) -> str:
 
 def with_codes(core: HasLikelihood, table: Table, observed: Observed, changes: Mapping[int, Ints]) -> Observed:
     """With other codes in the columns at these positions. Time at risk stays as it was."""
-    codes, response, first = observed.codes.copy(), list(observed.responses), 0
-    for at, step in enumerate(core.steps):
+    codes = observed.codes.copy()
+    response = list(observed.responses)
+    first = 0
+    for index, step in enumerate(core.steps):
         last = first + len(step.regressions())
-        if at in changes:
-            codes[at] = changes[at]
-            response[first:last] = step.observe(codes[at])
+        if index in changes:
+            codes[index] = changes[index]
+            response[first:last] = step.observe(codes[index])
         first = last
     return Observed(codes, response)
 
 
-def _time_edges(step: FollowUpStep, at: int) -> Floats:
+def _time_edges(step: FollowUpStep, index: int) -> Floats:
     """Bins of a cause's intervals. The first and the last stand alone, since the extremes give most away."""
-    transition = step.transitions[at]
+    transition = step.transitions[index]
     inner = np.linspace(1, len(transition.starts) - 1, _TIME_BINS - 1).astype(int).clip(0, len(transition.starts) - 1)
     return np.append(transition.starts[np.unique([0, *inner])], transition.stops[-1])
 
@@ -67,19 +69,22 @@ class _Hazards:
 
     def cumulative(self, time: Floats) -> Floats:
         """Causes x patients."""
-        at = (np.searchsorted(self._edges, time, side="right") - 1).clip(0, len(self._edges) - 2)
-        share = ((time - self._edges[at]) / (self._edges[at + 1] - self._edges[at])).clip(0, 1)
-        low, high = self._heights[:, at, self._patients], self._heights[:, at + 1, self._patients]
+        index = (np.searchsorted(self._edges, time, side="right") - 1).clip(0, len(self._edges) - 2)
+        share = ((time - self._edges[index]) / (self._edges[index + 1] - self._edges[index])).clip(0, 1)
+        low = self._heights[:, index, self._patients]
+        high = self._heights[:, index + 1, self._patients]
         return np.asarray(low + share * (high - low))
 
     def median_time(self, before: Floats, after: Floats) -> Floats:
         """Of those who leave between two times, from the cumulative hazards then."""
-        start, stop = before.sum(axis=0), after.sum(axis=0)
+        start = before.sum(axis=0)
+        stop = after.sum(axis=0)
         middle = start - np.log1p(np.expm1(start - stop) / 2)
-        at = ((self._total <= middle).sum(axis=0) - 1).clip(0, len(self._edges) - 2)
-        low, high = self._total[at, self._patients], self._total[at + 1, self._patients]
+        index = ((self._total <= middle).sum(axis=0) - 1).clip(0, len(self._edges) - 2)
+        low = self._total[index, self._patients]
+        high = self._total[index + 1, self._patients]
         share = ((middle - low) / np.maximum(high - low, 1e-300)).clip(0, 1)
-        return np.asarray(self._edges[at] + share * (self._edges[at + 1] - self._edges[at]))
+        return np.asarray(self._edges[index] + share * (self._edges[index + 1] - self._edges[index]))
 
 
 def _log_probability(way: int, before: Floats, after: Floats) -> Floats:
@@ -102,7 +107,8 @@ class _Span(NamedTuple):
 def _spans(step: FollowUpStep, table: Table, observed: Observed) -> Iterator[_Span]:
     """A time is within reach if the study lasted that long for the patient, and if others like them were still under
     observation then: nobody who entered a registry last year has ten years of follow-up."""
-    history, hazards = table.history, _Hazards(step, observed.codes)
+    history = table.history
+    hazards = _Hazards(step, observed.codes)
     limits = CensoringLimits.of(step.time_scale, history)
     own_time, stays = limits.at_risk(step.time_scale, history, step.closing)
     censoring = [transition.to_state not in table.roles.event_values for transition in step.transitions]
@@ -122,12 +128,15 @@ def _spans(step: FollowUpStep, table: Table, observed: Observed) -> Iterator[_Sp
             end = np.minimum(stop, limits.limit)
             after = hazards.cumulative(end)
             reachable = (start < limits.limit) & observed_until(np.full(len(end), start), before)
-            own = (start <= left) & (left < stop)
+            is_actual = (start <= left) & (left < stop)
             time = hazards.median_time(before, after).clip(np.minimum(start, end), end - 1e-6)
-            yield _Span(label, transition.to_state, way, time, reachable, own, _log_probability(way, before, after))
+            yield _Span(
+                label, transition.to_state, way, time, reachable, is_actual, _log_probability(way, before, after)
+            )
             before = after
     if step.closing:
-        at_end, label = hazards.cumulative(limits.limit), f"{' or '.join(step.closing)} to the end"
+        at_end = hazards.cumulative(limits.limit)
+        label = f"{' or '.join(step.closing)} to the end"
         time = np.where(stays, own_time, limits.limit)
         yield _Span(
             label, step.closing[0], None, time, observed_until(limits.limit, at_end), stays, -at_end.sum(axis=0)
@@ -141,7 +150,8 @@ def list_other_outcomes(
     its log odds against the patient's own status, at whatever time; they are minus infinity for that status itself."""
     step = core.follow_up
     assert step
-    spans, columns = list(_spans(step, table, observed)), len(observed.responses) - len(step.transitions)
+    spans = list(_spans(step, table, observed))
+    columns = len(observed.responses) - len(step.transitions)
     # Whoever is in no span had a rare status, which counts as censored.
     own_status = np.select([span.own for span in spans], [np.array(span.status) for span in spans], spans[-1].status)
     logs = [np.where(own_status == span.status, span.log_probability, -np.inf) for span in spans]

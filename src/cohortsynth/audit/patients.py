@@ -28,15 +28,19 @@ class Exposed(NamedTuple):
 
 def exposed(ratios: Ratios, refits: Refitted) -> Exposed:
     blank = np.full((1, ratios.values.shape[1]), np.nan)
-    values, keys = np.vstack([blank, ratios.values]), np.vstack([blank, ratios.keys])
+    values = np.vstack([blank, ratios.values])
+    keys = np.vstack([blank, ratios.keys])
     better = refits.corrected | refits.ratios
-    replaced, refitted = np.isin(keys, list(better)), np.isin(keys, list(refits.ratios))
+    replaced = np.isin(keys, list(better))
+    refitted = np.isin(keys, list(refits.ratios))
     values[replaced] = [better[key] for key in keys[replaced]]
-    possible, patients = ~np.isnan(values), np.arange(values.shape[1])
+    possible = ~np.isnan(values)
+    patients = np.arange(values.shape[1])
     worst = np.where(possible, np.abs(values), -1).argmax(axis=0)
 
     # The prior is flat over the values of the secret. The ways to one value share its part equally.
-    odds, (wrong, options) = np.exp(np.where(possible, values, -np.inf).clip(max=600)), np.zeros((2, len(patients)))
+    odds = np.exp(np.where(possible, values, -np.inf).clip(max=600))
+    (wrong, options) = np.zeros((2, len(patients)))
     labels = np.array(ratios.labels, dtype=object)
     for label in dict.fromkeys(ratios.labels):
         ways = 1 + np.flatnonzero(labels == label)
@@ -50,8 +54,9 @@ def exposed(ratios: Ratios, refits: Refitted) -> Exposed:
 
 def lines(rows: Ints, secrets: Sequence[str], found: Sequence[Exposed]) -> pl.DataFrame:
     """Each patient under their worst secret. With several secrets, each one's loss follows."""
-    losses = np.abs([one.ratio for one in found])
-    worst, patients = np.nan_to_num(losses, nan=-1, posinf=np.inf).argmax(axis=0), np.arange(len(rows))
+    losses = np.abs([block.ratio for block in found])
+    worst = np.nan_to_num(losses, nan=-1, posinf=np.inf).argmax(axis=0)
+    patients = np.arange(len(rows))
     known = ~np.isnan(losses[worst, patients])
 
     def chosen(values: Sequence[Floats]) -> pl.Series:
@@ -61,11 +66,11 @@ def lines(rows: Ints, secrets: Sequence[str], found: Sequence[Exposed]) -> pl.Da
         "row": pl.Series(rows + 1),
         "loss": chosen(list(losses)),
         "secret": pl.Series(secrets).gather(worst),
-        "alternative": pl.concat([one.alternative for one in found]).gather(worst * len(rows) + patients),
-        "log_ratio": chosen([one.ratio for one in found]),
-        "refitted": pl.Series(np.array([one.refitted for one in found])[worst, patients]),
-        "flat_prior": chosen([one.prior for one in found]),
-        "probability": chosen([one.posterior for one in found]),
+        "alternative": pl.concat([block.alternative for block in found]).gather(worst * len(rows) + patients),
+        "log_ratio": chosen([block.ratio for block in found]),
+        "refitted": pl.Series(np.array([block.refitted for block in found])[worst, patients]),
+        "flat_prior": chosen([block.prior for block in found]),
+        "probability": chosen([block.posterior for block in found]),
         "note": pl.Series([f"not measured: {NO_ALTERNATIVE}", None], dtype=pl.String).gather(known.astype(int)),
     }
     if len(secrets) > 1:
@@ -89,15 +94,17 @@ class Totals:
 
     def add(self, found: Exposed) -> None:
         known = ~np.isnan(found.ratio)
-        losses, prior, posterior = np.abs(found.ratio[known]), found.prior[known], found.posterior[known]
+        losses = np.abs(found.ratio[known])
+        prior = found.prior[known]
+        posterior = found.posterior[known]
         self.counts += np.bincount(np.searchsorted(LOSS_EDGES, losses, side="right"), minlength=len(self.counts))
         self.highest = float(losses[np.isfinite(losses)].max(initial=self.highest))
         self.infinite += int(np.isinf(losses).sum())
         self.unmeasured += int((~known).sum())
         self.alternatives += found.alternatives
         if known.any():
-            at = np.argmax(posterior - prior)
-            self.most_gained = max(self.most_gained, (posterior[at] - prior[at], prior[at], posterior[at]))
+            worst = np.argmax(posterior - prior)
+            self.most_gained = max(self.most_gained, (posterior[worst] - prior[worst], prior[worst], posterior[worst]))
 
     def result(self) -> SecretLoss:
         if not self.counts.any():

@@ -52,13 +52,14 @@ def shrink_by_evidence(generator: Generator, fits: Sequence[Fit], executor: Exec
 def find_involved_slopes(generator: Generator, table: Table, secrets: Sequence[str]) -> list[Bools]:
     """For each regression, the slopes that involve a secret: all of them, where it is the outcome."""
     some = table.filter(np.arange(len(table)) % (len(table) // _TRIAL_ROWS + 1) == 0)
-    own = generator.observe(some)
-    moved, outcomes = np.zeros(len(own.codes), dtype=bool), np.zeros(len(own.responses), dtype=bool)
+    observed = generator.observe(some)
+    moved = np.zeros(len(observed.codes), dtype=bool)
+    outcomes = np.zeros(len(observed.responses), dtype=bool)
     for secret in secrets:
-        for _, _, other, _ in list_alternatives(generator, secret, some, own):
-            moved |= (own.codes != other.codes).any(axis=1)
+        for _, _, other, _ in list_alternatives(generator, secret, some, observed):
+            moved |= (observed.codes != other.codes).any(axis=1)
             outcomes |= [
-                not all(map(np.array_equal, *pair)) for pair in zip(own.responses, other.responses, strict=True)
+                not all(map(np.array_equal, *pair)) for pair in zip(observed.responses, other.responses, strict=True)
             ]
     involved = []
     for regression, is_outcome in zip(generator.likelihood.regressions(), outcomes, strict=True):

@@ -28,7 +28,7 @@ from cohortsynth.stats.newton import Solution
 
 
 class Fitted(NamedTuple):
-    """A generator, with what its fit showed of the exposure. Without a likelihood there are no `fits` and no forecast."""
+    """A generator, with what its fit showed of the exposure, if it has a likelihood."""
 
     generator: Generator
     fits: Sequence[Fit] = ()
@@ -49,10 +49,14 @@ def _stored(step: tuple[Regression, Fit]) -> Regression:
 
 
 def _notes(limit: GainLimit, protected: Protected) -> list[Note]:
-    columns, lighter = columns_of(limit.generator), np.zeros(len(limit.targets.table), dtype=bool)
-    for at, fit in enumerate(protected.fits):
-        lighter |= fit.weights(rows_of(limit.targets.observed, columns, at)) < 1
-    aim = f"To keep an intruder's gain within {limit.limit:g} in {format_count(limit.rows * limit.copies, 'released row')}"
+    columns = columns_of(limit.generator)
+    lighter = np.zeros(len(limit.targets.table), dtype=bool)
+    for index, fit in enumerate(protected.fits):
+        lighter |= fit.weights(rows_of(limit.targets.observed, columns, index)) < 1
+    aim = (
+        f"To keep an intruder's gain within {limit.limit:g} in "
+        f"{format_count(limit.rows * limit.copies, 'released row')}"
+    )
     notes = []
     if lighter.any():
         notes.append(Note("weighted", f"{aim}, unusual patients weigh less in some regressions."))
@@ -88,18 +92,22 @@ def fit_protected(
     """As the table's spec asks, for a release of `copies` data sets of `rows`. `auto` is shrunk by evidence and made to
     meet the limit on the gain. The ladder stays as published, so its gain is only forecast."""
     _check_request(synthesizer, real)
-    table, settings = real.table, real.table.spec.model
+    table = real.table
+    settings = real.table.spec.model
     generator = fit_generator(synthesizer, real.sample_with_coverage_rows(), local_executor(executor), progress)
     if real.is_sample:
         generator = refit_on_all_rows(generator, table, real.blocks, executor, progress)
     if not generator.core.has_likelihood or not generator.likelihood.regressions():
         return Fitted(finish_generator(generator, real.sample_with_coverage_rows()))
     progress("Shrinking", 0, 1)
-    timed, is_auto = generator.timed_by(table), settings.name == "auto"
+    timed = generator.timed_by(table)
+    is_auto = settings.name == "auto"
     fits = fit_unweighted(timed, real.blocks, executor)
     if settings.shrink or (is_auto and settings.penalty > 0):
         fits = shrink_by_evidence(timed, fits, executor, every_term=settings.shrink)
-    budget, forecast, notes = None, None, []
+    budget = None
+    forecast = None
+    notes = []
     if table.spec.audit.max_loss is not None:
         fits, budget = shrink_to_budget(timed, fits, real, rows, copies, executor, progress)
     if most_gain is not None and most_gain < 1:
@@ -109,7 +117,9 @@ def fit_protected(
         if is_auto:
             # Weights could raise the loss of an unlikely alternative, which a budget has just settled.
             protected = limit.met(fits, may_weigh=budget is None, progress=progress)
-            fits, forecast, notes = protected.fits, protected.forecast, _notes(limit, protected)
+            fits = protected.fits
+            forecast = protected.forecast
+            notes = _notes(limit, protected)
         else:
             forecast = limit.forecast(fits)
     regressions = local_executor(executor).map(

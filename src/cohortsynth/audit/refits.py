@@ -18,8 +18,10 @@ _BATCH = 2  # at first. It does not follow the number of threads, so that the re
 _TIE = 1.003
 _ALIKE = 0.1
 _MOST_LEVERAGE = 0.9
-_MAINSTAYS, _MAINSTAY_FROM = 10, 0.6  # patients, and their leverage plus pull
-_CHANGES_EACH, _AT_ONCE = 3, 4
+_MAINSTAYS = 10
+_MAINSTAY_FROM = 0.6  # patients, and their leverage plus pull
+_CHANGES_EACH = 3
+_AT_ONCE = 4
 
 
 class Refitted(NamedTuple):
@@ -37,9 +39,12 @@ def _refit(task: tuple[LogRatioExpansion, RegressionRows, RegressionRows]) -> fl
 def _of_mainstays(patient: Floats, support: Floats) -> Ints:
     """The first few changes of the patients on whom a regression rests most, in that order. Without such a patient a
     coefficient may run off, several times further than any screen shows."""
-    order, heavy = np.argsort(-support, kind="stable"), support > _MAINSTAY_FROM
+    order = np.argsort(-support, kind="stable")
+    heavy = support > _MAINSTAY_FROM
     patients = [*dict.fromkeys(patient[order[heavy[order]]])][:_MAINSTAYS]
-    return np.array([at for one in patients for at in np.flatnonzero(heavy & (patient == one))[:_CHANGES_EACH]], int)
+    return np.array(
+        [person for index in patients for person in np.flatnonzero(heavy & (patient == index))[:_CHANGES_EACH]], int
+    )
 
 
 class _Ledger:
@@ -49,9 +54,11 @@ class _Ledger:
         before, after = changes.sides(width)
         statuses = [response.counts.astype(np.int64) for side in (before, after) for response in side.responses]
         self.kin = distinct([*before.codes, *after.codes, *statuses], len(changes.key))[1]  # alike but for the time
-        self.screened, self.value = changes.screened, changes.screened.copy()
+        self.screened = changes.screened
+        self.value = changes.screened.copy()
         self.suspects = _of_mainstays(changes.patient, leverage + pull)
-        variance, leverage = (changes.priority - np.abs(changes.screened)) / DOUBT, leverage.clip(0, _MOST_LEVERAGE)
+        variance = (changes.priority - np.abs(changes.screened)) / DOUBT
+        leverage = leverage.clip(0, _MOST_LEVERAGE)
         # With drawn parameters the screen also leaves out how the patient changes their covariance.
         variance = variance.clip(0) * (1 + drawn * np.minimum(variance, 2))
         # And the fit gives way further without a patient who held it in place.
@@ -60,15 +67,17 @@ class _Ledger:
         self.exact: Bools = np.zeros(len(changes.key), dtype=bool)
         self.doubt = DOUBT
 
-    def enter(self, at: int, ratio: float) -> None:
-        screened, scale = self.screened[at], self.scale[at]
-        self.value[at], self.exact[at] = ratio, True
+    def enter(self, index: int, ratio: float) -> None:
+        screened = self.screened[index]
+        scale = self.scale[index]
+        self.value[index] = ratio
+        self.exact[index] = True
         if not np.isfinite(ratio):
             return
         self.doubt = max(self.doubt, 1.5 * (abs(ratio) - abs(screened)) / max(scale, 1e-3))
         apart = np.abs(self.screened - screened) / max(abs(screened), 1e-9)
         apart += np.abs(self.scale - scale) / max(scale, 1e-9)
-        alike = (self.kin == self.kin[at]) & ~self.exact & (apart < _ALIKE) & (2 * apart * self.scale < self.unsure)
+        alike = (self.kin == self.kin[index]) & ~self.exact & (apart < _ALIKE) & (2 * apart * self.scale < self.unsure)
         self.value[alike] = self.screened[alike] + ratio - screened
         self.unsure[alike] = 2 * apart[alike] * self.scale[alike]
 
@@ -89,10 +98,13 @@ class Refitter:
     known: dict[bytes, float] = field(default_factory=dict)  # many changes are the same to one regression
 
     def _log_ratios(self, changes: Changes, batch: Ints, executor: Executor) -> list[float]:
-        tasks, wanted = {}, []
-        for at in batch:
+        tasks = {}
+        wanted = []
+        for index in batch:
             wanted.append(keys := list[bytes]())
-            for step, before, after in find_touched(*changes.take(slice(at, at + 1)).sides(self.width), self.columns):
+            for step, before, after in find_touched(
+                *changes.take(slice(index, index + 1)).sides(self.width), self.columns
+            ):
                 parts = (part.ravel() for side in (before, after) for part in (side.codes, *side.response))
                 keys.append(np.concatenate([[step], *parts]).tobytes())
                 if keys[-1] not in self.known:
@@ -125,10 +137,10 @@ class Refitter:
             # One of a kind at a time, while there are other kinds: it may settle the rest of its own.
             repeat = ~np.isin(np.arange(len(open_)), np.unique(ledger.kin[open_[: 8 * _BATCH]], return_index=True)[1])
             batch = open_[np.argsort(repeat, kind="stable")][: min(max(_BATCH, len(done) // 4), cap - len(done))]
-            for at, ratio in zip(batch, self._log_ratios(changes, batch, executor), strict=True):
-                ledger.enter(at, ratio)
+            for index, ratio in zip(batch, self._log_ratios(changes, batch, executor), strict=True):
+                ledger.enter(index, ratio)
         ratios, corrected = (
-            dict(zip(changes.key[own], ledger.value[own], strict=True))
-            for own in (ledger.exact, ~ledger.exact & (ledger.value != ledger.screened))
+            dict(zip(changes.key[kind], ledger.value[kind], strict=True))
+            for kind in (ledger.exact, ~ledger.exact & (ledger.value != ledger.screened))
         )
         return Refitted(ratios, corrected, bool(len(losses)) and not len(ledger.open_above(tie * losses[0])))

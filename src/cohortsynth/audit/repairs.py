@@ -16,26 +16,31 @@ class Repairs:
     """`masks` are those linked to the column `at`, directly or not. Changing a `derived` column costs nothing, so
     that a stage follows a change of T, and N and M stay. If it is to change `alone`, only those may follow."""
 
-    def __init__(self, masks: Sequence[Mask], at: int, derived: Collection[int], codes: Ints, alone: bool) -> None:
-        linked = {at}
+    def __init__(self, masks: Sequence[Mask], index: int, derived: Collection[int], codes: Ints, alone: bool) -> None:
+        linked = {index}
         for _ in masks:
             linked |= {column for mask in masks if linked & mask.classes.keys() for column in mask.classes}
         self.masks = [mask for mask in masks if linked & mask.classes.keys()]
-        self._at, self._derived, self._codes, self._shared = at, derived, codes, shared_classes(self.masks)
+        self._at = index
+        self._derived = derived
+        self._codes = codes
+        self._shared = shared_classes(self.masks)
         self._fixed = self._shared.keys() - set(derived) if alone else set()
         self._found: dict[int, list[list[dict[int, int]]]] = {}
         if self.masks:
-            classes = np.array([own[codes[column]] for column, (_, own) in self._shared.items()])
+            classes = np.array([classes[codes[column]] for column, (_, classes) in self._shared.items()])
             self._patterns, pattern = np.unique(classes, axis=1, return_inverse=True)
             self._pattern = pattern.ravel()
-            free = [own for column, (_, own) in self._shared.items() if column not in {at, *self._fixed}]
-            self._ways = min(_MOST_WAYS, prod(len(own) - 1 or 1 for own in free))
+            free = [classes for column, (_, classes) in self._shared.items() if column not in {index, *self._fixed}]
+            self._ways = min(_MOST_WAYS, prod(len(column_index) - 1 or 1 for column_index in free))
 
     def _broken(self, state: dict[int, int], changed: Collection[int]) -> Mask | None:
         """What a real patient broke already, in columns that stay, is not for this change to mend."""
         touched = (mask for mask in self.masks if not mask.classes.keys().isdisjoint(changed))
-        codes = {column: self._shared[column][0][own] for column, own in state.items()}
-        return next((m for m in touched if m.barred[tuple(own[codes[c]] for c, own in m.classes.items())]), None)
+        codes = {column: self._shared[column][0][column_class] for column, column_class in state.items()}
+        return next(
+            (m for m in touched if m.barred[tuple(classes[codes[c]] for c, classes in m.classes.items())]), None
+        )
 
     def _nearest(self, state: dict[int, int]) -> list[dict[int, int]]:
         """The changes of class that touch the fewest columns. A wide search goes on with its first few."""
@@ -59,13 +64,14 @@ class Repairs:
     def ways(self, code: int) -> Iterator[tuple[Bools, Ints]]:
         """Always as many: who has such a way, and everyone's codes. The ways run from the first code of a class to
         its last, since the extremes give most away."""
-        own = int(self._shared[self._at][1][code])
-        if own not in self._found:
+        own_class = int(self._shared[self._at][1][code])
+        if own_class not in self._found:
             states = (dict(zip(self._shared, pattern.tolist(), strict=True)) for pattern in self._patterns.T)
-            self._found[own] = [self._nearest(state | {self._at: own}) for state in states]
-        spelled = [self._spelled(changes) for changes in self._found[own]]
+            self._found[own_class] = [self._nearest(state | {self._at: own_class}) for state in states]
+        spelled = [self._spelled(changes) for changes in self._found[own_class]]
         for way in range(self._ways):
-            codes, possible = self._codes.copy(), np.array([way < len(ways) for ways in spelled])[self._pattern]
+            codes = self._codes.copy()
+            possible = np.array([way < len(ways) for ways in spelled])[self._pattern]
             for column in self._shared:
                 changed = np.array([ways[way].get(column, -1) if way < len(ways) else -1 for ways in spelled])
                 codes[column] = np.where(changed[self._pattern] < 0, codes[column], changed[self._pattern])
@@ -76,8 +82,15 @@ class Repairs:
         """From classes to codes."""
         ways = []
         for change in changes:
-            members = {column: np.flatnonzero(self._shared[column][1] == own) for column, own in change.items()}
+            members = {
+                column: np.flatnonzero(self._shared[column][1] == column_class)
+                for column, column_class in change.items()
+            }
             steps = min(max(map(len, members.values()), default=1), max(self._ways // len(changes), 1))
             for share in np.linspace(0, 1, steps):
-                ways.append({column: int(own[round(share * (len(own) - 1))]) for column, own in members.items()})
-        return [ways[at] for at in np.unique(np.linspace(0, len(ways) - 1, self._ways).round().astype(int)) if ways]
+                ways.append(
+                    {column: int(member[round(share * (len(member) - 1))]) for column, member in members.items()}
+                )
+        return [
+            ways[index] for index in np.unique(np.linspace(0, len(ways) - 1, self._ways).round().astype(int)) if ways
+        ]

@@ -71,7 +71,10 @@ class Loss(Record):
     @property
     def measured(self) -> list[SecretLoss]:
         """The worst first."""
-        return sorted((one for one in self.secrets if one.maximum is not None), key=lambda one: -(one.maximum or 0))
+        return sorted(
+            (secret for secret in self.secrets if secret.maximum is not None),
+            key=lambda secret_loss: -(secret_loss.maximum or 0),
+        )
 
 
 def loss_text(loss: float | None) -> str:

@@ -10,7 +10,8 @@ from cohortsynth.generate.generator import Generator
 
 # Where no secret is named: patients x alternatives x the regressions that each touches, a large one counting more.
 _MOST_WORK = 20_000_000
-_SETTING_UP, _MOST_PATTERNS = 8, 20_000  # as much work as so many alternatives, on so many patients at most
+_SETTING_UP = 8
+_MOST_PATTERNS = 20_000  # as much work as so many alternatives, on so many patients at most
 
 
 def check_secrets(table: Table, names: Sequence[str]) -> list[str]:
@@ -41,7 +42,8 @@ def gain_secrets(table: Table) -> list[str]:
 def choose_affordable_secrets(generator: Generator, table: Table) -> tuple[list[str], list[str]]:
     """The categories whose loss the cap on work allows for every patient, and the others."""
     left = _MOST_WORK - _SETTING_UP * min(generator.rows, _MOST_PATTERNS) * sum(regression_work(generator))
-    within, beyond = [], []
+    within = []
+    beyond = []
     for name in categories(table):
         affordable = int(max(left, 0) / generator.rows) + 1  # alternatives, since each costs at least 1
         work = generator.rows * work_per_patient(generator, table, name, affordable)

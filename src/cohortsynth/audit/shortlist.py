@@ -71,10 +71,8 @@ class Shortlist(NamedTuple):
 
     def highest(self, release: RowBlocks, cap: int, executor: Executor) -> tuple[float, bool] | None:
         """The highest loss in this release, and whether it is settled within 3%. None if it may lie off the list."""
-        exposures, columns = (
-            expand_log_ratios(self.generator, self.fits, [release], executor),
-            columns_of(self.generator),
-        )
+        exposures = expand_log_ratios(self.generator, self.fits, [release], executor)
+        columns = columns_of(self.generator)
         width = len(self.generator.likelihood.steps)
         before, after = self.changes.sides(width)
         screened, priority = Screen.of(exposures, columns).around(before)(after)

@@ -9,18 +9,21 @@ from cohortsynth.stats.design import Derivatives
 from cohortsynth.stats.newton import add_penalty
 
 _UPDATES = 16
-_LOOSEST, _TIGHTEST = 1e-3, 1e6
+_LOOSEST = 1e-3
+_TIGHTEST = 1e6
 
 
-def maximise_evidence(here: Derivatives, at: Floats, prior: Floats, sizes: Sequence[int]) -> Floats:
+def maximise_evidence(here: Derivatives, point: Floats, prior: Floats, sizes: Sequence[int]) -> Floats:
     """The precisions, never below those given, for the likelihood that is quadratic through `here`, the derivatives
     `at` the estimate. The terms to shrink have these sizes, and come last."""
     if not sizes:
         return prior
-    first, starts = len(prior) - sum(sizes), np.cumsum([0, *sizes[:-1]])
+    first = len(prior) - sum(sizes)
+    starts = np.cumsum([0, *sizes[:-1]])
     floor = np.maximum(prior[first:], _LOOSEST)
     prior = np.concatenate([prior[:first], floor])
-    pull, live = here.gradient + here.information @ at, np.arange(len(prior))
+    pull = here.gradient + here.information @ point
+    live = np.arange(len(prior))
     for _ in range(_UPDATES):
         covariance = np.linalg.inv(add_penalty(here.information[np.ix_(live, live)], prior[live]))
         mean, determined = np.zeros((2, len(prior)))

@@ -48,7 +48,7 @@ class RegressionRows(NamedTuple):
 
 def on_own_columns(predictor: Predictor) -> Predictor:
     """For codes that hold only `predictor.columns`."""
-    place = {column: at for at, column in enumerate(predictor.columns)}
+    place = {column: index for index, column in enumerate(predictor.columns)}
 
     def moved(terms: Sequence[Term]) -> tuple[Term, ...]:
         return tuple(t._replace(factors=tuple(f._replace(column=place[f.column]) for f in t.factors)) for t in terms)
@@ -109,7 +109,8 @@ class Sums:
         return scores
 
     def _scores(self, coefficients: Floats, rows: RegressionRows) -> Floats:
-        design, x = self.design, features(self.design.products, rows.codes)
+        x = features(self.design.products, rows.codes)
+        design = self.design
         eta = design.eta(coefficients, x)
         if isinstance(self.family, Hazard):
             residual = -np.exp(np.minimum(eta, 200, out=eta), out=eta)
@@ -125,7 +126,9 @@ class Sums:
 
     def each(self, draws: Floats, rows: RegressionRows) -> Floats:
         """Draws x patients: each one's own log likelihood."""
-        x, block, response = features(self.design.products, rows.codes), rows.block(), rows.response
+        x = features(self.design.products, rows.codes)
+        block = rows.block()
+        response = rows.response
         exposure = self.family.exposure(block) if isinstance(self.family, Hazard) else None
         values = np.zeros((len(draws), len(response.outcome)))
         for value, coefficients in zip(values, draws, strict=True):
@@ -148,10 +151,12 @@ class Sums:
 
     def steepening(self, coefficients: Floats, directions: Floats, weights: Floats) -> Floats:
         """The gradient of the weighted sum of the information along these directions."""
-        design, total = self.design, np.zeros(len(self.design.basis) + len(self.design.feature))
+        total = np.zeros(len(self.design.basis) + len(self.design.feature))
+        design = self.design
         for block, x in zip(self.blocks, self.ready or self._features(), strict=True):
             eta = design.eta(coefficients, x)
-            rows, squares = self.family.evaluate(eta, block), np.zeros(eta.shape)
+            rows = self.family.evaluate(eta, block)
+            squares = np.zeros(eta.shape)
             shares = None if rows.shared is None else rows.mean / np.maximum(rows.mean.sum(axis=0), 1e-300)
             for direction, weight in zip(directions, weights, strict=True):
                 shift = design.eta(coefficients + direction, x) - eta
@@ -174,6 +179,8 @@ class Sums:
         """The most that this step lowers the log probability of an outcome that did occur."""
         falls = [0.0]
         for block in self.blocks:
-            here, there = (self._logs(self.design.at(at, block.patterns)) for at in (coefficients, coefficients + step))
+            here, there = (
+                self._logs(self.design.at(point, block.patterns)) for point in (coefficients, coefficients + step)
+            )
             falls.append((here - there).ravel()[block.cell[block.count > 0]].max(initial=0))
         return float(max(falls))

@@ -45,19 +45,25 @@ class Sweep:
     most: int
 
     def block(self, patients: tuple[Table, Observed]) -> Swept:
-        (table, own), columns = patients, columns_of(self.generator)
-        estimate, patient, swept = self.estimator.around(own), fingerprint(own), Swept(table.rows, [], [])
+        (table, observed) = patients
+        columns = columns_of(self.generator)
+        estimate = self.estimator.around(observed)
+        patient = fingerprint(observed)
+        swept = Swept(table.rows, [], [])
         for secret in self.secrets:
-            labels, figures, pressing = [], [np.empty((0, 2, len(table)))], None
-            for label, possible, other, _ in list_alternatives(self.generator, secret, table, own):
+            labels = []
+            figures = [np.empty((0, 2, len(table)))]
+            pressing = None
+            for label, possible, other, _ in list_alternatives(self.generator, secret, table, observed):
                 labels.append(label)
                 if not possible.any():
                     figures.append(np.full((1, 2, len(table)), np.nan))
                     continue
-                (ratio, priority), key = estimate(other), change_keys(own, other, columns)
+                (ratio, priority) = estimate(other)
+                key = change_keys(observed, other, columns)
                 figures.append(np.where(possible, [[ratio, key]], np.nan))
                 ranked = np.array([np.where(possible, priority, -1), np.where(possible, key, -1), patient, ratio])
-                pressing = Changes.among(ranked, own, other, self.most).joined(pressing, self.most)
+                pressing = Changes.among(ranked, observed, other, self.most).joined(pressing, self.most)
             swept.ratios.append(Ratios(labels, *np.concatenate(figures).swapaxes(0, 1)))
             swept.pressing.append(pressing)
         return swept
@@ -72,7 +78,8 @@ def _blocks(generator: Generator, load: Callable[[], Table]) -> list[tuple[Table
     """An even number of equal ones. The larger they are, the more patients share their work."""
     if not len(table := load()):
         return []
-    observed, size = generator.observe(table), ceil(len(table) / (2 * ceil(len(table) / (2 * _ROWS))))
+    observed = generator.observe(table)
+    size = ceil(len(table) / (2 * ceil(len(table) / (2 * _ROWS))))
     return [(table.slice(rows), take_patients(observed, rows)) for rows in slices(len(table), size)]
 
 

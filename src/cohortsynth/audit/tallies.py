@@ -28,7 +28,8 @@ class Tally(NamedTuple):
 
     @classmethod
     def merged(cls, tallies: Sequence["Tally"]) -> "Tally":
-        codes, sums = np.hstack([tally.codes for tally in tallies]), np.hstack([tally.sums for tally in tallies])
+        codes = np.hstack([tally.codes for tally in tallies])
+        sums = np.hstack([tally.sums for tally in tallies])
         first, entry = distinct(codes, codes.shape[1])
         return cls(codes[:, first], np.array([np.bincount(entry, row) for row in sums], dtype=float))
 

@@ -21,7 +21,8 @@ from cohortsynth.data.table import Table
 from cohortsynth.generate.generator import Generator
 
 _MOST_WORK = 600_000  # patients x alternatives x the regressions that each touches, a large one counting more
-_FEWEST_TARGETS, _MOST_TARGETS = 400, 2500
+_FEWEST_TARGETS = 400
+_MOST_TARGETS = 2500
 _TRIAL_ROWS = 64
 _ROWS_AT_ONCE = 8192
 
@@ -33,10 +34,14 @@ def regression_work(generator: Generator) -> list[float]:
 def work_per_patient(generator: Generator, table: Table, secret: str, most: int, alone: bool = False) -> float:
     """Of screening the first `most` alternatives of this secret."""
     few = table.slice(slice(0, _TRIAL_ROWS))
-    own, columns = generator.observe(few), columns_of(generator)
+    observed = generator.observe(few)
+    columns = columns_of(generator)
     weights = regression_work(generator)
-    others = islice(list_alternatives(generator, secret, few, own, alone), most)
-    return sum(max(sum(weights[at] for at, _, _ in find_touched(own, other.observed, columns)), 1) for other in others)
+    others = islice(list_alternatives(generator, secret, few, observed, alone), most)
+    return sum(
+        max(sum(weights[index] for index, _, _ in find_touched(observed, other.observed, columns)), 1)
+        for other in others
+    )
 
 
 def _heaviest(most: int, table: Table, influence: Floats) -> tuple[Table, Floats]:
@@ -50,9 +55,11 @@ def _heaviest_of_part(generator: Generator, fits: Sequence[Fit], most: int, tabl
     influence = np.zeros(len(table))
     if not len(table):
         return table, influence
-    observed, columns = generator.observe(table), columns_of(generator)
-    for at, fit in enumerate(fits):
-        rows, metric = rows_of(observed, columns, at), fit.covariance @ fit.here.information @ fit.covariance
+    observed = generator.observe(table)
+    columns = columns_of(generator)
+    for index, fit in enumerate(fits):
+        rows = rows_of(observed, columns, index)
+        metric = fit.covariance @ fit.here.information @ fit.covariance
         first, whose = distinct_rows(fit, rows)
         parts = [spread(metric, fit.scores(rows.take(first[some]))) for some in slices(len(first), _ROWS_AT_ONCE)]
         influence += np.concatenate(parts)[whose]
@@ -67,7 +74,8 @@ def choose_targets(
     if real.blocks.rows <= most and not real.is_sample:
         return Targets.of(generator, real.table)
     light = [replace(fit, real=replace(fit.real, blocks=(), ready=())) for fit in fits]  # to send with each block
-    table, influence = real.table.emptied(), np.zeros(0)
+    table = real.table.emptied()
+    influence = np.zeros(0)
     for more, theirs in real.blocks.map(partial(_heaviest_of_part, generator, light, most), executor):
         table, influence = _heaviest(most, Table.joined([table, more]), np.concatenate([influence, theirs]))
     return Targets.of(generator, table)

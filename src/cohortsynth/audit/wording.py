@@ -12,10 +12,10 @@ def percent(share: float) -> str:
     return "over 99%" if 0.995 <= share < 1 else "under 1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
-def belief(one: SecretLoss) -> str:
+def belief(loss: SecretLoss) -> str:
     return (
-        f"An intruder who knew everything but one patient's value of {one.secret!r}, and thought all values equally "
-        f"likely, would at worst go from {percent(one.prior)} to {percent(one.posterior)} sure of the right one."
+        f"An intruder who knew everything but one patient's value of {loss.secret!r}, and thought all values equally "
+        f"likely, would at worst go from {percent(loss.prior)} to {percent(loss.posterior)} sure of the right one."
     )
 
 

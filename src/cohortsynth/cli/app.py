@@ -67,7 +67,7 @@ def _execute(function: _Command, given: dict[str, Any]) -> int:
 
 
 def command(*keywords: str, group: typer.Typer = app) -> Callable[[_Command], _Command]:
-    """The function names its own arguments. Its **options get `progress`, and those of these options that were given."""
+    """The function names its arguments. Its **options get `progress`, and any of these options that is given."""
 
     def register(function: _Command) -> _Command:
         def invoke(**flags: Any) -> None:

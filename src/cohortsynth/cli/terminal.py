@@ -25,8 +25,8 @@ def say(text: str, file: TextIO | None = None) -> None:
 
 def section(title: str, lines: Sequence[str]) -> None:
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10**6
-    for at, line in enumerate(lines):
-        start = f"{title if at == 0 else '':<8}"
+    for index, line in enumerate(lines):
+        start = f"{title if index == 0 else '':<8}"
         say(
             textwrap.fill(
                 line,

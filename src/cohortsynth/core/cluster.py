@@ -122,7 +122,8 @@ class _Task(Generic[Mapped]):
 
 class Dask:
     def __init__(self, client: Any, threads: Executor) -> None:
-        self._client, self.threads = client, threads
+        self._client = client
+        self.threads = threads
 
     def __reduce__(self) -> tuple[type[Serial], tuple[()]]:
         return Serial, ()
@@ -133,7 +134,8 @@ class Dask:
     def map(self, function: Callable[[Item], Mapped], items: Sequence[Item]) -> Iterable[Mapped]:
         if len(items) < 2 or in_a_task():
             return map(function, items)
-        sealed, ahead = _Sealed(function), self._ahead()
+        sealed = _Sealed(function)
+        ahead = self._ahead()
 
         def submit(item: Item) -> _Task[Mapped]:
             key = f"cohortsynth-{secrets.token_hex(16)}"
@@ -146,7 +148,8 @@ def check_address(address: str) -> bool:
     """Refuse a scheduler that patients' rows would reach unencrypted. Returns whether it speaks TLS."""
     try:
         parts = urlsplit(address if "://" in address else f"tcp://{address}")
-        host, port = parts.hostname, parts.scheme == "inproc" or parts.port
+        host = parts.hostname
+        port = parts.scheme == "inproc" or parts.port
     except ValueError:
         host = port = None
     if not host or not port or parts.scheme not in ("tcp", "tls", "inproc"):
@@ -167,7 +170,8 @@ def check_address(address: str) -> bool:
 
 
 def _start_local(stack: ExitStack, processes: int) -> Any:
-    dask, distributed = _import_dask("dask"), _import_dask("distributed")
+    dask = _import_dask("dask")
+    distributed = _import_dask("distributed")
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="cohortsynth-", ignore_cleanup_errors=True))
     stack.enter_context(dask.config.set({**_LOCAL, "temporary-directory": folder}))
     cluster = distributed.LocalCluster(
@@ -183,7 +187,8 @@ def _start_local(stack: ExitStack, processes: int) -> Any:
 
 
 def _connect(stack: ExitStack, address: str) -> Any:
-    distributed, security = _import_dask("distributed"), None
+    distributed = _import_dask("distributed")
+    security = None
     if check_address(address):
         security = distributed.Security(require_encryption=True)
         if not (security.tls_ca_file and security.tls_client_cert):
@@ -212,7 +217,8 @@ def join_cluster(cluster: Any, processes: int, threads: Executor) -> Iterator[Ex
     """A client that the caller made stays open."""
     if isinstance(cluster, str) and cluster != "local":
         check_address(cluster)
-    dask, distributed = _import_dask("dask"), _import_dask("distributed")
+    dask = _import_dask("dask")
+    distributed = _import_dask("distributed")
     with ExitStack() as stack:
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "10 GB"}))
         if isinstance(cluster, str):

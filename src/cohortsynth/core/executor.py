@@ -74,7 +74,8 @@ def in_a_task() -> bool:
 
 
 def run_as_task(function: Callable[[Item], Mapped], item: Item) -> Mapped:
-    before, _current.in_a_task = _current.in_a_task, True
+    before = _current.in_a_task
+    _current.in_a_task = True
     try:
         return function(item)
     finally:
@@ -83,7 +84,8 @@ def run_as_task(function: Callable[[Item], Mapped], item: Item) -> Mapped:
 
 class Threads:
     def __init__(self, pool: ThreadPoolExecutor, size: int) -> None:
-        self._pool, self._size = pool, size
+        self._pool = pool
+        self._size = size
 
     def __reduce__(self) -> tuple[type[Serial], tuple[()]]:
         return Serial, ()

@@ -14,9 +14,11 @@ from pathlib import Path
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.wording import option
 
-RELEASE, RESTRICTED = "release", "restricted"
+RELEASE = "release"
+RESTRICTED = "restricted"
 PAGE_MARK = b'<meta name="cohortsynth" content="'
-_OWNER_ONLY, _GROUP_MAY_WRITE = 0o600, 0o060
+_OWNER_ONLY = 0o600
+_GROUP_MAY_WRITE = 0o060
 
 
 def page_kind(path: Path) -> str | None:
@@ -29,7 +31,7 @@ def page_kind(path: Path) -> str | None:
 
 def is_released(path: Path) -> bool:
     """Whether it lies in the release/ of an output folder, or is that folder."""
-    places = {folder for own in (path.absolute(), path.resolve()) for folder in (own, *own.parents)}
+    places = {folder for spelling in (path.absolute(), path.resolve()) for folder in (spelling, *spelling.parents)}
     return any(
         folder.name.casefold() == RELEASE
         and (folder.with_name(RESTRICTED).is_dir() or page_kind(folder / "report.html"))
@@ -162,10 +164,12 @@ class Staging:
         aside = [(path, path.with_name(f".{secrets.token_hex(6)}.earlier{path.suffix}")) for path in earlier]
         arrivals = [(temporary, target) for target, temporary in self.moves.items()]
         kept = [step for step in arrivals if step[1] in self.kept.values()]
-        steps, begun = [*kept, *aside, *(step for step in arrivals if step not in kept)], 0
+        steps = [*kept, *aside, *(step for step in arrivals if step not in kept)]
+        begun = 0
         try:
             for source, destination in steps:
-                begun, self.at_hand = begun + 1, source if source in earlier else destination
+                begun = begun + 1
+                self.at_hand = source if source in earlier else destination
                 source.replace(destination)
         except BaseException:
             for source, destination in reversed(steps[:begun] if several else []):

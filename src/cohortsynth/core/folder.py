@@ -22,7 +22,8 @@ def number_copies(path: Path, extension: str, copies: int) -> list[Path]:
     """The path itself for one copy; otherwise name.1.csv, name.2.csv and so on."""
     if copies < 1:
         raise InputError("bad_option", f"{option('copies')} must be at least 1.")
-    stem, ending = path.name[: -len(extension)], path.name[-len(extension) :]
+    stem = path.name[: -len(extension)]
+    ending = path.name[-len(extension) :]
     return [path] if copies == 1 else [path.with_name(f"{stem}.{n}{ending}") for n in range(1, copies + 1)]
 
 

@@ -15,7 +15,9 @@ from cohortsynth.core.files import require_file
 from cohortsynth.core.record import Record
 from cohortsynth.core.versions import current_version, require_known_version, upgrade
 
-_MANIFEST, _MODEL, _ARRAYS = "manifest.json", "model.json", "arrays.safetensors"
+_MANIFEST = "manifest.json"
+_MODEL = "model.json"
+_ARRAYS = "arrays.safetensors"
 _MOST_BYTES = {_MANIFEST: 10**4, _MODEL: 10**8, _ARRAYS: 10**9}
 _Stored = TypeVar("_Stored", bound=Record)
 

@@ -81,7 +81,8 @@ def require_known_version(kind: str, version: object, source: object) -> None:
 
 def upgrade(kind: str, content: Mapping[str, Any], source: object = "the file") -> Content:
     """In today's format. Content that names no version that ever was is left as it is, for its record to judge."""
-    version, content = content.get("format"), dict(content)
+    version = content.get("format")
+    content = dict(content)
     require_known_version(kind, version, source)
     if not isinstance(version, int) or version < 1:
         return content

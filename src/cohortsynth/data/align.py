@@ -25,7 +25,8 @@ FEWEST_ROWS = 10
 
 
 def _column_spec(real: Table, name: str, follow_dialect: bool) -> ColumnSpec:
-    column_format, stated = real.format_of(name), real.spec.columns.get(name, ColumnSpec())
+    column_format = real.format_of(name)
+    stated = real.spec.columns.get(name, ColumnSpec())
     if column_format.holds == "text":
         return stated._replace(type="category", missing=(*(stated.missing or ()), column_format.missing))
     kind = column_format.holds if real.type_of(name) == column_format.holds else None
@@ -34,18 +35,20 @@ def _column_spec(real: Table, name: str, follow_dialect: bool) -> ColumnSpec:
 
 def _as_real_levels(column: Column, real: Column, column_format: ColumnFormat) -> Column:
     """Levels in the real table's spelling: whatever their case, by their label, or with noise on their code."""
-    levels, known = column.levels(), count_levels(real.levels())
+    levels = column.levels()
+    known = count_levels(real.levels())
     by_key = {label.casefold(): code for code, label in column_format.value_labels.items()}
     by_key |= {level.casefold(): level for level in reversed(known)}
     by_key = {"0": by_key.get("false", "0"), "1": by_key.get("true", "1")} | by_key
     changes = {level: by_key.get(level.casefold(), level) for level in count_levels(levels) if level not in known}
     codes = real.values.drop_nulls().unique().sort()
     if column_format.holds == "number" and column.values.dtype == pl.Float64 and len(codes) > 1 and changes:
-        spelled, points = Column(codes).levels(), codes.to_numpy()
+        spelled = Column(codes).levels()
+        points = codes.to_numpy()
         values = pl.Series(list(changes)).cast(pl.Float64, strict=False).to_numpy()
-        at = np.searchsorted((points[1:] + points[:-1]) / 2, values)
-        close = np.abs(points[at] - values) < 0.3 * np.diff(points).min()
-        changes |= {level: spelled[int(i)] for level, i, near in zip(changes, at, close, strict=True) if near}
+        nearest = np.searchsorted((points[1:] + points[:-1]) / 2, values)
+        close = np.abs(points[nearest] - values) < 0.3 * np.diff(points).min()
+        changes |= {level: spelled[int(i)] for level, i, near in zip(changes, nearest, close, strict=True) if near}
     return Column(levels.replace(changes) if changes else levels)
 
 
@@ -63,7 +66,8 @@ def _levels_of(real: Table) -> Table:
 def _conform(table: Table, real: Table, role: str) -> Table:
     columns = dict(table.columns)
     for name in real.modelled():
-        kind, column = real.type_of(name), table.columns[name]
+        kind = real.type_of(name)
+        column = table.columns[name]
         wanted = pl.Date if kind == "date" else pl.Float64
         if kind == "category":
             columns[name] = _as_real_levels(column, real.columns[name], real.format_of(name))
@@ -91,7 +95,7 @@ def _check_columns(found: list[str], real: Table, role: str) -> list[Note]:
         f"{format_count(len(extra), 'column')} of the {role} table, absent from the real one, went unassessed.",
         count=len(extra),
     )
-    return [note] * bool(extra)
+    return [note] if extra else []
 
 
 def _interpret(source: Source, real: Table, follow_dialect: bool) -> tuple[Table, dict[str, Reading]]:

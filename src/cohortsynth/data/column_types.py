@@ -70,7 +70,8 @@ def _kept_out(name: str, kind: ColumnType, reason: str) -> Note:
 
 
 def _infer_type(name: str, table: Table, role: str | None, notes: list[Note]) -> ColumnType:
-    column, column_format = table.columns[name], table.format_of(name)
+    column = table.columns[name]
+    column_format = table.format_of(name)
     stated = table.domain.types.get(name)
     if stated in ("number", "date") and stated != column_format.holds and column.levels().count():
         raise InputError(
@@ -133,7 +134,8 @@ def check_levels(name: str, levels: int) -> None:
 
 def describe_column(table: Table, name: str) -> str:
     """A remark for the spec. It names no value but the levels that many patients share."""
-    cells, kind = table.columns[name].levels(), table.type_of(name)
+    cells = table.columns[name].levels()
+    kind = table.type_of(name)
     if kind in ("id", "omit"):
         return "kept out of the model"
     text = format_count(cells.drop_nulls().n_unique(), "level" if kind == "category" else "distinct value")

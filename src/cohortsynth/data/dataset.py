@@ -67,8 +67,8 @@ class RowBlocks:
     def digest(self, executor: Executor) -> str:
         """That of the whole table."""
         digest = hashlib.sha256()
-        for at, (header, cells) in enumerate(self.map(Table.digested, executor)):
-            digest.update(cells if at else header + cells)
+        for index, (header, cells) in enumerate(self.map(Table.digested, executor)):
+            digest.update(cells if index else header + cells)
         return digest.hexdigest()
 
     def whole(self, executor: Executor) -> Table:
@@ -107,11 +107,12 @@ class Dataset(NamedTuple):
     @classmethod
     def joined(cls, copies: Sequence["Dataset"]) -> "Dataset":
         """Of data sets from one model. If they are long together, the first ones stand for all."""
-        parts, columns = RowBlocks.joined([copy.blocks for copy in copies]), len(copies[0].table.columns)
+        parts = RowBlocks.joined([copy.blocks for copy in copies])
+        columns = len(copies[0].table.columns)
         if copies[0].is_sample:
             return cls(copies[0].table, parts)
         enough = ceil(limits.sample_rows(columns) / len(copies[0].table))
-        tables = [_shift_rows(at * len(copy.table), copy.table) for at, copy in enumerate(copies[:enough])]
+        tables = [_shift_rows(index * len(copy.table), copy.table) for index, copy in enumerate(copies[:enough])]
         return cls(Table.joined(tables), parts)
 
     @property
@@ -137,6 +138,7 @@ class Dataset(NamedTuple):
 
 def choose_sample_rows(rows: int, share: float, block: int) -> Bools:
     """The sample's rows in one block: at random, but the same whenever the table is read."""
-    chosen, rng = np.zeros(rows, dtype=bool), stream(0, block)
+    chosen = np.zeros(rows, dtype=bool)
+    rng = stream(0, block)
     chosen[rng.choice(rows, min(int(share * rows + rng.random()), rows), replace=False)] = True
     return chosen

@@ -33,7 +33,8 @@ def check_roles(roles: Roles, columns: list[str]) -> None:
     if roles.event and not (roles.time or roles.exit):
         raise InputError(
             "bad_roles",
-            f"{option('event')} needs the length of follow-up too. Add {option('time')}, or {option('entry')} and {option('exit')}.",
+            f"{option('event')} needs the length of follow-up too. Add {option('time')}, or {option('entry')} and "
+            f"{option('exit')}.",
         )
     if not roles.event and (given or roles.event_values or roles.time_unit or roles.end_of_study):
         raise InputError(
@@ -67,7 +68,8 @@ def _resolve_event_values(table: Table, statuses: pl.Series | None) -> Table:
                 return table.with_roles(event_values=(found,)).noting(note)
         raise InputError(
             "bad_follow_up",
-            f"Say which value of {roles.event!r} is the event, with {option('event_values')} (once for each cause). Only "
+            f"Say which value of {roles.event!r} is the event, with {option('event_values')} (once for each "
+            f"cause). Only "
             f"0/1 and true/false are assumed. {choices}",
         )
     values: list[str] = []
@@ -134,7 +136,8 @@ def _where(fault: str, rows: Bools, table: Table, lines: Ints | None, after: str
 
 def drop_unusable_rows(table: Table, lines: Ints | None) -> Table:
     """Without the rows whose follow-up is incomplete or impossible, and with a note on each kind."""
-    roles, history = table.roles, table.history
+    roles = table.roles
+    history = table.history
     column_format = table.format_of(roles.event or "")
     unknown = [level for level in history.to_state.drop_nulls().unique() if column_format.declares_missing(level)]
     absent = np.isnan(history.stop) | history.to_state.is_in(unknown).fill_null(True).to_numpy()

@@ -96,10 +96,10 @@ def _select_rows_showing(wanted: Counts, table: Table) -> Table:
     """The first rows with each of these outcomes, as many as are wanted."""
     keep: Bools = np.zeros(len(table), dtype=bool)
     for name, counts in wanted.items():
-        views = [outcomes(table, name), *[_labelled(table, name)] * (table.type_of(name) != "category")]
-        for at, cells in enumerate(views):
+        views = [outcomes(table, name), *([_labelled(table, name)] if table.type_of(name) != "category" else [])]
+        for index, cells in enumerate(views):
             levels = pl.Series([level for level in counts if level is not None], dtype=pl.String)
-            rows = np.flatnonzero(cells.is_in(levels.implode()).fill_null(None in counts and not at).to_numpy())
+            rows = np.flatnonzero(cells.is_in(levels.implode()).fill_null(None in counts and not index).to_numpy())
             taken: Counter[str | None] = Counter()
             for row, level in zip(rows, cells[rows].to_list(), strict=True):
                 taken[level] += 1
@@ -116,11 +116,13 @@ def _find_candidates(wanted: Counts, surveyed: Ints, table: Table) -> Table:
 
 
 def find_coverage_rows(sample: Table, blocks: RowBlocks, full_counts: FullCounts, executor: Executor) -> Table:
-    """Rows that bring every level of the whole table into the survey often enough to be modelled.
+    """Rows that bring every level of the whole table into the sample often enough to be modelled.
 
     A labelled level that is too rare for that comes too, so that its label is known to need withholding.
     """
-    least, seen, wanted = sample.thresholds.min_count, count_outcomes(sample), Counts()
+    least = sample.thresholds.min_count
+    seen = count_outcomes(sample)
+    wanted = Counts()
     for name, counts in full_counts.counts.items():
         named = {*sample.format_of(name).value_labels, *sample.format_of(name).categories}
         # A number needs twice as many values as a level does patients.

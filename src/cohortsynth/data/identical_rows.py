@@ -41,7 +41,7 @@ def _expected_matches(table: Table, weights: Floats, group: Ints, first: Ints) -
     total = weights.sum()
     sizes = np.bincount(group, weights)
     columns = [table.columns[name] for name in table.modelled()]
-    cells = [mix_hashes(hash_cells(column), np.full(len(table), at)) for at, column in enumerate(columns)]
+    cells = [mix_hashes(hash_cells(column), np.full(len(table), index)) for index, column in enumerate(columns)]
     whole = np.sum([hashes[first] for hashes in cells], axis=0, dtype=np.uint64)
     independent = np.full(len(first), total)
     from_near_misses = np.zeros(len(first))

@@ -104,7 +104,8 @@ def _numeric_identifier(
     if len(distinct) < 15 or variety < 0.5 or _share(distinct, "^[0-9]+$") < 0.99 or names.suggests_code(name):
         return None
     numbers = values.to_numpy()
-    low, high = numbers.min(), numbers.max()
+    low = numbers.min()
+    high = numbers.max()
     if low >= 1e8 and high < 100 * low:
         return "omit", "long numbers, like a national or telephone number"
     few_repeat = not many_repeat(values.unique_counts().to_numpy())
@@ -153,7 +154,8 @@ class FreshIds(Record):
             largest = float(np.nanmax(np.abs(column.numbers()), initial=0))
             # Above every real id by a power of ten; or, where no double is, below them all.
             return cls(start=10 ** len(str(int(largest))) if largest < 1e15 else -(10**15))
-        real, prefix = column.levels().str.to_uppercase(), "SYN"
+        real = column.levels().str.to_uppercase()
+        prefix = "SYN"
         while real.str.starts_with(prefix).any():
             prefix += "X"
         return cls(prefix=prefix)

@@ -28,7 +28,7 @@ def _phrases(text: str) -> set[str]:
     """Each few consecutive words that could be an identifier: a lone word only if it is capitalised or a code."""
     tokens = re.findall(_TOKEN, text)
     lengths = range(1, _LONGEST_IDENTIFIER + 1)
-    runs = {" ".join(tokens[at : at + length]) for at in range(len(tokens)) for length in lengths}
+    runs = {" ".join(tokens[index : index + length]) for index in range(len(tokens)) for length in lengths}
     return {
         run.lower()
         for run in runs

@@ -55,7 +55,8 @@ def require_overlap(other: Dataset, real: Table, role: str) -> Dataset:
             raise InputError(
                 "tables_differ",
                 f"The accented letters of column {name!r} differ between the real table and the {role} one, so a "
-                f"file was read in the wrong encoding. Give the real file's with {option('encoding')}, and save the other as "
+                f"file was read in the wrong encoding. Give the real file's with {option('encoding')}, and save the "
+                f"other as "
                 "UTF-8.",
             )
         if _barely_overlap(ours, theirs):

@@ -36,7 +36,8 @@ def _join_late_spellings(full_counts: FullCounts, readings: dict[str, Reading]) 
     for name, counts in full_counts.counts.items():
         if not isinstance(reading := readings[name], TextReading):
             continue
-        usual, merged = dict(reading.usual), 0
+        usual = dict(reading.usual)
+        merged = 0
         levels = [level for level, _ in counts.most_common() if level is not None]
         for level, key in zip(
             levels, spelling_keys(pl.Series(levels, dtype=pl.String), reading.keep_case), strict=True
@@ -51,9 +52,11 @@ def _join_late_spellings(full_counts: FullCounts, readings: dict[str, Reading]) 
 
 def _apply_full_counts(table: Table, full_counts: FullCounts) -> Table:
     """The sample with the marks, the storage types and the counts of the whole table."""
-    formats, notes = dict(table.layout.formats), list(full_counts.notes)
+    formats = dict(table.layout.formats)
+    notes = list(full_counts.notes)
     for name, column_format in formats.items():
-        kind, counts = table.type_of(name), full_counts.counts.get(name, Counter())
+        kind = table.type_of(name)
+        counts = full_counts.counts.get(name, Counter())
         if kind in ("number", "date") or (kind == "category" and column_format.holds != "text"):
             texts = pl.Series([level for level in counts if level not in (None, A_VALUE)], dtype=pl.String)
             values = (

@@ -72,10 +72,10 @@ class RepeatSearch:
     def fingerprints(self, table: Table, share: int = 0) -> Fingerprints:
         found = {}
         for key in self.keys:
-            at = rows_with_a_key(table, key) if key else np.arange(len(table))
-            hashes = hash_rows(table, key or tuple(table.modelled()))[at]
+            rows = rows_with_a_key(table, key) if key else np.arange(len(table))
+            hashes = hash_rows(table, key or tuple(table.modelled()))[rows]
             taken = hashes % np.uint64(self.shares) == share
-            found[key] = Hashed(hashes[taken], table.rows[at[taken]])
+            found[key] = Hashed(hashes[taken], table.rows[rows[taken]])
         return found
 
 
@@ -152,14 +152,16 @@ class RepeatedRows:
         return [
             Note(
                 "repeated_patients",
-                f"{key[-1]!r} has a repeated id in {format_count(len(rows), 'row')}, left out: each patient's first row is kept.",
+                f"{key[-1]!r} has a repeated id in {format_count(len(rows), 'row')}, left out: each patient's first "
+                f"row is kept.",
                 key[-1],
                 count=len(rows),
             )
             if key
             else Note(
                 "repeated_patients",
-                f"Left out {format_count(len(rows), 'row')} identical to an earlier one, far beyond what chance explains.",
+                f"Left out {format_count(len(rows), 'row')} identical to an earlier one, far beyond what chance "
+                f"explains.",
                 count=len(rows),
             )
             for key, rows in self.found.items()

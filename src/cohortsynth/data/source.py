@@ -36,8 +36,8 @@ class Source:
         lines = [part.lines for part in parts if part.lines is not None]
         columns = [Column.joined(list(pieces)) for pieces in zip(*(part.columns for part in parts), strict=True)]
         formats = [
-            next(part.formats[at] for part in parts if part.columns[at].values.dtype == column.values.dtype)
-            for at, column in enumerate(columns)
+            next(part.formats[index] for part in parts if part.columns[index].values.dtype == column.values.dtype)
+            for index, column in enumerate(columns)
         ]
         return replace(
             parts[0],
@@ -51,7 +51,8 @@ class Source:
         return np.arange(len(self)) if self.rows is None else self.rows
 
     def filter(self, keep: Bools) -> "Source":
-        columns, lines = [c.filter(keep) for c in self.columns], None if self.lines is None else self.lines[keep]
+        columns = [c.filter(keep) for c in self.columns]
+        lines = None if self.lines is None else self.lines[keep]
         return replace(self, columns=columns, lines=lines, rows=self.positions()[keep])
 
     def slice(self, rows: slice) -> "Source":
@@ -88,10 +89,11 @@ class SourceBlocks:
 def make_unique_names(formats: Sequence[ColumnFormat]) -> list[str]:
     """The names that the spec and the flags use: an empty header is 'column 3', a second x is 'x.1'."""
     headers = [column_format.header for column_format in formats]
-    tidy = [unicodedata.normalize("NFC", h).strip() or f"column {at}" for at, h in enumerate(headers, 1)]
+    tidy = [unicodedata.normalize("NFC", h).strip() or f"column {index}" for index, h in enumerate(headers, 1)]
     names: list[str] = []
     for header in tidy:
-        name, repeat = header, 0
+        name = header
+        repeat = 0
         while name in names or (repeat and name in tidy):
             name = f"{header}.{(repeat := repeat + 1)}"
         names.append(name)

@@ -56,7 +56,8 @@ class Conversion(Record):
 def fit_conversion(span: Floats, time: Floats, lattice: Lattice, lengths: tuple[float, ...]) -> Conversion:
     """The conversion that gives the most of these times exactly."""
     every = max(1, len(span) // _SAMPLE)
-    span, ticks = span[::every], lattice.ticks(time[::every])
+    span = span[::every]
+    ticks = lattice.ticks(time[::every])
     options = [Conversion(lattice=lattice, length=length, shift=s) for length in lengths for s in _SHIFTS]
     misses = [np.abs(option.ticks(span) - ticks) for option in options]
     hits = np.array([(miss == 0).sum() for miss in misses])
@@ -84,8 +85,10 @@ def _find_unit_between(table: Table, entry: str, leaving: str, time: str) -> Tim
     known = ~np.isnan(span + recorded)
     if known.mean() < 0.1:
         return None
-    span, recorded = span[known], recorded[known]
-    lattice, dated = find_lattice(recorded, table.thresholds.min_count), table.type_of(entry) == "date"
+    span = span[known]
+    recorded = recorded[known]
+    lattice = find_lattice(recorded, table.thresholds.min_count)
+    dated = table.type_of(entry) == "date"
     if len(np.unique(recorded)) < 6 and time != table.roles.time:
         return None
     for unit in _units(table):
@@ -104,7 +107,8 @@ def _complete_roles(table: Table) -> Table:
         raise InputError(
             "bad_follow_up",
             f"{roles.time!r} is not {roles.exit!r} minus {roles.entry!r} in "
-            f"{roles.time_unit or 'days, months or years'}. Give either {option('time')} or {option('exit')}, or correct the unit.",
+            f"{roles.time_unit or 'days, months or years'}. Give either {option('time')} or {option('exit')}, or "
+            f"correct the unit.",
         )
     taken = roles.follow_up.values()
     free = {
@@ -133,7 +137,8 @@ def _complete_roles(table: Table) -> Table:
 
 def _roundest_day(low: float, high: float, middle: float) -> date:
     """The end of a year in this range, or else of a month, or else its middle."""
-    first, last = day_of(np.ceil(low)), day_of(high)
+    first = day_of(np.ceil(low))
+    last = day_of(high)
     ends = [
         date(year, month, calendar.monthrange(year, month)[1])
         for year in range(first.year, last.year + 1)
@@ -177,7 +182,8 @@ def _find_end(table: Table, history: EventHistory, entry: Floats) -> tuple[date,
 
 def _find_unit_to_end(table: Table, history: EventHistory, entry: Floats, end: date) -> TimeUnit:
     """The unit in which the survivors' times reach the stated end."""
-    span, time = day_number(end) - entry[~history.event], history.stop[~history.event]
+    span = day_number(end) - entry[~history.event]
+    time = history.stop[~history.event]
     lattice = find_lattice(history.stop, table.thresholds.min_count)
     hits = {u: fit_conversion(span, time, lattice, days).agrees(span, time).sum() for u, days in DAYS_IN.items()}
     unit = max(hits, key=lambda unit: hits[unit])
@@ -202,7 +208,8 @@ def infer_study_end(table: Table) -> Table:
     for name in entries if table.spec.follow_up.infer and not (roles.end_of_study and roles.entry) else []:
         trial = table.with_roles(entry=name)
         if found := _find_end(trial, trial.history, table.columns[name].numbers()):
-            end, unit = roles.end_of_study or found[0], found[1]
+            end = roles.end_of_study or found[0]
+            unit = found[1]
             in_unit = f", with {roles.time!r} in {unit}" if roles.time else ""
             table = trial.with_roles(end_of_study=end, time_unit=unit).noting(
                 Note(
@@ -217,7 +224,8 @@ def infer_study_end(table: Table) -> Table:
 
 
 def _check_end(table: Table) -> Table:
-    roles, history = table.roles, table.history
+    roles = table.roles
+    history = table.history
     assert roles.end_of_study
     if history.entry is None:
         raise InputError(
@@ -246,7 +254,8 @@ def conversion_to_end(table: Table) -> Conversion | None:
         return None
     history = table.history
     assert history.entry is not None
-    lattice, alive = find_lattice(history.stop, table.thresholds.min_count), ~history.event
+    lattice = find_lattice(history.stop, table.thresholds.min_count)
+    alive = ~history.event
     span = day_number(roles.end_of_study) - history.entry[alive]
     return fit_conversion(span, history.stop[alive], lattice, DAYS_IN[roles.time_unit])
 

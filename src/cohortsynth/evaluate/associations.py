@@ -37,11 +37,14 @@ METRICS = (
 
 def pairwise_moments(x: Floats, min_compared: int) -> tuple[Floats, Floats]:
     """Covariances (1/N) and correlations of the rows of x, each over the patients who have both; NaN if too few."""
-    present, filled = (known := ~np.isnan(x)).astype(float), np.where(known, x, 0)
+    present = (known := ~np.isnan(x)).astype(float)
+    filled = np.where(known, x, 0)
     pairs = present @ present.T
     pairs[pairs < min_compared] = np.nan
-    means, squares = filled @ present.T / pairs, filled**2 @ present.T / pairs
-    covariance, variance = filled @ filled.T / pairs - means * means.T, squares - means**2
+    means = filled @ present.T / pairs
+    squares = filled**2 @ present.T / pairs
+    covariance = filled @ filled.T / pairs - means * means.T
+    variance = squares - means**2
     variance[variance < 1e-12] = np.nan
     return covariance, covariance / np.sqrt(variance * variance.T)
 
@@ -56,11 +59,12 @@ def _largest(gaps: Floats) -> float:
 
 def variables(schema: Schema, patients: Patients) -> tuple[Floats, Ints]:
     """The numbers, and an indicator of each common level but the first; and the column that each comes from."""
-    rows, owners = list(schema.standardised(patients)), list(range(len(schema.numbers)))
-    for at, (category, codes) in enumerate(zip(schema.categories, patients.codes, strict=True), len(rows)):
+    rows = list(schema.standardised(patients))
+    owners = list(range(len(schema.numbers)))
+    for index, (category, codes) in enumerate(zip(schema.categories, patients.codes, strict=True), len(rows)):
         levels = range(1, min(len(category.labels), _MOST_LEVELS))
         rows += [codes == code for code in levels]
-        owners += [at] * len(levels)
+        owners += [index] * len(levels)
     return np.array(rows, dtype=float).reshape(len(rows), len(patients)), np.array(owners, dtype=np.int64)
 
 
@@ -79,28 +83,28 @@ def _stated(schema: Schema, title: str, rule: dict[str, Range | tuple[str, ...]]
     def holds(patients: Patients) -> Bools:
         inside = np.ones(len(patients), dtype=bool)
         for name, wanted in rule.items():
-            at = schema.names.index(name)
+            index = schema.names.index(name)
             if isinstance(wanted, Range):
                 low, high = (day_number(end) if isinstance(end, date) else end for end in (wanted.min, wanted.max))
-                values = patients.numbers[at]
+                values = patients.numbers[index]
                 inside &= (values >= (-np.inf if low is None else low)) & (values <= (np.inf if high is None else high))
             else:
-                levels = schema.categories[at - len(schema.numbers)].levels
+                levels = schema.categories[index - len(schema.numbers)].levels
                 codes = [code for code, level in enumerate(levels) if level in wanted]
-                inside &= np.isin(patients.codes[at - len(schema.numbers)], codes)
+                inside &= np.isin(patients.codes[index - len(schema.numbers)], codes)
         return inside
 
     return holds
 
 
-def of_level(at: int, code: int) -> Subset:
-    return lambda patients: np.asarray(patients.codes[at] == code)
+def of_level(index: int, code: int) -> Subset:
+    return lambda patients: np.asarray(patients.codes[index] == code)
 
 
 def level_subsets(schema: Schema, without: tuple[str | None, ...] = ()) -> dict[str, Subset]:
     return {
-        category.title(code): of_level(at, code)
-        for at, category in enumerate(schema.categories)
+        category.title(code): of_level(index, code)
+        for index, category in enumerate(schema.categories)
         for code in range(min(len(category.labels), _MOST_LEVELS))
         if category.name not in without and np.count_nonzero(category.counts) > 1
     }
@@ -113,19 +117,23 @@ def all_subsets(schema: Schema) -> dict[str, Subset]:
 
 def _within(schema: Schema, a: Floats, b: Floats) -> tuple[float, float]:
     """The worst gap in a mean and in a covariance, between two sets of standardised numbers."""
-    (ours, _), (theirs, _) = pairwise_moments(a, schema.min_compared), pairwise_moments(b, schema.min_compared)
+    (ours, _) = pairwise_moments(a, schema.min_compared)
+    (theirs, _) = pairwise_moments(b, schema.min_compared)
     sd = np.sqrt(np.where(np.diag(ours) > 1e-12, np.diag(ours), np.nan))
-    at = np.flatnonzero(~np.isnan(sd + np.diag(theirs)))
-    real, made = (np.nanmean(x[at], axis=1) if len(at) else np.empty(0) for x in (a, b))
-    means = (real + schema.centre[at] / schema.spread[at]).tolist()
-    scales = [mean_scale(mean, sd[own], schema.is_date(own)) for mean, own in zip(means, at.tolist(), strict=True)]
-    return _largest((made - real) / scales), _largest((theirs - ours) / np.outer(sd, sd))
+    varying = np.flatnonzero(~np.isnan(sd + np.diag(theirs)))
+    real, synthetic = (np.nanmean(x[varying], axis=1) if len(varying) else np.empty(0) for x in (a, b))
+    means = (real + schema.centre[varying] / schema.spread[varying]).tolist()
+    scales = [
+        mean_scale(mean, sd[index], schema.is_date(index)) for mean, index in zip(means, varying.tolist(), strict=True)
+    ]
+    return _largest((synthetic - real) / scales), _largest((theirs - ours) / np.outer(sd, sd))
 
 
 def compare_associations(
     schema: Schema, subsets: dict[str, Subset], real: Patients, other: Patients
 ) -> Iterator[Finding]:
-    a, b = schema.standardised(real), schema.standardised(other)
+    a = schema.standardised(real)
+    b = schema.standardised(other)
     gaps = pairwise_moments(b, schema.min_compared)[0] - pairwise_moments(a, schema.min_compared)[0]
     yield finding_or_reason("frobenius", "", _norm(gaps), _NO_NUMBERS)
     yield finding_or_reason("frobenius_raw", "", _norm(gaps * np.outer(schema.spread, schema.spread)), _NO_NUMBERS)

@@ -37,7 +37,7 @@ class _Round:
     schema: Schema
     targets: Patients
     release: NeighbourSearch
-    ranks: tuple[float, float]  # the share of that crowd which is released
+    ranks: tuple[float, float]  # the share of those patients that is released
     seed: int
 
     def question(self, k: int = 1, columns: tuple[int, ...] | None = None, reveals: int | None = None) -> Question:
@@ -55,34 +55,37 @@ class _Outcome(NamedTuple):
     @classmethod
     def joined(cls, rounds: Sequence["_Outcome"]) -> "_Outcome":
         nearest, sureness, densities, successes = zip(*rounds, strict=True)
-        pooled = {key: np.concatenate([own[key] for own in successes]) for key in successes[0]}
+        pooled = {key: np.concatenate([success[key] for success in successes]) for key in successes[0]}
         return cls(np.concatenate(nearest), np.concatenate(sureness), np.concatenate(densities), pooled)
 
 
 def _order_secrets(schema: Schema) -> list[int]:
-    favoured, numbers = (*schema.roles.outcome, schema.roles.stage), len(schema.numbers)
-    return sorted(range(len(schema.names)), key=lambda at: (schema.names[at] not in favoured, at < numbers))
+    favoured = (*schema.roles.outcome, schema.roles.stage)
+    numbers = len(schema.numbers)
+    return sorted(range(len(schema.names)), key=lambda index: (schema.names[index] not in favoured, index < numbers))
 
 
-def _is_inferred(round_: _Round, at: int, answer: Answer) -> Bools:
-    schema, truth, guessed = round_.schema, round_.targets.column(at), answer.values[:, 0]
-    tolerance = _TOLERANCE * schema.spread[at] if at < len(schema.numbers) else 0
+def _is_inferred(round_: _Round, index: int, answer: Answer) -> Bools:
+    schema = round_.schema
+    truth = round_.targets.column(index)
+    guessed = answer.values[:, 0]
+    tolerance = _TOLERANCE * schema.spread[index] if index < len(schema.numbers) else 0
     return np.asarray((np.abs(truth - guessed) <= tolerance) | (np.isnan(truth) & np.isnan(guessed)))
 
 
-def _describe_column(schema: Schema, patients: Patients, at: int) -> Ints:
+def _describe_column(schema: Schema, patients: Patients, index: int) -> Ints:
     """A column as a description would give it: a level, or a narrow range."""
-    values = patients.column(at)
-    if at < len(schema.numbers):
-        values = np.floor(((values - schema.centre[at]) / schema.spread[at]).clip(-1e6, 1e6) / (2 * _TOLERANCE))
+    values = patients.column(index)
+    if index < len(schema.numbers):
+        values = np.floor(((values - schema.centre[index]) / schema.spread[index]).clip(-1e6, 1e6) / (2 * _TOLERANCE))
     return number_bits(values).astype(np.int64)
 
 
 def _describe(schema: Schema, patients: Patients, columns: Ints) -> Iterator[Hashes]:
     """Each patient's, by the first column, the first two, and so on."""
     keys = np.zeros(len(patients), dtype=np.uint64)
-    for at in columns:
-        yield (keys := mix_hashes(keys, _describe_column(schema, patients, int(at))))
+    for index in columns:
+        yield (keys := mix_hashes(keys, _describe_column(schema, patients, int(index))))
 
 
 def _count_matches(
@@ -96,13 +99,17 @@ def _count_matches(
 
 def _is_singled_out(round_: _Round) -> Bools:
     """A description that fits one synthetic patient singles out a target if it fits that target and no other."""
-    schema, rng = round_.schema, stream(round_.seed)
-    turn, sample = rng.integers(_PREDICATE_SETS, size=len(round_.targets)), round_.release.sample
-    release, sets = sample.ranked(*round_.ranks).patients, []
+    schema = round_.schema
+    rng = stream(round_.seed)
+    turn = rng.integers(_PREDICATE_SETS, size=len(round_.targets))
+    sample = round_.release.sample
+    release = sample.ranked(*round_.ranks).patients
+    sets = []
     # Among all rows, a description is unique less often than in a sample, by this power.
     needed = 0.9 ** (len(sample.rows) / len(round_.release))
     for _ in range(_PREDICATE_SETS):
-        columns, used = rng.permutation(len(schema.names)), 0
+        columns = rng.permutation(len(schema.names))
+        used = 0
         for keys in _describe(schema, release, columns):  # add columns until most synthetic patients are unique
             used += 1
             if (np.unique(keys, return_counts=True)[1] == 1).sum() >= needed * len(release):
@@ -117,7 +124,9 @@ def _is_singled_out(round_: _Round) -> Bools:
 def _density(round_: _Round) -> Floats:
     released = round_.release.sample.ranked(*round_.ranks).patients
     released = released if len(released) else round_.release.sample.patients
-    targets, release = (ranked_points(round_.schema, round_.targets, one) for one in (round_.targets, released))
+    targets, release = (
+        ranked_points(round_.schema, round_.targets, patients) for patients in (round_.targets, released)
+    )
     return density(targets, release)
 
 
@@ -125,15 +134,16 @@ def _attack(round_: _Round) -> _Outcome:
     every = tuple(range(len(round_.schema.names)))
     secrets = _order_secrets(round_.schema)[:_MOST_SECRETS] if len(every) > 1 else []
     questions: dict[int | str, Question] = {"all": round_.question(_NEIGHBOURS)}
-    questions |= {at: round_.question(1, every[:at] + every[at + 1 :], at) for at in secrets}
+    questions |= {index: round_.question(1, every[:index] + every[index + 1 :], index) for index in secrets}
     if secrets:
         released = round(len(round_.release) * round_.ranks[1])
         k = int(np.clip(released // 200, 1, _NEIGHBOURS))  # in a small release, more would meet by chance
         questions |= {"even": round_.question(k, every[::2]), "odd": round_.question(k, every[1::2])}
     answers = round_.release.answer(questions)
-    found, successes = answers["all"].distances, {("singling_out", ""): _is_singled_out(round_)}
-    for at in secrets:
-        successes["attribute_inference", round_.schema.names[at]] = _is_inferred(round_, at, answers[at])
+    found = answers["all"].distances
+    successes = {("singling_out", ""): _is_singled_out(round_)}
+    for index in secrets:
+        successes["attribute_inference", round_.schema.names[index]] = _is_inferred(round_, index, answers[index])
     if secrets:
         # Two halves of a target's columns are linked if both lead to the same synthetic patient.
         shared = answers["even"].rows[:, :, None] == answers["odd"].rows[:, None, :]
@@ -162,7 +172,8 @@ def _findings(
     yield from _membership(outcome, member, confidence, seed, factor)
     tests = Counter(measure for measure, _ in outcome.successes)
     for (measure, subject), success in outcome.successes.items():
-        members, controls = success[member], success[~member]
+        members = success[member]
+        controls = success[~member]
         if controls.all():
             yield Finding(measure=measure, subject=subject, note="it succeeds on every control patient too")
             continue
@@ -187,16 +198,21 @@ def run_attacks(splits: Sequence[CodedSplit], policy: Policy, seed: int, factor:
     """The targets of all splits are scored together. Each attack is also run against a plain copy of the members.
     If even that would pass, it is not measured. Without controls, there are no findings.
     `factor` scales membership from the models that were attacked to the one that is released."""
-    rng, seen, on_releases, on_copies = stream(seed, Purpose.ATTACK_TARGETS), [], [], []
+    rng = stream(seed, Purpose.ATTACK_TARGETS)
+    seen = []
+    on_releases = []
+    on_copies = []
     for members, release, controls in splits:
         if controls is None:
             return []
         groups = members.sample.patients.some(MOST_TARGETS, rng), controls.some(MOST_TARGETS, rng)
-        targets, share = Patients.joined(groups), min(len(release) / len(members), 1)
+        targets = Patients.joined(groups)
+        share = min(len(release) / len(members), 1)
         seen.append(np.arange(len(targets)) < len(groups[0]))
         on_releases.append(_attack(_Round(members.schema, targets, release, (0, 1), seed)))
         on_copies.append(_attack(_Round(members.schema, targets, members, (0, share), seed)))
-    member, columns = np.concatenate(seen), len(splits[0].members.schema.names)
+    member = np.concatenate(seen)
+    columns = len(splits[0].members.schema.names)
     found = _findings(_Outcome.joined(on_releases), member, columns, policy.confidence, seed, factor)
     planted = list(_findings(_Outcome.joined(on_copies), member, columns, policy.confidence, seed, 1.0))
     # A copy shows by nearness, so that attack speaks for the power of the others on membership.

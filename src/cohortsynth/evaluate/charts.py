@@ -39,15 +39,19 @@ def _both_shown(real: Ints, synthetic: Ints, min_shown: int) -> tuple[Shares, Sh
     return hide_small_counts(real, min_shown), tuple(share if count else 0.0 for share, count in theirs)
 
 
-def _histogram(schema: Schema, at: int, a: Floats, b: Floats) -> Distribution | None:
+def _histogram(schema: Schema, index: int, a: Floats, b: Floats) -> Distribution | None:
     """Round edges well inside the real range; the two outer bins are open."""
-    a, b = np.sort(a[~np.isnan(a)]), b[~np.isnan(b)]
+    a = np.sort(a[~np.isnan(a)])
+    b = b[~np.isnan(b)]
     tail = max(schema.min_shown, len(a) // 100)
     if len(a) < 2 * tail or a[tail - 1] >= a[-tail]:
         return None
-    low, high, dated = a[tail - 1], a[-tail], schema.is_date(at)
+    low = a[tail - 1]
+    high = a[-tail]
+    dated = schema.is_date(index)
     unit, origin = (365.2425, 1970) if dated and high - low > 1500 else (1, 0)
-    low, high = low / unit + origin, high / unit + origin
+    low = low / unit + origin
+    high = high / unit + origin
     step = max(round_step(high - low, int(np.clip(len(a) // 20, 5, 22))), 1 if dated or not (a % 1).any() else 0)
     edges = step * np.arange(np.floor(low / step) + 1, np.floor(high / step) + 1)
     cuts = np.round((edges - origin) * unit, 0 if dated else 12)
@@ -55,33 +59,42 @@ def _histogram(schema: Schema, at: int, a: Floats, b: Floats) -> Distribution | 
         str(day_of(cut)) if dated and unit == 1 else f"{edge:.10g}" for edge, cut in zip(edges, cuts, strict=True)
     ]
     ours, theirs = (np.bincount(np.searchsorted(cuts, x, "right"), minlength=len(cuts) + 1) for x in (a, b))
-    real, made = _both_shown(ours, theirs, schema.min_shown)
-    return Distribution(title=schema.numbers[at], kind="histogram", labels=("", *labels, ""), real=real, synthetic=made)
+    real, synthetic = _both_shown(ours, theirs, schema.min_shown)
+    return Distribution(
+        title=schema.numbers[index], kind="histogram", labels=("", *labels, ""), real=real, synthetic=synthetic
+    )
 
 
 def distributions(schema: Schema, real: Patients, synthetic: Patients) -> Iterator[Distribution]:
-    for at, name in enumerate(schema.numbers):
+    for index, name in enumerate(schema.numbers):
         empty = Distribution(title=name, kind="bars", labels=(), real=(), synthetic=())
-        yield _histogram(schema, at, real.numbers[at], synthetic.numbers[at]) or empty
+        yield _histogram(schema, index, real.numbers[index], synthetic.numbers[index]) or empty
     for category, *codes in zip(schema.categories, real.codes, synthetic.codes, strict=True):
         named = min(len(category.labels), _MOST_BARS)
         counts = [np.bincount(np.minimum(column, named), minlength=named + 1) for column in codes]
-        order = [*sorted(range(named), key=category.labels.__getitem__), *[named] * bool(counts[0][-1] + counts[1][-1])]
+        order = [
+            *sorted(range(named), key=category.labels.__getitem__),
+            *([named] if counts[0][-1] + counts[1][-1] else []),
+        ]
         labels = [*category.labels[:named], "(other)"]
         ours, theirs = _both_shown(counts[0][order], counts[1][order], schema.min_shown)
         yield Distribution(
-            title=category.name, kind="bars", labels=tuple(labels[at] for at in order), real=ours, synthetic=theirs
+            title=category.name,
+            kind="bars",
+            labels=tuple(labels[index] for index in order),
+            real=ours,
+            synthetic=theirs,
         )
 
 
 def ratio_distribution(ratios: tuple[Floats, Floats], min_shown: int) -> Distribution:
     edges = np.arange(1, 11) / 5
-    made, real = (
+    synthetic, real = (
         hide_small_counts(np.bincount(np.searchsorted(edges, r, "right"), minlength=11), min_shown) for r in ratios
     )
     labels = ("0", *(f"{edge:g}" for edge in edges), "")
     return Distribution(
-        title="Nearest-neighbour distance ratio", kind="histogram", labels=labels, real=real, synthetic=made
+        title="Nearest-neighbour distance ratio", kind="histogram", labels=labels, real=real, synthetic=synthetic
     )
 
 
@@ -108,8 +121,8 @@ def pairs(schema: Schema, real: Patients, synthetic: Patients) -> Iterator[Pair]
         if columns not in worst or abs(gap) > abs(worst[columns][0]):
             worst[columns] = gap, round(theirs[i, j], 2)
     names = schema.names
-    for (first, second), (gap, made) in sorted(worst.items()):
-        yield Pair(first=names[first], second=names[second], real=round(made - gap, 2), synthetic=made)
+    for (first, second), (gap, other) in sorted(worst.items()):
+        yield Pair(first=names[first], second=names[second], real=round(other - gap, 2), synthetic=other)
 
 
 def _points(
@@ -125,9 +138,9 @@ def _points(
     step = min_shown / to_multiple(len(time), min_shown)
     points = [(0.0, float(cause is None))]
     before = 0
-    for at, count, height in zip(grid, passed, heights, strict=True):
-        if at == grid[-1] or min(count - before, passed[-1] - count) >= min_shown:
-            points.append((round(float(at), 6), round(to_step(height, step), 3)))
+    for moment, count, height in zip(grid, passed, heights, strict=True):
+        if moment == grid[-1] or min(count - before, passed[-1] - count) >= min_shown:
+            points.append((round(float(moment), 6), round(to_step(height, step), 3)))
             before = count
     return tuple(points)
 
@@ -136,7 +149,8 @@ def survival_plots(
     plan: SurvivalPlan, real: Patients, synthetic: Patients, surprise: dict[str, float]
 ) -> Iterator[Plot]:
     """Overall, by cause, and by the categories that matter most: stage, and those where the tables differ most."""
-    schema, both = plan.schema, (real.followed(), synthetic.followed())
+    schema = plan.schema
+    both = (real.followed(), synthetic.followed())
     times = np.sort(both[0].time)
     reach = times[-max(schema.min_compared, len(times) // 50)] if len(times) >= schema.min_compared else 0
     if reach <= 0:
@@ -162,10 +176,10 @@ def survival_plots(
         yield plot(title="By cause", y_label="Cumulative incidence", curves=curves)
     stage = schema.position(schema.roles.stage)
     groupings = []
-    for at, category in enumerate(schema.categories, len(schema.numbers)):
+    for index, category in enumerate(schema.categories, len(schema.numbers)):
         titles = {category.title(code): label for code, label in enumerate(category.labels)}
         if levels := [title for title in titles if title in plan.groups][:_MOST_CURVES]:
-            weight = np.inf if at == stage else max(surprise.get(title, 0) for title in levels)
+            weight = np.inf if index == stage else max(surprise.get(title, 0) for title in levels)
             groupings.append((weight, category.name, {titles[title]: plan.groups[title] for title in sorted(levels)}))
     for _, name, groups in sorted(groupings, key=lambda grouping: -grouping[0])[:_MOST_GROUPINGS]:
         yield plot(title=f"By {name}", y_label="Free of event", curves=tuple(curve(*item) for item in groups.items()))

@@ -51,8 +51,8 @@ def _ratios(to_own: Answer, to_others: Answer) -> Floats:
     exact twin are left out."""
     if to_own.distances.shape[1] < 2 or not to_others.distances.shape[1]:
         return np.empty(0)
-    own = to_own.distances[:, 1]
-    return np.asarray(to_others.distances[own > 0, 0] / own[own > 0])
+    to_own_kind = to_own.distances[:, 1]
+    return np.asarray(to_others.distances[to_own_kind > 0, 0] / to_own_kind[to_own_kind > 0])
 
 
 def _near_copies(of_real: dict[str, Answer], of_made: dict[str, Answer], confidence: float) -> Finding:
@@ -85,10 +85,12 @@ def _membership(to_release: Floats, to_others: Floats, chance: float, confidence
 
 
 def measure_closeness(
-    real: NeighbourSearch, made: NeighbourSearch, confidence: float, rng: np.random.Generator
+    real: NeighbourSearch, synthetic: NeighbourSearch, confidence: float, rng: np.random.Generator
 ) -> Closeness:
-    schema, most = real.schema, _MOST_IN_A_LONG_TABLE if real.blocks or made.blocks else MOST_TARGETS
-    size, half = min(len(real), len(made)), min(len(real) // 2, len(made))
+    schema = real.schema
+    most = _MOST_IN_A_LONG_TABLE if real.blocks or synthetic.blocks else MOST_TARGETS
+    size = min(len(real), len(synthetic))
+    half = min(len(real) // 2, len(synthetic))
     ranks = {
         "all": (0.0, 1.0),
         "as many": (0.0, size / len(real)),
@@ -109,9 +111,12 @@ def measure_closeness(
     to_real |= {f"{name} own": question(name, ranks[name], 2) for name in ("as many", "first", "a", "b")}
     to_real |= {f"{a} other": question(a, ranks[b]) for a, b in (("first", "second"), ("a", "b"), ("b", "a"))}
     to_made = {str(metric): question("all", (0, 1), 1, metric) for metric in _DISTANCES}
-    to_made |= {name: question(name, (0, n / len(made))) for name, n in (("as many", size), ("a", half), ("b", half))}
+    to_made |= {
+        name: question(name, (0, n / len(synthetic))) for name, n in (("as many", size), ("a", half), ("b", half))
+    }
     centre = schema.mean_point(real.sample.patients)
-    of_real, of_made = real.answer(to_real, centre), made.answer(to_made, centre)
+    of_real = real.answer(to_real, centre)
+    of_made = synthetic.answer(to_made, centre)
 
     sampled = f"from {most:,} real patients chosen at random" if len(real) > most else ""
     findings = []
@@ -132,7 +137,7 @@ def measure_closeness(
             Finding(measure="nndr", value=value.value, interval=value[1:], reference=reference.value, note=sampled)
         )
     to_release, to_others = (answers["euclidean"].distances[:, -1] for answers in (of_made, of_real))
-    membership = _membership(to_release, to_others, len(made) / (len(made) + len(real) - 1), confidence)
+    membership = _membership(to_release, to_others, len(synthetic) / (len(synthetic) + len(real) - 1), confidence)
     return Closeness(findings, ratios, _near_copies(of_real, of_made, confidence), membership)
 
 

@@ -113,7 +113,7 @@ class _Count:
         """The keys of one patient, and of two, if a patient has `unit` rows."""
         return int(self.distinct[: unit + 1].sum()), int(self.distinct[unit + 1 : 2 * unit + 1].sum())
 
-    def chance(self, unit: int, made: int, collision: float, confidence: float) -> Interval:
+    def chance(self, unit: int, synthetic_rows: int, collision: float, confidence: float) -> Interval:
         """The share of the unique real keys that so many new ones would meet.
 
         By Good and Turing, a new row equals a given unique one with probability 2 pairs / (rows * uniques). Seeing
@@ -127,7 +127,7 @@ class _Count:
         rates = 2 * counts * unit / self.real / unique
         if not pairs:
             rates[2] = min(rates[2], _DEPENDENCE * collision)
-        return Interval(*(-np.expm1(-made * rates)).tolist())
+        return Interval(*(-np.expm1(-synthetic_rows * rates)).tolist())
 
     def unit(self, collision: float, confidence: float) -> int:
         """The rows that make one patient. Rows that repeat because the table is coarse are patients of their own."""
@@ -142,7 +142,8 @@ class _Count:
         from scipy.special import betaincinv
 
         theirs = self.tables[table]
-        matched, pairs = int(theirs.matched[: unit + 1].sum()), self.unique_and_pairs(unit)[1]
+        matched = int(theirs.matched[: unit + 1].sum())
+        pairs = self.unique_and_pairs(unit)[1]
         if not matched:
             return Excess()
         by_chance = crowding * 2 * theirs.made * unit / self.real
@@ -200,7 +201,8 @@ class _Check:
 
     def share(self, measure: str, subject: str, table: str) -> Finding:
         """The share of the unique real keys that recur among the made ones, less the share that chance explains."""
-        unique, theirs = self.count.unique_and_pairs(self._unit)[0], self.count.tables[table]
+        unique = self.count.unique_and_pairs(self._unit)[0]
+        theirs = self.count.tables[table]
         if unique < _FEWEST_UNIQUE or not theirs.made:
             note = f"fewer than {_FEWEST_UNIQUE} real patients are unique"
             return Finding(measure=measure, subject=subject, note=note)
@@ -214,7 +216,7 @@ class _Check:
     def _beyond_rarity(self, level: float, executor: Executor, progress: Progress) -> Iterator[tuple[str, Excess]]:
         """Matches against each real key's own chance. A key that enough patients share is nobody's in particular."""
         shared = self._least * self._unit
-        matches = {title: own.keys[own.repeats < shared] for title, own in self.count.tables.items()}
+        matches = {title: table.keys[table.repeats < shared] for title, table in self.count.tables.items()}
         if not len(wanted := np.unique(np.concatenate(list(matches.values())))):
             return
         table = self.real.table
@@ -256,7 +258,8 @@ class _Check:
 
 
 def _of_identifier(check: _Check, executor: Executor, progress: Progress) -> list[Finding]:
-    name, tables = check.subject, check.count.tables
+    name = check.subject
+    tables = check.count.tables
     share = Finding(measure="identifiers", subject=name, value=0, interval=(0, 0), reference=0)
     if not any(theirs.matched.any() for theirs in tables.values()):
         return [share, check.finding(Excess(), share)]
@@ -271,10 +274,14 @@ def _of_identifier(check: _Check, executor: Executor, progress: Progress) -> lis
 def _same_rows(real: Table, synthetic: Table) -> bool:
     """Whether both have the same rows in the same proportions, which a sample would hardly have. This sees the copy
     of a table so coarse that no single row of it says anything."""
-    (ours, counts), (theirs, made) = (np.unique(keys_of(t, ROWS), return_counts=True) for t in (real, synthetic))
-    if not np.array_equal(ours, theirs) or (counts * len(synthetic) != made * len(real)).any():
+    (ours, counts), (theirs, their_counts) = (
+        np.unique(keys_of(t, ROWS), return_counts=True) for t in (real, synthetic)
+    )
+    if not np.array_equal(ours, theirs) or (counts * len(synthetic) != their_counts * len(real)).any():
         return False
-    log_chance = lgamma(len(synthetic) + 1) - sum(map(lgamma, made + 1)) + made @ np.log(counts / len(real))
+    log_chance = (
+        lgamma(len(synthetic) + 1) - sum(map(lgamma, their_counts + 1)) + their_counts @ np.log(counts / len(real))
+    )
     return bool(log_chance < log(_HARDLY))
 
 
@@ -291,7 +298,8 @@ def find_copies(
     Each has its share, and then `copies_beyond_chance`. For an identifier the share is of the first table, and the
     latter of the worst.
     """
-    table, copies = real.table, {"": synthetic.blocks, **further}
+    table = real.table
+    copies = {"": synthetic.blocks, **further}
     names = [name for name in table.columns if name not in table.modelled() and name in synthetic.table.columns]
     counts = _count(real.blocks, copies, names, executor, progress)
     shares = (np.unique(column, return_counts=True)[1] / len(table) for column in column_hashes(table))

@@ -85,8 +85,8 @@ def _telling_columns(table: Table, codes: Ints) -> Ints:
 def _first_in_row(numbers: Hashes) -> Bools:
     """A number that a row has in several columns tells once, since whole forms are filled with 0 or 999."""
     first = np.ones(numbers.shape, dtype=bool)
-    for at, own in enumerate(numbers):
-        first[at] = (numbers[:at] != own).all(axis=0)
+    for index, number in enumerate(numbers):
+        first[index] = (numbers[:index] != number).all(axis=0)
     return first
 
 
@@ -95,10 +95,10 @@ def _following(numbers: Hashes) -> Ints:
     values = numbers.astype(np.uint32).view(np.float32)
     known = ~np.isnan(values)
     ranks = np.zeros(values.shape)
-    for at, own in enumerate(values):
-        if known[at].any():
-            found = np.searchsorted(np.sort(own), own[known[at]])
-            ranks[at, known[at]] = (found - found.mean()) / max(np.linalg.norm(found - found.mean()), 1)
+    for index, value in enumerate(values):
+        if known[index].any():
+            found = np.searchsorted(np.sort(value), value[known[index]])
+            ranks[index, known[index]] = (found - found.mean()) / max(np.linalg.norm(found - found.mean()), 1)
     unexplained = np.diag(np.linalg.cholesky(ranks @ ranks.T + 1e-9 * np.eye(len(ranks)))) ** 2
     closest = np.argsort(unexplained, kind="stable")[:_MOST_FORMULAS]
     return np.asarray(closest[unexplained[closest] < _UNEXPLAINED])

@@ -52,7 +52,8 @@ def _filled(values: Floats) -> Floats:
 
 def _number(ours: Floats, theirs: Floats, min_shown: int) -> tuple[Floats, Floats]:
     """A few values among missing ones go missing, and a few missing ones are filled in."""
-    present, others_present = ~np.isnan(ours), ~np.isnan(theirs)
+    present = ~np.isnan(ours)
+    others_present = ~np.isnan(theirs)
     if present.sum() < min_shown:
         if _alike(present, others_present, min_shown):
             theirs = np.full_like(theirs, np.nan)
@@ -69,7 +70,8 @@ def _number(ours: Floats, theirs: Floats, min_shown: int) -> tuple[Floats, Float
 def _category(category: Category, ours: Ints, theirs: Ints, min_shown: int) -> tuple[Category, Ints, Ints]:
     """Levels too rare to be named are pooled. If the pool is too small as well, it joins the commonest level."""
     pool = len(category.labels)
-    ours, theirs = np.minimum(ours, pool), np.minimum(theirs, pool)
+    ours = np.minimum(ours, pool)
+    theirs = np.minimum(theirs, pool)
     if (ours == pool).sum() < min_shown:
         if _alike(ours == pool, theirs == pool, min_shown):
             theirs = np.where(theirs == pool, 0, theirs)
@@ -86,11 +88,13 @@ def censor_few_events(real: Patients, min_shown: int) -> Patients:
 def apply_disclosure_control(schema: Schema, real: Patients, other: Patients) -> tuple[Schema, Patients, Patients]:
     """Follow-up is compared by ranks, on which an extreme time has no more hold than another, so it stays as it is."""
     real, other = (replace(table, numbers=table.numbers.copy(), codes=table.codes.copy()) for table in (real, other))
-    for at in range(len(schema.numbers)):
-        real.numbers[at], other.numbers[at] = _number(real.numbers[at], other.numbers[at], schema.min_shown)
+    for index in range(len(schema.numbers)):
+        real.numbers[index], other.numbers[index] = _number(real.numbers[index], other.numbers[index], schema.min_shown)
     categories = []
-    for at, category in enumerate(schema.categories):
-        pooled, real.codes[at], other.codes[at] = _category(category, real.codes[at], other.codes[at], schema.min_shown)
+    for index, category in enumerate(schema.categories):
+        pooled, real.codes[index], other.codes[index] = _category(
+            category, real.codes[index], other.codes[index], schema.min_shown
+        )
         categories.append(pooled)
     centre, spread = centre_and_spread(real.numbers)
     schema = replace(schema, categories=categories, centre=centre, spread=spread)

@@ -36,21 +36,24 @@ class CoxModel:
 
     @classmethod
     def choose(cls, schema: Schema, real: Patients) -> "CoxModel":
-        real, terms = real.followed(), dict[str, tuple[int, int | None]]()
+        real = real.followed()
+        terms: dict[str, tuple[int, int | None]] = {}
         for name in sorted(
             schema.names, key=lambda name: name not in (schema.roles.age, schema.roles.sex, schema.roles.stage)
         ):
-            at = schema.names.index(name)
+            index = schema.names.index(name)
             if name in schema.roles.outcome:
                 continue
-            if at < len(schema.numbers):
-                terms[f"{name}, per SD"] = (at, None)
+            if index < len(schema.numbers):
+                terms[f"{name}, per SD"] = (index, None)
                 continue
-            category, at = schema.categories[at - len(schema.numbers)], at - len(schema.numbers)
-            events = np.bincount(real.codes[at][real.event], minlength=len(category.counts))
+            category = schema.categories[index - len(schema.numbers)]
+            index = index - len(schema.numbers)
+            events = np.bincount(real.codes[index][real.event], minlength=len(category.counts))
             levels = [code for code in range(1, len(category.labels)) if events[code] >= schema.min_shown]
-            terms |= {category.title(code): (at, code) for code in levels}
-        room, kept = min(real.event.sum() // _EVENTS_PER_TERM, _MOST_TERMS), dict[str, tuple[int, int | None]]()
+            terms |= {category.title(code): (index, code) for code in levels}
+        room = min(real.event.sum() // _EVENTS_PER_TERM, _MOST_TERMS)
+        kept: dict[str, tuple[int, int | None]] = {}
         probe = real.some(2000, np.random.default_rng(0))
         for title, term in list(terms.items())[: 2 * room]:
             x = cls(schema, kept | {title: term}, []).design(probe)
@@ -61,7 +64,7 @@ class CoxModel:
     def design(self, patients: Patients) -> Floats:
         """A missing number stands at the real mean."""
         z = np.nan_to_num(self.schema.standardised(patients))
-        rows = [z[at] if code is None else patients.codes[at] == code for at, code in self.terms.values()]
+        rows = [z[index] if code is None else patients.codes[index] == code for index, code in self.terms.values()]
         return np.array(rows, dtype=float).reshape(len(rows), len(patients)).T
 
     def fit(self, patients: Patients) -> CoxFit | None:
@@ -79,14 +82,15 @@ def overlap(a: tuple[float, float], b: tuple[float, float]) -> float:
 
 
 def compare_hazard_ratios(model: CoxModel, real: Patients, other: Patients) -> Iterator[Finding]:
-    fits, overlaps = [fit for fit in (model.fit(real), model.fit(other)) if fit], []
-    for at, title in enumerate(model.terms):
-        if len(fits) < 2 or any(fit.errors[at] > _WIDEST_ERROR or abs(fit.coefficients[at]) > 20 for fit in fits):
+    fits = [fit for fit in (model.fit(real), model.fit(other)) if fit]
+    overlaps = []
+    for index, title in enumerate(model.terms):
+        if len(fits) < 2 or any(fit.errors[index] > _WIDEST_ERROR or abs(fit.coefficients[index]) > 20 for fit in fits):
             yield Finding(
                 measure="cox_overlap", subject=title, note="one of the tables has too few such events for an estimate"
             )
             continue
-        logs = [(fit.coefficients[at], critical(0.95) * fit.errors[at]) for fit in fits]
+        logs = [(fit.coefficients[index], critical(0.95) * fit.errors[index]) for fit in fits]
         ours, theirs = (Estimate(value=np.exp(b), interval=(np.exp(b - half), np.exp(b + half))) for b, half in logs)
         overlaps.append(overlap(*((b - half, b + half) for b, half in logs)))
         yield Finding(measure="cox_overlap", subject=title, value=overlaps[-1], real=ours, synthetic=theirs)

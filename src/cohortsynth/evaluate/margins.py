@@ -38,7 +38,8 @@ METRICS = (
 
 def jensen_shannon(a: Floats, b: Floats) -> float:
     """The divergence in bits between two sets of counts."""
-    p, q = a / a.sum(), b / b.sum()
+    p = a / a.sum()
+    q = b / b.sum()
     return max(float(sum(x[x > 0] @ np.log2(2 * x[x > 0] / (p + q)[x > 0]) for x in (p, q)) / 2), 0.0)
 
 
@@ -63,15 +64,17 @@ def _number(name: str, a: Floats, b: Floats, is_date: bool, min_compared: int) -
     from scipy.special import kolmogorov
 
     yield finding_or_reason("missing", name, abs(np.isnan(a).mean() - np.isnan(b).mean()), "")
-    a, b = np.sort(a[~np.isnan(a)]), np.sort(b[~np.isnan(b)])
+    a = np.sort(a[~np.isnan(a)])
+    b = np.sort(b[~np.isnan(b)])
     if min(len(a), len(b)) < min_compared or a[0] == a[-1] or not a.std():
         yield from (Finding(measure=measure, subject=name, note=_TOO_FEW) for measure in _OF_A_NUMBER)
         return
-    ours, theirs = _moments(a), _moments(b)
+    ours = _moments(a)
+    theirs = _moments(b)
     scales = [mean_scale(ours[0], ours[1], is_date), ours[1], 1, 1]
-    for measure, real, made, scale in zip(_OF_A_NUMBER, ours, theirs, scales, strict=False):
-        finding = finding_or_reason(measure, name, abs(made - real) / scale, _TOO_FEW)
-        yield finding._replace(real=Estimate(value=real), synthetic=Estimate(value=made))
+    for measure, real, synthetic, scale in zip(_OF_A_NUMBER, ours, theirs, scales, strict=False):
+        finding = finding_or_reason(measure, name, abs(synthetic - real) / scale, _TOO_FEW)
+        yield finding._replace(real=Estimate(value=real), synthetic=Estimate(value=synthetic))
     points, gaps = distribution_gaps(a, b)
     # At the real ends the top-coded patients are heaped, which would open a gap of their share.
     largest = gaps[(points >= a[0]) & (points < a[-1])].max()
@@ -89,8 +92,10 @@ def _number(name: str, a: Floats, b: Floats, is_date: bool, min_compared: int) -
 
 def compare_margins(schema: Schema, real: Patients, other: Patients) -> Iterator[Finding]:
     divergences = []
-    for at, name in enumerate(schema.numbers):
-        findings = list(_number(name, real.numbers[at], other.numbers[at], schema.is_date(at), schema.min_compared))
+    for index, name in enumerate(schema.numbers):
+        findings = list(
+            _number(name, real.numbers[index], other.numbers[index], schema.is_date(index), schema.min_compared)
+        )
         divergences.append(findings[-1].value)
         yield from findings
     for category, *codes in zip(schema.categories, real.codes, other.codes, strict=True):

@@ -68,10 +68,8 @@ def score_attack(attack: str, scores: Floats, member: Bools, confidence: float, 
         note = f"it needs {_FEWEST_CONTROLS} control patients"
         return [*findings, Finding(measure="members_found", subject=attack, note=note)]
     passing = scores[member] > np.quantile(scores[~member], 1 - _FALSE_ALARMS, method="higher")
-    found, alarms = (
-        wilson(passing.sum(), len(passing), confidence),
-        wilson(_FALSE_ALARMS * controls, controls, confidence),
-    )
+    found = wilson(passing.sum(), len(passing), confidence)
+    alarms = wilson(_FALSE_ALARMS * controls, controls, confidence)
     low = max(found.low - (alarms.high - _FALSE_ALARMS), 0.0)  # the threshold is itself an estimate
     return [*findings, scale_finding("members_found", attack, found._replace(low=low), _FALSE_ALARMS, factor)]
 

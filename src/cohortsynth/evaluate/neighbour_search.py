@@ -21,7 +21,7 @@ _Result = TypeVar("_Result")
 
 
 class Group(NamedTuple):
-    """Some of a crowd. Each patient has a random rank from 0 to 1, and so a range of ranks is a random share."""
+    """Some of the patients. Each patient has a random rank from 0 to 1, and so a range of ranks is a random share."""
 
     patients: Patients
     rows: Ints
@@ -75,24 +75,26 @@ def _answers(
 ) -> list[Answer]:
     """Questions about the same points share an index."""
     alike: dict[object, list[int]] = {}
-    for at, question in enumerate(questions):
-        alike.setdefault((question.ranks, question.columns, question.metric == "cosine"), []).append(at)
+    for position, question in enumerate(questions):
+        alike.setdefault((question.ranks, question.columns, question.metric == "cosine"), []).append(position)
     answers = {}
     for some in alike.values():
         first = questions[some[0]]
-        among, columns = group.ranked(*first.ranks), len(first.columns or schema.names)
+        among = group.ranked(*first.ranks)
+        columns = len(first.columns or schema.names)
         index = Index(_points(schema, among.patients, first, centre), columns) if len(among.rows) else None
-        for at in some:
-            question = questions[at]
-            distances, found = np.zeros((len(question.targets), 0)), np.zeros((len(question.targets), 0), np.int64)
+        for position in some:
+            question = questions[position]
+            distances = np.zeros((len(question.targets), 0))
+            found = np.zeros((len(question.targets), 0), np.int64)
             if index:
                 queries = _points(schema, question.targets, question, centre)
                 distances, found = index.nearest(queries, question.k, question.metric == "manhattan", executor)
             values = (
                 np.zeros(found.shape) if question.reveals is None else among.patients.column(question.reveals)[found]
             )
-            answers[at] = Answer(distances, among.rows[found], values)
-    return [answers[at] for at in range(len(questions))]
+            answers[position] = Answer(distances, among.rows[found], values)
+    return [answers[index] for index in range(len(questions))]
 
 
 def _hashed_ranks(rows: Ints, salt: int) -> Floats:
@@ -124,8 +126,9 @@ class NeighbourSearch:
         executor: Executor,
         progress: Progress = no_progress,
     ) -> "NeighbourSearch":
-        """`patients` are the surveyed table, coded."""
-        salt, rows = int(rng.integers(2**63)), whole.table.rows
+        """`patients` are the sampled table, coded."""
+        salt = int(rng.integers(2**63))
+        rows = whole.table.rows
         ranks = _hashed_ranks(rows, salt) if whole.is_sample else (rng.permutation(len(rows)) + 0.5) / len(rows)
         return cls(
             schema, Group(patients, rows, ranks), whole.blocks if whole.is_sample else None, salt, executor, progress

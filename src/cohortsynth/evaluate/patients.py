@@ -32,19 +32,22 @@ class Patients:
     def joined(cls, groups: Sequence["Patients"]) -> "Patients":
         return cls(*(np.concatenate([getattr(g, field.name) for g in groups], axis=-1) for field in fields(cls)))
 
-    def column(self, at: int) -> Floats:
+    def column(self, index: int) -> Floats:
         """By its position among the schema's names."""
-        return np.asarray(self.numbers[at] if at < len(self.numbers) else self.codes[at - len(self.numbers)], float)
+        return np.asarray(
+            self.numbers[index] if index < len(self.numbers) else self.codes[index - len(self.numbers)], float
+        )
 
     def take(self, rows: Ints | Bools) -> "Patients":
-        at = np.flatnonzero(rows) if rows.dtype == bool else rows
-        return Patients(*(getattr(self, field.name).take(at, axis=-1) for field in fields(self)))
+        positions = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Patients(*(getattr(self, field.name).take(positions, axis=-1) for field in fields(self)))
 
     def some(self, most: int, rng: np.random.Generator) -> "Patients":
         return self if len(self) <= most else self.take(rng.permutation(len(self))[:most])
 
     def halves(self, rng: np.random.Generator) -> tuple["Patients", "Patients"]:
-        order, half = rng.permutation(len(self)), len(self) // 2
+        order = rng.permutation(len(self))
+        half = len(self) // 2
         return self.take(order[:half]), self.take(order[half : 2 * half])
 
     def followed(self) -> "Patients":
@@ -94,24 +97,25 @@ class Schema:
     def position(self, name: str | None) -> int | None:
         return self.names.index(name) if name else None
 
-    def is_date(self, at: int) -> bool:
-        return self.domain.types[self.numbers[at]] == "date"
+    def is_date(self, index: int) -> bool:
+        return self.domain.types[self.numbers[index]] == "date"
 
     def standardised(self, patients: Patients) -> Floats:
         return ((patients.numbers - self.centre[:, None]) / self.spread[:, None]).clip(-1e6, 1e6)
 
-    def _coordinates(self, patients: Patients, at: int) -> Iterable[Floats | Bools]:
-        if at < len(self.numbers):
-            z = ((patients.numbers[at] - self.centre[at]) / self.spread[at]).clip(-1e6, 1e6)
-            return [np.nan_to_num(z), *[np.isnan(z)] * int(self.gappy[at])]
-        codes, category = patients.codes[at - len(self.numbers)], self.categories[at - len(self.numbers)]
+    def _coordinates(self, patients: Patients, index: int) -> Iterable[Floats | Bools]:
+        if index < len(self.numbers):
+            z = ((patients.numbers[index] - self.centre[index]) / self.spread[index]).clip(-1e6, 1e6)
+            return [np.nan_to_num(z), *[np.isnan(z)] * int(self.gappy[index])]
+        codes = patients.codes[index - len(self.numbers)]
+        category = self.categories[index - len(self.numbers)]
         width = min(int(np.count_nonzero(category.counts)), _MOST_INDICATORS)
         return [np.where(codes < width, codes, 0.5)] if width <= 2 else [(codes == c) * 0.5**0.5 for c in range(width)]
 
     def points(self, patients: Patients, columns: Sequence[int] | None = None) -> Floats:
         """Patients x coordinates, such that one SD, another level or a missing value is a step of 1."""
         columns = range(len(self.names)) if columns is None else columns
-        rows = np.array([row for at in columns for row in self._coordinates(patients, at)], dtype=float)
+        rows = np.array([row for index in columns for row in self._coordinates(patients, index)], dtype=float)
         return np.ascontiguousarray(rows.T)
 
     def mean_point(self, patients: Patients) -> Floats:
@@ -134,11 +138,13 @@ class Schema:
             .to_numpy()
             for category in self.categories
         ]
-        time, event = np.full(len(table), np.nan), np.zeros(len(table), dtype=bool)
+        time = np.full(len(table), np.nan)
+        event = np.zeros(len(table), dtype=bool)
         if self.roles.event:
             history = table.history
             usable = history.to_state.is_not_null().to_numpy() & (history.stop >= 0)
-            time, event = np.where(usable, history.stop, np.nan), history.event
+            time = np.where(usable, history.stop, np.nan)
+            event = history.event
         return Patients(
             numbers.reshape(len(self.numbers), len(table)).clip(-_LARGEST, _LARGEST),
             np.array(codes, dtype=np.int64).reshape(len(codes), len(table)),

@@ -28,21 +28,26 @@ def measure_propensity(schema: Schema, seed: int, real: Patients, other: Patient
     from sklearn.ensemble import HistGradientBoostingClassifier
     from threadpoolctl import threadpool_limits
 
-    rng, size = stream(seed), min(len(real), len(other), _MOST_ROWS)
+    rng = stream(seed)
+    size = min(len(real), len(other), _MOST_ROWS)
     if size < _FEWEST_ROWS:
         note = f"boosting needs {_FEWEST_ROWS} rows of each table"
         yield from (Finding(measure=metric.id, note=note) for metric in METRICS)
         return
     parts = [patients.some(size, rng) for patients in (real, other)]
     x = np.hstack([np.vstack([np.nan_to_num(schema.standardised(p), nan=-1e7), p.codes]) for p in parts]).T
-    made, scores = np.arange(2 * size) >= size, np.zeros(2 * size)
+    is_synthetic = np.arange(2 * size) >= size
+    scores = np.zeros(2 * size)
     fold = np.concatenate([rng.permutation(size) % _FOLDS for _ in parts])
     with threadpool_limits(1):  # its threads gain nothing at this size, and spin when cores are shared
         for held in range(_FOLDS):
             model = HistGradientBoostingClassifier(max_iter=40, max_leaf_nodes=12, early_stopping=False, random_state=0)
-            scores[fold == held] = model.fit(x[fold != held], made[fold != held]).predict_proba(x[fold == held])[:, 1]
+            scores[fold == held] = model.fit(x[fold != held], is_synthetic[fold != held]).predict_proba(
+                x[fold == held]
+            )[:, 1]
     note = f"on {size:,} rows of each table" if size < max(len(real), len(other)) else ""
-    errors, area = (scores - 0.5) ** 2, auc(scores[made], scores[~made], 0.95)
+    errors = (scores - 0.5) ** 2
+    area = auc(scores[is_synthetic], scores[~is_synthetic], 0.95)
     half = critical(0.95) * errors.std() / len(errors) ** 0.5
     yield Finding(
         measure="multivariate", value=errors.mean(), interval=(errors.mean() - half, errors.mean() + half), note=note

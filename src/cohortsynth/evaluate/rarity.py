@@ -37,20 +37,21 @@ def chances(codes: Ints, evidence: Floats, patients: Floats) -> Floats:
     `codes` and `evidence` are columns x rows. Column by column, a value gets the highest chance that it has given
     any one earlier column, or given all of them. That chance is raised to the power of its `evidence`.
     """
-    total, found = patients.sum(), np.zeros(len(patients))
+    total = patients.sum()
+    found = np.zeros(len(patients))
     so_far = np.zeros(len(patients), dtype=np.int64)
     sharing = [_sharing(column, patients) for column in codes]
-    for at, column in enumerate(codes):
-        overall = (sharing[at] + 1) / (total + 1)
-        telling = patients * (evidence[at] > 0)
+    for index, column in enumerate(codes):
+        overall = (sharing[index] + 1) / (total + 1)
+        telling = patients * (evidence[index] > 0)
         agreeing = telling @ overall / max(telling.sum(), 1)
         highest = overall
-        for given, alike in [*zip(codes[:at], sharing, strict=False), (so_far, _sharing(so_far, patients))]:
+        for given, alike in [*zip(codes[:index], sharing, strict=False), (so_far, _sharing(so_far, patients))]:
             both = _sharing(_paired(given, column), patients)
             # Where few others share the given value, it counts how far agreeing on one column brings the other.
             tie = max((telling @ both / (telling @ alike + 1) - agreeing) / max(1 - agreeing, 1e-9), 0)
             highest = np.maximum(highest, (both + tie + (1 - tie) * overall) / (alike + 1))
-        found += evidence[at] * np.log(highest)
+        found += evidence[index] * np.log(highest)
         so_far = _paired(so_far, column)
     return np.exp(found)
 

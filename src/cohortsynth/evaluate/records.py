@@ -65,7 +65,9 @@ class Grades(Record):
     confidentiality: Grade | None
 
 
-RELEASE, NOT_SHOWN, REFUSE = "May be released", "Not shown to be safe", "Do not release"
+RELEASE = "May be released"
+NOT_SHOWN = "Not shown to be safe"
+REFUSE = "Do not release"
 
 
 class Verdict(Record):

@@ -86,12 +86,14 @@ def measure_with_references(
     whole, *others = local_executor(executor).map(
         lambda pair: list(measure(*pair)), [(real, synthetic), *splits, *folds]
     )
-    in_halves, in_folds = _scores(others[: len(splits)]), _scores(others[len(splits) :])
+    in_halves = _scores(others[: len(splits)])
+    in_folds = _scores(others[len(splits) :])
     ratio = np.sqrt((1 + len(real) / len(synthetic)) / 4)
     powers = {metric.id: metric.power for metric in metrics}
     findings = []
     for finding in whole:
-        key, power = finding.key, powers[finding.measure]
+        key = finding.key
+        power = powers[finding.measure]
         if key in in_halves:
             finding = finding._replace(reference=float(np.mean(in_halves[key]) * ratio**power))
         elif finding.value is not None and finding.reference is None:

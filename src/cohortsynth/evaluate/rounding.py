@@ -71,7 +71,8 @@ class Rounding:
 
     def _kept(self, changed: Callable[[float], Finding], exact: float, step: float, direction: Direction) -> Finding:
         """Rounded in that direction, unless the figure would then contradict its grade or its limit."""
-        below, above = to_step(exact, step, floor), to_step(exact, step, ceil)
+        below = to_step(exact, step, floor)
+        above = to_step(exact, step, ceil)
         bounds = [bound for bound in _GRADE_BOUNDS if exact <= bound < above]
         standing = self._standing(changed(exact))
         choices = map(changed, (to_step(exact, step, direction), *bounds, above, below, exact))
@@ -90,7 +91,8 @@ class Rounding:
         return shown._replace(value=max(shown.value, shown.interval[0]))
 
     def __call__(self, finding: Finding) -> Finding:
-        value, reference = finding.value, finding.reference
+        value = finding.value
+        reference = finding.reference
         if value is None:
             return finding
         if finding.measure in _P_VALUES:
@@ -103,5 +105,7 @@ class Rounding:
             return shown._replace(real=None, synthetic=None)
         if finding.measure == "cox_overlap":
             return shown._replace(real=_ratio(finding.real), synthetic=_ratio(finding.synthetic))
-        real, synthetic = (Estimate(value=to_step(one.value, step)) for one in (finding.real, finding.synthetic))
+        real, synthetic = (
+            Estimate(value=to_step(estimate.value, step)) for estimate in (finding.real, finding.synthetic)
+        )
         return shown._replace(real=real, synthetic=synthetic)

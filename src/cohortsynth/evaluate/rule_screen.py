@@ -4,6 +4,7 @@ import numpy as np
 
 from cohortsynth.core.arrays import Bools
 from cohortsynth.core.record import Record
+from cohortsynth.core.wording import only_if
 from cohortsynth.data.column import day_number
 from cohortsynth.data.rules.evidence import lattice_of
 from cohortsynth.data.rules.expression import Expr, call, column
@@ -38,7 +39,8 @@ class RuleScreen(Record):
 
 def _of_follow_up(table: Table) -> list[Rule]:
     """What the roles imply: follow-up is not negative, and stops with the study."""
-    roles, found = table.roles, []
+    roles = table.roles
+    found = []
     if roles.time:
         found.append(call("<", column(roles.time), 0))
     if roles.entry and roles.exit:
@@ -75,7 +77,8 @@ def screen_rules(real: Table, synthetic: Table) -> RuleScreen | None:
     if not (rules := list(dict.fromkeys(bind_rules(real) + _of_follow_up(real)))):
         return None
     min_shown = real.thresholds.min_shown
-    ours, theirs = _broken(rules, real), _broken(rules, synthetic)
+    ours = _broken(rules, real)
+    theirs = _broken(rules, synthetic)
     withheld = withholding(real, min_shown)
     listing = [
         Breaches(rule=shortened(str(withheld(rule)), _LONGEST_TEXT), real=_shown(a, len(real), min_shown), synthetic=b)
@@ -97,7 +100,7 @@ def screen_rules(real: Table, synthetic: Table) -> RuleScreen | None:
         return screen
     warning = (
         f"Automatic screen: {_percent(screen.synthetic)} of synthetic patients break no rule, and "
-        f"{'over ' * screen.real_is_bound}{_percent(screen.real)} of real ones. "
+        f"{only_if(screen.real_is_bound, 'over ')}{_percent(screen.real)} of real ones. "
         f'Broken most, by {screen.rules[0].synthetic:,}: "{shortened(screen.rules[0].rule)}".'
     )
     return screen._replace(warnings=(warning,))

@@ -65,7 +65,7 @@ def _strata(schema: Schema, real: Patients, model: CoxModel) -> tuple[Callable[[
     age, sex, stage = map(schema.position, (schema.roles.age, schema.roles.sex, schema.roles.stage))
     numbers = len(schema.numbers)
     if age is not None and sex is not None and stage is not None and age < numbers <= min(sex, stage):
-        sizes = 5, *(len(schema.categories[at - numbers].counts) for at in (sex, stage))
+        sizes = 5, *(len(schema.categories[index - numbers].counts) for index in (sex, stage))
 
         def cells(p: Patients) -> Ints:
             groups = np.searchsorted(_AGE_GROUPS, p.numbers[age]), p.codes[sex - numbers], p.codes[stage - numbers]
@@ -79,14 +79,15 @@ def _strata(schema: Schema, real: Patients, model: CoxModel) -> tuple[Callable[[
 
 
 def plan_survival(schema: Schema, real: Patients, model: CoxModel) -> SurvivalPlan:
-    roles, real = schema.roles, real.followed()
+    roles = schema.roles
+    real = real.followed()
     dated = roles.exit is not None and schema.domain.types[roles.exit] == "date"
     unit: TimeUnit | None = "days" if dated else None if roles.exit else roles.time_unit
     five_years = np.array([5 * 365.25 / DAYS_IN[unit][0] if unit else np.inf])
     in_reach = n_at_risk(real.time, five_years)[0] >= max(schema.min_compared, 0.05 * len(real))
     horizon = float(five_years[0] if in_reach else np.median(real.time))
     strata, within = _strata(schema, real, model)
-    status = next(at for at, category in enumerate(schema.categories) if category.name == roles.event)
+    status = next(index for index, category in enumerate(schema.categories) if category.name == roles.event)
     category = schema.categories[status]
 
     return SurvivalPlan(
@@ -106,7 +107,8 @@ def plan_survival(schema: Schema, real: Patients, model: CoxModel) -> SurvivalPl
 
 def _impossible(schema: Schema, patients: Patients) -> Bools:
     """Those with no usable follow-up, or followed more than a rounding past the end of the study."""
-    roles, bad = schema.roles, np.isnan(patients.time)
+    roles = schema.roles
+    bad = np.isnan(patients.time)
     if roles.end_of_study and roles.entry:
         days = 1 if roles.exit or not roles.time_unit else DAYS_IN[roles.time_unit][0]
         # A unit for rounding, and 1.5% for those who count 30 days to the month.
@@ -129,11 +131,13 @@ def count_impossible(schema: Schema, real: Patients, other: Patients, is_sample:
 
 
 def _strata_gaps(plan: SurvivalPlan, a: Patients, b: Patients) -> Iterator[Finding]:
-    ours, theirs, at = plan.strata(a), plan.strata(b), np.array([plan.horizon])
+    ours = plan.strata(a)
+    theirs = plan.strata(b)
+    horizon = np.array([plan.horizon])
     cells, counts = np.unique(ours, return_counts=True)
     cells = cells[(counts >= plan.schema.min_shown) & (cells >= 0)]
     gaps = [
-        abs(kaplan_meier(a.time[x], a.event[x], at) - kaplan_meier(b.time[y], b.event[y], at))[0]
+        abs(kaplan_meier(a.time[x], a.event[x], horizon) - kaplan_meier(b.time[y], b.event[y], horizon))[0]
         for x, y in ((ours == cell, theirs == cell) for cell in cells)
         if y.any()
     ]
@@ -168,7 +172,8 @@ def _within(schema: Schema, title: str, real: Patients, other: Patients) -> Iter
         grid = _grid(real.time, schema.min_shown)
         ours, theirs = (kaplan_meier(p.time, p.event, grid) for p in (real, other))
         gap = float(np.abs(ours - theirs).max())
-        time, event = np.append(real.time, other.time), np.append(real.event, other.event)
+        time = np.append(real.time, other.time)
+        event = np.append(real.event, other.event)
         z = log_rank(time, event, np.arange(len(time)) >= len(real))
     yield finding_or_reason("time_ks", title, times, _TOO_FEW)
     yield finding_or_reason("km_gap", title, gap, _TOO_FEW)
@@ -197,7 +202,8 @@ def _gap_by_age(schema: Schema, entry: int, real: Patients, other: Patients) -> 
 
 def compare_survival(plan: SurvivalPlan, real: Patients, other: Patients) -> Iterator[Finding]:
     schema = plan.schema
-    real, other = real.followed(), other.followed()
+    real = real.followed()
+    other = other.followed()
     yield from _strata_gaps(plan, real, other)
     entry = schema.position(schema.roles.entry)
     if entry is not None and schema.roles.exit and not schema.is_date(entry):

@@ -30,10 +30,10 @@ def find_unmeasured(findings: Sequence[Finding]) -> dict[str, str]:
     """The checks that apply to the table and have no result, each with the reason."""
     absent = {}
     for check in CHECKS:
-        own = [finding for finding in findings if finding.measure == check]
-        own = [finding for finding in own if not finding.subject] or own
-        if own and all(finding.value is None for finding in own):
-            absent[check] = own[0].note
+        of_check = [finding for finding in findings if finding.measure == check]
+        of_check = [finding for finding in of_check if not finding.subject] or of_check
+        if of_check and all(finding.value is None for finding in of_check):
+            absent[check] = of_check[0].note
     return absent
 
 
@@ -55,7 +55,8 @@ def describe_missing_checks(findings: Sequence[Finding], required: Collection[st
 
 def _grade_objections(grades: Grades, policy: Policy) -> tuple[list[str], list[str]]:
     """The grades that are too low, and those that are not there."""
-    low, absent = [], []
+    low = []
+    absent = []
     for score, lowest in policy.grades:
         grade = getattr(grades, score)
         sentence = f"The policy asks for {score} of at least {lowest!r}, and it is {grade or 'not measured'}."
@@ -68,7 +69,8 @@ def _grade_objections(grades: Grades, policy: Policy) -> tuple[list[str], list[s
 
 def _reservations(findings: Sequence[Finding], policy: Policy) -> list[str]:
     """What a reader should know of a release that passed."""
-    absent, lines = find_unmeasured(findings), []
+    absent = find_unmeasured(findings)
+    lines = []
     if accepted := [CHECKS[check].title.lower() for check in absent if check in policy.accept_unmeasured]:
         lines.append(f"Not measured, which the policy accepts: {'; '.join(accepted)}.")
     if "gain" in absent and "attribute_inference" not in absent:

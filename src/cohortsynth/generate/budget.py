@@ -29,5 +29,6 @@ class Budget(Record):
             raise InputError(
                 "bad_option",
                 f"This model's budget of {self.max_loss:g} covers {self.covers}, and the loss grows with what is "
-                f"released. Ask for no more than that, or fit again with larger {option('rows')} and {option('copies')}.",
+                f"released. Ask for no more than that, or fit again with larger {option('rows')} and "
+                f"{option('copies')}.",
             )

@@ -55,15 +55,18 @@ def calibrate(
     plan: Plan, steps: Sequence[ColumnStep], follow_up: FollowUpStep | None, entry_name: str | None
 ) -> tuple[list[ColumnStep], FollowUpStep | None]:
     """Steps whose terms the spec states are left as they were fitted."""
-    rng, codes = stream(0), np.zeros((len(steps), _POOL), dtype=np.int64)
-    entry, everyone, done = np.zeros(_POOL), np.ones(_POOL), []
-    for at, step in enumerate(steps):
+    rng = stream(0)
+    codes = np.zeros((len(steps), _POOL), dtype=np.int64)
+    entry = np.zeros(_POOL)
+    everyone = np.ones(_POOL)
+    done = []
+    for index, step in enumerate(steps):
         if plan.formula(step.name).search:
             kind = step.kind and _correct_intercepts(step.kind, codes, everyone)
             has_value = np.exp(log_softmax(kind.eta(codes))[0]) if kind and step.bin else everyone
             step = step._replace(kind=kind, bin=step.bin and _correct_intercepts(step.bin, codes, has_value))
-        codes[at] = step.draw_codes(codes, rng)
-        entry = step.discretiser.draw_numbers(codes[at], rng) if step.name == entry_name else entry
+        codes[index] = step.draw_codes(codes, rng)
+        entry = step.discretiser.draw_numbers(codes[index], rng) if step.name == entry_name else entry
         done.append(step)
     if follow_up and plan.event and (formula := plan.formula(plan.event)).search and not formula.df_baseline:
         follow_up = _correct_hazards(follow_up, codes, entry, rng)

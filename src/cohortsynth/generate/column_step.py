@@ -46,26 +46,26 @@ class ColumnStep(Record):
     def with_regressions(self, others: Iterator[Regression]) -> "ColumnStep":
         return self._replace(kind=self.kind and next(others), bin=self.bin and next(others))
 
-    def observe(self, own: Ints) -> list[Response]:
+    def observe(self, codes: Ints) -> list[Response]:
         """What each regression sees of patients with these codes."""
-        binned, ones = own < self.discretiser.bins, np.ones(len(own))
-        kind, bins = (
-            Response(_kinds(self.discretiser)[own], ones, ones),
-            Response(own * binned, ones * binned, ones * binned),
-        )
+        binned = codes < self.discretiser.bins
+        ones = np.ones(len(codes))
+        kind = Response(_kinds(self.discretiser)[codes], ones, ones)
+        bins = Response(codes * binned, ones * binned, ones * binned)
         return [response for response, regression in ((kind, self.kind), (bins, self.bin)) if regression]
 
     def without_barred(self, response: Sequence[Response], codes: Ints) -> Iterator[Response]:
         """As in the fit, a patient whose outcome a rule bars has no part in it."""
-        for regression, one in zip(self.regressions(), response, strict=True):
+        for regression, seen in zip(self.regressions(), response, strict=True):
             predictor = regression.predictor
             if predictor.barriers or predictor.offset.min() <= BARRED:
-                allowed = _allowed(predictor.barriers, codes, one.outcome) & (predictor.offset[one.outcome] > BARRED)
-                one = Response(one.outcome, one.counts * allowed, one.exposure * allowed)
-            yield one
+                allowed = _allowed(predictor.barriers, codes, seen.outcome) & (predictor.offset[seen.outcome] > BARRED)
+                seen = Response(seen.outcome, seen.counts * allowed, seen.exposure * allowed)
+            yield seen
 
     def draw_codes(self, codes: Ints, rng: np.random.Generator) -> Ints:
-        rows, kinds = int(codes.shape[1]), _kinds(self.discretiser)
+        rows = int(codes.shape[1])
+        kinds = _kinds(self.discretiser)
         kind = draw_outcomes(self.kind.eta(codes), rng.random(rows)) if self.kind else np.zeros(rows, np.int64)
         drawn = np.searchsorted(kinds, kind)
         if self.bin:
@@ -87,14 +87,16 @@ def _allowed(barriers: Sequence[Term], codes: Ints, outcome: Ints) -> Bools:
 def _barriers(boxes: Sequence[Box], outcomes: Ints, size: int) -> tuple[list[Term], Bools]:
     """The terms, and the outcomes that are never allowed. `outcomes` has one for each of the first codes, and it
     is barred where all its codes are."""
-    terms, never = [], np.zeros(size, dtype=bool)
-    for earlier, own in boxes:
-        barred = np.bincount(outcomes, ~own[: len(outcomes)], size) == 0
+    terms = []
+    never = np.zeros(size, dtype=bool)
+    for earlier, barred_codes in boxes:
+        barred = np.bincount(outcomes, ~barred_codes[: len(outcomes)], size) == 0
         if not earlier:
             never |= barred
         elif barred.any():
             factors = (
-                Factor(column=at, name="barrier", table=np.c_[codes].astype(float)) for at, codes in earlier.items()
+                Factor(column=index, name="barrier", table=np.c_[codes].astype(float))
+                for index, codes in earlier.items()
             )
             terms.append(Term(factors=tuple(factors), basis=Basis(name="barrier", table=barred[:, None] * 1.0)))
     return terms, never
@@ -115,7 +117,8 @@ def _fit_softmax(
         raise InputError(
             "unmeetable", f"The rules on {formula.name!r} cannot be met: every real patient breaks one. Correct them."
         )
-    column_bases, counts = fitting.column_bases(formula), np.bincount(outcome, weights, len(never))
+    column_bases = fitting.column_bases(formula)
+    counts = np.bincount(outcome, weights, len(never))
     offset = np.where(counts > 0, np.log(np.maximum(counts, 1) / counts.sum()), BARRED)
     terms = stated_terms(formula.terms, column_bases, offered.main + offered.flags)
     predictor = Predictor(offset=offset, terms=tuple(terms), barriers=tuple(barriers))
@@ -126,20 +129,26 @@ def _fit_softmax(
     )
 
 
-def fit_column(fitting: Fitting, at: int, boxes: Sequence[Box] = ()) -> ColumnStep:
+def fit_column(fitting: Fitting, index: int, boxes: Sequence[Box] = ()) -> ColumnStep:
     """`boxes` are what the rules bar in this step."""
-    name, discretiser, own = fitting.plan.order[at], fitting.discretisers[at], fitting.codes[at]
-    formula, kinds, earlier = fitting.plan.formula(name), _kinds(discretiser), fitting.codes[:at]
+    name = fitting.plan.order[index]
+    discretiser = fitting.discretisers[index]
+    column_codes = fitting.codes[index]
+    formula = fitting.plan.formula(name)
+    kinds = _kinds(discretiser)
+    earlier = fitting.codes[:index]
     kind = bins = None
     if kinds[-1]:
-        kind = _fit_softmax(fitting, formula, earlier, kinds[own], level_bases(int(kinds[-1]) + 1), boxes, kinds)
+        kind = _fit_softmax(
+            fitting, formula, earlier, kinds[column_codes], level_bases(int(kinds[-1]) + 1), boxes, kinds
+        )
     if discretiser.margin and discretiser.bins > 1:
         if fitting.plan.by_periods(name):
             offered = level_bases(discretiser.bins, discretiser.bins)
         else:
             offered = bin_bases(discretiser.shares[: discretiser.bins], discretiser.margin.masses)
-        binned = own < discretiser.bins
+        binned = column_codes < discretiser.bins
         bins = _fit_softmax(
-            fitting, formula, earlier[:, binned], own[binned], offered, boxes, np.arange(discretiser.bins)
+            fitting, formula, earlier[:, binned], column_codes[binned], offered, boxes, np.arange(discretiser.bins)
         )
     return ColumnStep(name=name, discretiser=discretiser, kind=kind, bin=bins)

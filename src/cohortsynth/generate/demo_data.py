@@ -12,7 +12,8 @@ from cohortsynth.data.column import day_number
 from cohortsynth.stats.families import draw_outcomes, invert_hazard
 
 PATIENTS = 50_135
-OPENS, CLOSES = date(2002, 1, 1), date(2021, 12, 31)
+OPENS = date(2002, 1, 1)
+CLOSES = date(2021, 12, 31)
 STAGES = ("Localised", "Regional", "Distant", "Unknown")
 LABEL = "The demo registry is simulated: its patients were drawn from a known model, and none of them is real."
 
@@ -45,7 +46,8 @@ def simulate_registry(patients: int = PATIENTS, seed: int = 2021) -> pl.DataFram
     year = 1970 + day / 365.25
 
     edges = 20.01 * np.linspace(0, 1, 201) ** 2
-    middles, death = (edges[:-1, None] + edges[1:, None]) / 2, rng.exponential(size=patients)
+    middles = (edges[:-1, None] + edges[1:, None]) / 2
+    death = rng.exponential(size=patients)
     for rows in slices(patients, 4096):
         eta = log_hazard(middles, age[rows], male[rows], stage[rows], year[rows])
         death[rows] = np.floor(365.25 * invert_hazard(eta, edges[:-1], edges[1:], death[rows]))

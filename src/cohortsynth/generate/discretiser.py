@@ -51,7 +51,8 @@ class Discretiser(Record):
         return _codes(self.type, column, self.levels, self.margin, self.lattice, fallback)
 
     def draw_numbers(self, codes: Ints, rng: np.random.Generator) -> Floats:
-        numbers, binned = np.full(len(codes), np.nan), codes < self.bins
+        numbers = np.full(len(codes), np.nan)
+        binned = codes < self.bins
         if self.margin:
             numbers[binned] = self.lattice.values(self.margin.draw(codes[binned], rng))
         return numbers
@@ -84,7 +85,7 @@ def _codes(
     fallback: int,
 ) -> Ints:
     bins = len(margin.starts) if margin else 0
-    known = {level: bins + at for at, level in enumerate(levels) if level is not None}
+    known = {level: bins + index for index, level in enumerate(levels) if level is not None}
     codes = np.full(len(column.values), fallback, dtype=np.int64)
     if known:
         mapped = _texts(kind, column).replace_strict(known, default=fallback, return_dtype=pl.Int64)
@@ -118,7 +119,8 @@ def fit_discretiser(
     counts = count_levels(_texts(kind, column))
     levels: list[str | None] = [level for level, count in counts.items() if count >= min_count]
     rare = sum(count for count in counts.values() if count < min_count)
-    margin, lattice = None, Lattice()
+    margin = None
+    lattice = Lattice()
     numbers = np.empty(0) if kind == "category" else column.numbers()
     numbers = numbers[~np.isnan(numbers)]
     if len(numbers) >= 2 * min_count:
@@ -127,7 +129,9 @@ def fit_discretiser(
         bin_cuts = _period_cuts(ticks, lattice, kind == "date", min_count) if periods else None
         margin, moved = fit_margin(ticks, min_count, dates=kind == "date", bin_cuts=bin_cuts)
         places = ((lattice.position(np.array([value]))[0], above) for value, above in edges)
-        if wanted := [int(np.floor(at + 1e-6) + 1 if above else np.ceil(at - 1e-6)) for at, above in places]:
+        if wanted := [
+            int(np.floor(position + 1e-6) + 1 if above else np.ceil(position - 1e-6)) for position, above in places
+        ]:
             margin, _ = fit_margin(ticks, min_count, dates=kind == "date", bin_cuts=wanted + margin.starts.tolist())
         if moved:
             notes.append(

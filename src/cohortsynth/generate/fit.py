@@ -50,7 +50,8 @@ def _withhold_rare_levels(
 
 def _try_out_rules(generator: Generator, table: Table) -> Generator:
     """With what a generated pool shows of the rules: what the core gets wrong, and the balance that makes up for it."""
-    reduction, roles = generator.reduction, table.roles
+    reduction = generator.reduction
+    roles = table.roles
 
     def pool(size: int) -> tuple[dict[str, Column], dict[str, Column], Bools]:
         drawn = generator.draw_core(size, partial(stream, 0))
@@ -65,15 +66,18 @@ def _try_out_rules(generator: Generator, table: Table) -> Generator:
     if (redrawn := float(broken.any(axis=0).mean())) <= _BALANCED_FROM:
         return generator._replace(redrawn=redrawn)
     _, columns, broken = pool(_POOL)
-    obeys, worst = obeys_all(broken), np.argsort(-broken.sum(axis=1), kind="stable")
+    obeys = obeys_all(broken)
+    worst = np.argsort(-broken.sum(axis=1), kind="stable")
     if obeys.mean() < _FEWEST_OBEYING:
         raise unmeetable_rule_error(reduction.rules[worst[0]])
-    names = [name for at in worst if broken[at].mean() > NEGLIGIBLE / 5 for name in reduction.rules[at].columns()]
+    names = [
+        name for index in worst if broken[index].mean() > NEGLIGIBLE / 5 for name in reduction.rules[index].columns()
+    ]
     names += [name for name in (roles.time, roles.exit, roles.entry) if name and roles.event in names]
     real = table.filter(obeys_all(find_breaches([rule for rule in reduction.rules if not rule.target], table.columns)))
     names = names or reduction.rules[worst[0]].columns()
     balance = fit_balance(
-        real, {name: own.filter(obeys) for name, own in columns.items()}, [*dict.fromkeys(names)], redrawn
+        real, {name: column.filter(obeys) for name, column in columns.items()}, [*dict.fromkeys(names)], redrawn
     )
     return generator._replace(balance=balance, redrawn=float(1 - obeys.mean()))
 

@@ -40,7 +40,8 @@ class CensoringLimits(NamedTuple):
     @classmethod
     def of(cls, time_scale: TimeScale, history: EventHistory) -> "CensoringLimits":
         entry = np.zeros(len(history.stop)) if history.entry is None else history.entry
-        recorded, end_tick = time_scale.span.lattice.ticks(history.stop), np.floor(time_scale.until_end(entry))
+        recorded = time_scale.span.lattice.ticks(history.stop)
+        end_tick = np.floor(time_scale.until_end(entry))
         slack = 0 if time_scale.exits else time_scale.span.slack(dated=True)
         beyond = (recorded > time_scale.last) | (recorded > end_tick + slack)
         at_limit = (recorded >= time_scale.last) | (recorded >= end_tick - slack)
@@ -90,10 +91,8 @@ class FollowUpStep(Record):
         """Ready to observe blocks. The share of a tick that is lived depends on the hazard, of which one block of a
         sorted file says little, so it is taken from these patients."""
         limits = CensoringLimits.of(self.time_scale, history)
-        ticks, stays = (
-            limits.recorded.clip(self.time_scale.first, self.time_scale.last),
-            limits.at_risk(self.time_scale, history, self.closing)[1],
-        )
+        ticks = limits.recorded.clip(self.time_scale.first, self.time_scale.last)
+        stays = limits.at_risk(self.time_scale, history, self.closing)[1]
         distinct, first = np.unique(ticks, return_index=True)
         return self._replace(lived=(distinct, time_within_tick(ticks, ~stays)[first]))
 
@@ -128,14 +127,15 @@ class FollowUpStep(Record):
         return response
 
     def draw(self, codes: Ints, entry: Floats, rng: np.random.Generator) -> DrawnSpells:
-        rows, limit = len(entry), self.time_scale.limit(entry)
+        rows = len(entry)
+        limit = self.time_scale.limit(entry)
         etas = [transition.regression.eta(codes) for transition in self.transitions]
         times = np.full((len(etas) + 1, rows), np.inf)
         open_: Bools = np.ones(rows, dtype=bool)
         # With no status for survivors, everyone must leave before the end: draw again until they do.
         for _ in range(1 if self.closing else _REDRAWS):
-            for at, (transition, eta) in enumerate(zip(self.transitions, etas, strict=True)):
-                times[at, open_] = invert_hazard(
+            for index, (transition, eta) in enumerate(zip(self.transitions, etas, strict=True)):
+                times[index, open_] = invert_hazard(
                     eta if open_.all() else eta.compress(open_, axis=1),
                     transition.starts,
                     transition.stops,

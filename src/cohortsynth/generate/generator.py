@@ -153,13 +153,14 @@ class Generator(Record):
         if given is not None and self.budget:
             raise InputError(
                 "bad_option",
-                f"{option('given')} cannot be used with a model fitted under {option('max_loss')}: a sample of one subgroup says more "
+                f"{option('given')} cannot be used with a model fitted under {option('max_loss')}: a sample of one "
+                f"subgroup says more "
                 "about its patients than the budget allows. Sample everyone and then select, or fit without a budget.",
             )
         if given is not None:
             levels = generated_levels(self.core, self.encoding)
             computed = {rule.target for rule in self.reduction.rules if rule.lattice}
-            known = {name: own for name, own in levels.items() if name not in computed}
+            known = {name: level for name, level in levels.items() if name not in computed}
             condition = bind_condition(given, self.spec, self.layout, known)
         seed = mix_with_key(seed, self.key)
         return Sampler(

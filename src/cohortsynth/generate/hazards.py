@@ -82,8 +82,10 @@ def _move_strays_to_spikes(ticks: Ints, spikes: Ints, min_count: int) -> Ints:
     """Where too few events lie between two spikes for an interval of their own, they join the nearer."""
     if not len(spikes):
         return ticks
-    stretch, ordinary = np.searchsorted(spikes, ticks), ~np.isin(ticks, spikes)
-    strays, ticks = ordinary & (np.bincount(stretch, ordinary)[stretch] < min_count), ticks.copy()
+    stretch = np.searchsorted(spikes, ticks)
+    ordinary = ~np.isin(ticks, spikes)
+    strays = ordinary & (np.bincount(stretch, ordinary)[stretch] < min_count)
+    ticks = ticks.copy()
     ticks[strays] = cuts.nearest_spike(ticks[strays], spikes)
     return ticks
 
@@ -118,23 +120,23 @@ def fit_transition(
     first = time_scale.first if is_event else min([cuts.bounds(np.sort(ticks), min_count)[0], *spikes[:1].tolist()])
     ticks = _move_strays_to_spikes(ticks.clip(first), spikes, min_count)
     starts, stops = _make_grid(np.sort(ticks), spikes, first, time_scale.last, min_count)
-    column_bases, family, response = (
-        fitting.column_bases(formula),
-        Hazard(stops - starts),
-        _place_on_grid(starts, stops, stop, leaves),
-    )
+    column_bases = fitting.column_bases(formula)
+    family = Hazard(stops - starts)
+    response = _place_on_grid(starts, stops, stop, leaves)
     late = np.flatnonzero(start > starts[0])
     entering = _place_on_grid(starts, stops, start[late], np.zeros(len(late), dtype=bool))
     blocks = make_spell_blocks(fitting.codes, list(column_bases), response, late, entering)
     events = np.bincount(response.outcome, leaves).astype(float)
     exposure = np.sum([family.exposure(block).sum(axis=1) for block in blocks], axis=0)
-    offset, offered, patients = np.log(events / np.maximum(exposure, 1e-9)), time_bases(events), int(leaves.sum())
+    offset = np.log(events / np.maximum(exposure, 1e-9))
+    offered = time_bases(events)
+    patients = int(leaves.sum())
 
     # The ladder's splines and interactions describe the events; censoring keeps a free baseline.
     full = is_event or formula.stated
     terms = stated_terms([term for term in formula.terms if full or len(term) == 1], column_bases, offered.main)
     if formula.search and is_event:  # every main effect, so that no hazard ratio is selected away
-        others = [(at,) for at in column_bases if (at,) not in formula.terms]
+        others = [(index,) for index in column_bases if (index,) not in formula.terms]
         if not is_crowded(mains := stated_terms(others, column_bases, offered.main, flags=False), patients):
             terms += mains
     zero = min(float(time_scale.span.lattice.position(np.zeros(1))[0]), time_scale.first)

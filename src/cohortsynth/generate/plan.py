@@ -81,8 +81,9 @@ class Plan:
 
     def formula(self, name: str) -> StepFormula:
         earlier = self.order if name == self.event else self.order[: self.order.index(name)]
-        model, step = self.settings, self.settings.steps.get(name, StepSpec())
-        rung = _LADDER.get(model.name)
+        model = self.settings
+        step = self.settings.steps.get(name, StepSpec())
+        ladder_model = _LADDER.get(model.name)
 
         def first_given(*options: tuple[Names, ...] | None) -> tuple[Names, ...]:
             return next((option for option in options if option is not None), ())
@@ -97,12 +98,17 @@ class Plan:
             return tuple(sorted(subsets, key=lambda term: (len(term), term)))
 
         if step.terms is not None:
-            terms, varying = step.terms + (step.interactions or ()), step.time_varying or ()
+            terms = step.terms + (step.interactions or ())
+            varying = step.time_varying or ()
         else:
-            mains = tuple((column,) for column in earlier if rung and model.name != "marginals")
-            terms = mains + first_given(step.interactions, model.interactions, rung and played(rung.interactions))
+            mains = tuple((column,) for column in earlier if ladder_model and model.name != "marginals")
+            terms = mains + first_given(
+                step.interactions, model.interactions, ladder_model and played(ladder_model.interactions)
+            )
             varying = first_given(
-                step.time_varying, model.time_varying, rung and played(tuple((p,) for p in rung.time_varying))
+                step.time_varying,
+                model.time_varying,
+                ladder_model and played(tuple((p,) for p in ladder_model.time_varying)),
             )
         varying = varying if name == self.event else ()
         return StepFormula(
@@ -110,19 +116,22 @@ class Plan:
             earlier=len(earlier),
             terms=closed(terms + varying),
             time_varying=closed(varying),
-            search=rung is None and step.terms is None,
+            search=ladder_model is None and step.terms is None,
             stated=step.terms is not None,
-            df=({self.played_by["age"]: rung.df_age} if rung and "age" in self.played_by else {}) | model.df | step.df,
-            df_baseline=step.df_baseline or model.df_baseline or (rung.df_baseline if rung else None),
+            df=({self.played_by["age"]: ladder_model.df_age} if ladder_model and "age" in self.played_by else {})
+            | model.df
+            | step.df,
+            df_baseline=step.df_baseline or model.df_baseline or (ladder_model.df_baseline if ladder_model else None),
             df_time_varying=step.df_time_varying
             or model.df_time_varying
-            or (rung or _LadderModel((), ())).df_time_varying,
+            or (ladder_model or _LadderModel((), ())).df_time_varying,
         )
 
 
 def _columns_by_key(table: Table) -> dict[str, list[str]]:
     """The columns under each key of [model]."""
-    model, roles = table.spec.model, table.roles
+    model = table.spec.model
+    roles = table.roles
     named = {"order": list(model.order), "steps": [name for name in model.steps if name != roles.event]}
     for prefix, terms in {
         "": model,
@@ -144,7 +153,8 @@ def columns_in_terms(table: Table) -> set[str]:
 
 
 def _check_names(table: Table, modelled: list[str]) -> None:
-    model, roles = table.spec.model, table.roles
+    model = table.spec.model
+    roles = table.roles
     for key, names in _columns_by_key(table).items():
         for name in names:
             require_column(name, table.columns, f"model.{key} in the spec")
@@ -167,12 +177,14 @@ def _check_names(table: Table, modelled: list[str]) -> None:
 
 
 def make_plan(table: Table) -> Plan:
-    model, roles = table.spec.model, table.roles
+    model = table.spec.model
+    roles = table.roles
     modelled = [name for name in table.modelled() if name not in roles.outcome]
     if not modelled and not roles.event:
         raise InputError(
             "nothing_to_model",
-            f"Nothing is left to model: {format_names(table.columns)} count as identifiers. Set a column's type in the spec.",
+            f"Nothing is left to model: {format_names(table.columns)} count as identifiers. Set a column's type in "
+            f"the spec.",
         )
     _check_names(table, modelled)
     played = roles.covariates

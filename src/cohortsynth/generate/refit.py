@@ -34,7 +34,9 @@ class _Sums(NamedTuple):
     counts: list[Ints]  # of each step's codes
 
     def plus(self, other: "_Sums") -> "_Sums":
-        derivatives = {at: own.plus(other.derivatives[at]) for at, own in self.derivatives.items()}
+        derivatives = {
+            index: derivative.plus(other.derivatives[index]) for index, derivative in self.derivatives.items()
+        }
         return _Sums(derivatives, [a + b for a, b in zip(self.counts, other.counts, strict=True)])
 
 
@@ -47,21 +49,24 @@ class _Pass:
         if not len(table):
             return None
         core = self.generator.likelihood
-        regressions, families, sums = core.regressions(), core.families(), {}
+        regressions = core.regressions()
+        families = core.families()
+        sums = {}
         codes, response = self.generator.observe(table)
-        for at, points in self.points.items():
-            predictor = regressions[at].predictor
-            blocks = make_blocks(codes, predictor.columns, *response[at])
-            derivatives = partial(Likelihood(families[at], blocks, Serial()).derivatives, Design(predictor))
-            sums[at] = reduce(Derivatives.plus, map(derivatives, points))
+        for index, points in self.points.items():
+            predictor = regressions[index].predictor
+            blocks = make_blocks(codes, predictor.columns, *response[index])
+            derivatives = partial(Likelihood(families[index], blocks, Serial()).derivatives, Design(predictor))
+            sums[index] = reduce(Derivatives.plus, map(derivatives, points))
         return _Sums(
-            sums, [np.bincount(own, minlength=s.discretiser.size) for s, own in zip(core.steps, codes, strict=True)]
+            sums, [np.bincount(code, minlength=s.discretiser.size) for s, code in zip(core.steps, codes, strict=True)]
         )
 
 
 def _refit(regression: Regression) -> Search[Regression | None]:
     """None if it does not converge."""
-    start, predictor = regression.coefficients.copy(), regression.predictor
+    start = regression.coefficients.copy()
+    predictor = regression.predictor
     here: Derivatives | None = yield [start]
     assert here is not None
     if predictor.baseline is None:
@@ -80,11 +85,12 @@ def _refit(regression: Regression) -> Search[Regression | None]:
 def _groups(regressions: Iterable[Regression]) -> Iterator[list[int]]:
     group: list[int] = []
     entries = 0
-    for at, regression in enumerate(regressions):
+    for index, regression in enumerate(regressions):
         if group and entries + regression.predictor.size**2 > _ENTRIES_AT_ONCE:
             yield group
-            group, entries = [], 0
-        group.append(at)
+            group = []
+            entries = 0
+        group.append(index)
         entries += regression.predictor.size**2
     yield group
 
@@ -99,22 +105,25 @@ def refit_on_all_rows(
             rows=blocks.rows, notes=(*generator.notes, Note("sampled", f"The model was trained on {of_sample}."))
         )
     core = generator.likelihood
-    regressions, failed, passes = core.regressions(), 0, 0
+    regressions = core.regressions()
+    failed = 0
+    passes = 0
     timed = generator.timed_by(sample)
     counts: list[Ints] = []
     for group in _groups(list(regressions)):
-        searches = {at: _refit(regressions[at]) for at in group}
-        points = {at: next(search) for at, search in searches.items()}
+        searches = {index: _refit(regressions[index]) for index in group}
+        points = {index: next(search) for index, search in searches.items()}
         while points:
             task = f"Fitting all rows, pass {(passes := passes + 1)}"
             of_blocks = blocks.map(_Pass(timed, points), executor, progress, task)
             sums, counts = reduce(_Sums.plus, filter(None, of_blocks))
             points = {}
-            for at, derivatives in sums.items():
+            for index, derivatives in sums.items():
                 try:
-                    points[at] = searches[at].send(derivatives)
+                    points[index] = searches[index].send(derivatives)
                 except StopIteration as done:
-                    regressions[at], failed = done.value or regressions[at], failed + (done.value is None)
+                    regressions[index] = done.value or regressions[index]
+                    failed = failed + (done.value is None)
     if counts:
         core = core.with_shares([np.maximum(count, 1) / blocks.rows for count in counts])
     core = core.with_regressions(regressions)

@@ -47,7 +47,8 @@ _MOST_SEARCHED = 800
 _MOST_ROUNDS = 7
 _WORTH_A_ROUND = 0.25  # deviance a parameter: after a round that gains less, a costly next one finds next to nothing
 _MOST_INTERACTING = 10
-_STATED_LEVELS, _STATED_OUTCOMES = 50, 12  # of a category that enters level by level: the commonest
+_STATED_LEVELS = 50
+_STATED_OUTCOMES = 12  # of a category that enters level by level: the commonest
 
 
 class _SelectionPenalty(NamedTuple):
@@ -122,14 +123,14 @@ class Fitting:
 
     def column_bases(self, formula: StepFormula) -> dict[int, CandidateBases]:
         """For the columns that this step may use."""
-        used = range(formula.earlier) if formula.search else sorted({at for term in formula.terms for at in term})
-        keys = {at: (at, formula.df.get(self.plan.order[at])) for at in used}
-        for at, df in keys.values():
-            if (at, df) not in self._column_bases:
-                self._column_bases[at, df] = predictor_bases(
-                    self.discretisers[at], df, self.plan.by_periods(self.plan.order[at])
+        used = range(formula.earlier) if formula.search else sorted({index for term in formula.terms for index in term})
+        keys = {index: (index, formula.df.get(self.plan.order[index])) for index in used}
+        for index, df in keys.values():
+            if (index, df) not in self._column_bases:
+                self._column_bases[index, df] = predictor_bases(
+                    self.discretisers[index], df, self.plan.by_periods(self.plan.order[index])
                 )
-        return {at: self._column_bases[key] for at, key in keys.items()}
+        return {index: self._column_bases[key] for index, key in keys.items()}
 
 
 def _factors(column: int, encodings: Sequence[Basis]) -> list[Factor]:
@@ -143,17 +144,18 @@ def stated_terms(
     flags: bool = True,
 ) -> list[Term]:
     """Each tuple of columns, in its main encodings, times each basis."""
-    made = []
+    stated = []
     for columns in terms:
         alone = len(columns) == 1
         most = _STATED_LEVELS if alone else _STATED_OUTCOMES
         options = [
-            _factors(at, column_bases[at].main[:most] + column_bases[at].flags * (alone and flags)) for at in columns
+            _factors(index, column_bases[index].main[:most] + column_bases[index].flags * (alone and flags))
+            for index in columns
         ]
-        made += [
+        stated += [
             Term(factors=factors, basis=basis) for factors in product(*options) for basis in bases[:_STATED_OUTCOMES]
         ]
-    return made
+    return stated
 
 
 def _candidates(
@@ -172,19 +174,21 @@ def _candidates(
 
     products: list[Product] = []
     charges = []
-    for at, offered in column_bases.items():
-        products += [(factor,) for factor in factors[at]]
+    for index, offered in column_bases.items():
+        products += [(factor,) for factor in factors[index]]
         charges += [cost.main + choice(offered)] * len(offered.main) + [cost.finer] * len(offered.flags + offered.finer)
     present = dict.fromkeys(factor.column for term in predictor.terms for factor in term.factors)
     single = [
-        at for at in (*present, *(at for at in column_bases if at not in present)) if len(column_bases[at].main) == 1
+        index
+        for index in (*present, *(index for index in column_bases if index not in present))
+        if len(column_bases[index].main) == 1
     ]
     for pair in combinations(sorted(single[:_MOST_INTERACTING]), 2):
-        products.append(tuple(factors[at][0] for at in pair))
+        products.append(tuple(factors[index][0] for index in pair))
         charges.append(cost.interaction)
     bases = outcome.everything
     extra = [choice(outcome)] * len(outcome.main) + [cost.finer] * (len(bases) - len(outcome.main))
-    sizes = np.outer([product_width(own) for own in products], [basis.width for basis in bases])
+    sizes = np.outer([product_width(product) for product in products], [basis.width for basis in bases])
     return Candidates(products, bases, cost.parameter * sizes + np.add.outer(charges, extra) + surcharge)
 
 
@@ -205,7 +209,8 @@ def fit_regression(
 
     `patients` are those who carry the information: the events, or all but the commonest outcome.
     """
-    stated, stated_count = predictor.size - predictor.intercepts, len(predictor.terms)
+    stated = predictor.size - predictor.intercepts
+    stated_count = len(predictor.terms)
     if stated > _MOST_STATED:
         raise InputError(
             "too_large",
@@ -238,7 +243,8 @@ def fit_regression(
 
     def solved(by: Likelihood, tolerance: float, exact: bool) -> Solution:
         """From the present coefficients. Only an exact solution is sure to come with its own curvature."""
-        design, precisions = Design(predictor), prior()
+        design = Design(predictor)
+        precisions = prior()
         here = known or by.derivatives(design, coefficients)
         if known and quick.rough and not by.rough:
             here = Derivatives(*by.slope(design, coefficients), known.information)
@@ -248,7 +254,7 @@ def fit_regression(
         return newton(partial(likelihood.derivatives, design), near.coefficients, precisions, tolerance)
 
     searching = formula.search and outcome.everything and any(offered.everything for offered in column_bases.values())
-    factors = {at: _factors(at, offered.everything) for at, offered in column_bases.items() if searching}
+    factors = {index: _factors(index, offered.everything) for index, offered in column_bases.items() if searching}
     cost = _OF_COLUMNS if softmax else _OF_HAZARDS
     for _ in range(_MOST_ROUNDS if searching else 0):
         coefficients = solved(quick, 1.0, exact=False).coefficients
@@ -262,7 +268,8 @@ def fit_regression(
         if quick.rough and gain < _WORTH_A_ROUND * predictor.size:
             break
     exact = fitting.plan.draws or not searching
-    solution, precisions = solved(likelihood, 1e-6 if exact else 1e-4, exact), prior()
+    solution = solved(likelihood, 1e-6 if exact else 1e-4, exact)
+    precisions = prior()
     derivatives = partial(likelihood.derivatives, Design(predictor))
     root = covariance_root(derivatives, solution, precisions) if fitting.plan.draws else None
     if not solution.converged:

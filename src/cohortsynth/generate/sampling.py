@@ -30,8 +30,11 @@ class _Part:
     rows: slice
 
     def draw(self, executor: Executor, progress: Progress) -> Table:
-        generator, start, size = self.sampler.generator, self.rows.start, self.rows.stop - self.rows.start
-        wanted, blocks = [slice(start + s.start, start + s.stop) for s in slices(size, _ROWS_PER_BLOCK)], []
+        generator = self.sampler.generator
+        start = self.rows.start
+        size = self.rows.stop - self.rows.start
+        wanted = [slice(start + s.start, start + s.stop) for s in slices(size, _ROWS_PER_BLOCK)]
+        blocks = []
         for block in executor.map(partial(_block, self.sampler), wanted):
             blocks.append(block)
             progress("Sampling", len(blocks), len(wanted))
@@ -68,7 +71,8 @@ def _in_blocks(rows: int) -> int:
 
 def sample_blocks(generator: Generator, rows: int, seed: int, copy: int, given: str | None = None) -> RowBlocks:
     """The same rows as `sample_table` gives, none of them drawn yet."""
-    sampler, size = generator.sampler(seed, copy, given), _in_blocks(limits.block_rows(len(generator.layout.formats)))
+    sampler = generator.sampler(seed, copy, given)
+    size = _in_blocks(limits.block_rows(len(generator.layout.formats)))
     return RowBlocks([_Part(sampler, rows, part) for part in slices(rows, size)], rows)
 
 

@@ -41,8 +41,8 @@ class Sequential(Record):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         discretisers = [step.discretiser for step in self.steps]
-        for at, step in enumerate(self.steps):
-            step.check(discretisers[:at])
+        for index, step in enumerate(self.steps):
+            step.check(discretisers[:index])
         if self.follow_up:
             self.follow_up.check(discretisers)
         return self
@@ -139,7 +139,10 @@ class Sequential(Record):
         return f"sampled at {'drawn' if drawn else 'the fitted'} parameters"
 
     def description(self, spec: Spec) -> str:
-        return f"sequential regressions (model {spec.model.name}{only_if(spec.model.shrink, ', shrunk')}, {self._sampled()})"
+        return (
+            f"sequential regressions (model {spec.model.name}{only_if(spec.model.shrink, ', shrunk')}, "
+            f"{self._sampled()})"
+        )
 
     def summary(self, spec: Spec) -> list[str]:
         regressions = format_count(len(self.regressions()), "regression")

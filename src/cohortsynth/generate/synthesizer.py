@@ -35,7 +35,7 @@ class Observed(NamedTuple):
 
 
 class Synthesizer(Protocol):
-    """A `Record` that models codes and spells. Reading, rules, ids, follow-up's columns and the checks are not its job."""
+    """A `Record` that models codes and spells. Reading, decoding, rules, ids and the checks are not its job."""
 
     method: ClassVar[str]  # its name in the spec
     guarantee: ClassVar[str]  # what it promises of any patient's privacy

@@ -47,10 +47,8 @@ class Exits(Record):
         lowest = np.ceil(self.lattice.position(np.maximum(low, self.earliest)) - 1e-3).astype(np.int64)
         highest = np.floor(self.lattice.position(high) + 1e-3).astype(np.int64)
         ticks = np.maximum(np.minimum(self.lattice.ticks(wanted), highest), lowest)
-        first, last = (
-            self.grid.point(self.grid.rank(lowest - 1) + 1),
-            self.grid.point(self.grid.rank(highest)),
-        )
+        first = self.grid.point(self.grid.rank(lowest - 1) + 1)
+        last = self.grid.point(self.grid.rank(highest))
         heaped = (uniform < self.share) & (first <= last)
         return self.lattice.values(np.where(heaped, self.grid.nearest(ticks).clip(first, last), ticks))
 
@@ -98,7 +96,8 @@ class TimeScale(Record):
         if not self.exits or self.end is None:
             return time, None
         shortest, longest = self.span.lattice.values(np.array([self.first, self.last]))
-        low, high = np.minimum(entry + shortest, self.end), np.minimum(entry + longest, self.end)
+        low = np.minimum(entry + shortest, self.end)
+        high = np.minimum(entry + longest, self.end)
         leaving = np.where(at_end, self.end, self.exits.place(entry + time, low, high, rng.random(len(time))))
         repeated = self.exits.time
         recorded = repeated.lattice.values(repeated.ticks(leaving - entry)).clip(0) if repeated else None
@@ -115,7 +114,8 @@ def _latest(values: Floats, lattice: Lattice, entry: Discretiser, min_count: int
 
 
 def _fit_exits(table: Table, history: EventHistory, lattice: Lattice, end: float, dated: bool) -> Exits:
-    roles, min_count = table.roles, table.thresholds.min_count
+    roles = table.roles
+    min_count = table.thresholds.min_count
     assert history.exit is not None
     ticks = lattice.ticks(history.exit)
     earliest = float(lattice.values(np.array(cuts.bounds(np.sort(ticks), min_count)))[0])
@@ -133,13 +133,15 @@ def _fit_exits(table: Table, history: EventHistory, lattice: Lattice, end: float
     if roles.time and roles.time_unit:
         recorded = table.columns[roles.time].numbers()
         known = ~np.isnan(recorded)
-        own, lengths = find_lattice(recorded[known], min_count), lengths_of(table, roles.time_unit)
-        exits = exits._replace(time=fit_conversion(history.stop[known], recorded[known], own, lengths))
+        time_lattice = find_lattice(recorded[known], min_count)
+        lengths = lengths_of(table, roles.time_unit)
+        exits = exits._replace(time=fit_conversion(history.stop[known], recorded[known], time_lattice, lengths))
     return exits
 
 
 def fit_time_scale(table: Table, history: EventHistory, entry: Discretiser | None) -> TimeScale:
-    roles, min_count = table.roles, table.thresholds.min_count
+    roles = table.roles
+    min_count = table.thresholds.min_count
     dated = entry is not None and entry.type == "date"
     lattice = Lattice() if dated and roles.exit else find_lattice(history.stop, min_count)
     first, last = cuts.bounds(np.sort(lattice.ticks(history.stop)), min_count)
@@ -148,12 +150,13 @@ def fit_time_scale(table: Table, history: EventHistory, entry: Discretiser | Non
         return time_scale
     end = float(day_number(roles.end_of_study)) if roles.end_of_study else None
     if history.exit is not None:
-        own = Lattice() if dated else find_lattice(history.exit, min_count)
-        end = _latest(history.exit, own, entry, min_count) if end is None else end
-        return time_scale._replace(end=end, exits=_fit_exits(table, history, own, end, dated))
+        exit_lattice = Lattice() if dated else find_lattice(history.exit, min_count)
+        end = _latest(history.exit, exit_lattice, entry, min_count) if end is None else end
+        return time_scale._replace(end=end, exits=_fit_exits(table, history, exit_lattice, end, dated))
     if not dated or not roles.time_unit:
         return time_scale
-    lengths, alive = lengths_of(table, roles.time_unit), ~history.event
+    lengths = lengths_of(table, roles.time_unit)
+    alive = ~history.event
     if end is None:
         end = _latest(history.entry + history.stop * lengths[0], Lattice(), entry, min_count)
     span = fit_conversion(end - history.entry[alive], history.stop[alive], lattice, lengths)

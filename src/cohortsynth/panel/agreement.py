@@ -16,7 +16,8 @@ class RaterAgreement(NamedTuple):
 
 def measure_agreement(judgements: Floats) -> RaterAgreement | None:
     """Of a matrix of items x raters with 1, 0 or NaN, over the items that two or more rated. None without any."""
-    yes, no = (judgements == 1).sum(axis=1), (judgements == 0).sum(axis=1)
+    yes = (judgements == 1).sum(axis=1)
+    no = (judgements == 0).sum(axis=1)
     yes, no = yes[yes + no > 1], no[yes + no > 1]
     if not len(yes):
         return None

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import AwareDatetime, StrictBool
 
 from cohortsynth.core.record import Record
-from cohortsynth.core.wording import format_count
+from cohortsynth.core.wording import format_count, only_if
 from cohortsynth.panel.key import PanelKey
 from cohortsynth.panel.result import FileState
 from cohortsynth.panel.stored import Unusable, parse
@@ -63,7 +63,7 @@ def _progress(key: PanelKey, reviewer: int, answers: Answers) -> tuple[FileState
     blind = any(card.real for card in key.cards)
     cards = sum(None not in card.aspects and (card.origin is not None or not blind) for card in answers.cards)
     trends = sum(answer.trend is not None for answer in answers.trends)
-    who = f"{'scripted ' * answers.scripted}reviewer {reviewer}"
+    who = f"{only_if(answers.scripted, 'scripted ')}reviewer {reviewer}"
     if (cards, trends) == (len(key.cards), len(key.trends)):
         return "complete", who
     done = f"{cards} of {format_count(len(key.cards), 'card')} and {trends} of {format_count(len(key.trends), 'trend')}"
@@ -77,27 +77,30 @@ def collect(key: PanelKey, paths: Sequence[Path]) -> tuple[dict[int, Answers], l
     lengths = len(key.cards), len(key.trends)
     fates: dict[int, tuple[FileState, str]] = {}
     usable: dict[int, Answers] = {}
-    for at, path in enumerate(paths):
+    for index, path in enumerate(paths):
         try:
             answers = parse(Answers, path)
         except Unusable as why:
-            fates[at] = "damaged", f"left out; it {why}"
+            fates[index] = "damaged", f"left out; it {why}"
             continue
         if answers.panel != key.panel:
-            fates[at] = "from another panel", "left out; score it in the folder that its page came from"
+            fates[index] = "from another panel", "left out; score it in the folder that its page came from"
         elif answers.page not in reviewers or (len(answers.cards), len(answers.trends)) != lengths:
-            fates[at] = "damaged", "left out; it fits no page of this panel"
+            fates[index] = "damaged", "left out; it fits no page of this panel"
         else:
-            usable[at] = answers
+            usable[index] = answers
     chosen: dict[int, int] = {}
-    for at in sorted(usable, key=lambda at: (usable[at].given(), usable[at].saved, -at), reverse=True):
-        answers, reviewer = usable[at], reviewers[usable[at].page]
-        kept = chosen.setdefault(reviewer, at)
-        if kept == at:
-            fates[at] = _progress(key, reviewer, answers)
+    for index in sorted(usable, key=lambda index: (usable[index].given(), usable[index].saved, -index), reverse=True):
+        answers = usable[index]
+        reviewer = reviewers[usable[index].page]
+        kept = chosen.setdefault(reviewer, index)
+        if kept == index:
+            fates[index] = _progress(key, reviewer, answers)
         else:
             same = (answers.cards, answers.trends) == (usable[kept].cards, usable[kept].trends)
             how = "the same answers" if same else "other answers, fuller or later"
-            fates[at] = "duplicated", f"left out; {paths[kept].name} is of the same page, with {how}"
-    files = [AnswerFile(name=path.name, state=fates[at][0], detail=fates[at][1]) for at, path in enumerate(paths)]
-    return {reviewer: usable[at] for reviewer, at in sorted(chosen.items()) if usable[at].given()}, files
+            fates[index] = "duplicated", f"left out; {paths[kept].name} is of the same page, with {how}"
+    files = [
+        AnswerFile(name=path.name, state=fates[index][0], detail=fates[index][1]) for index, path in enumerate(paths)
+    ]
+    return {reviewer: usable[index] for reviewer, index in sorted(chosen.items()) if usable[index].given()}, files

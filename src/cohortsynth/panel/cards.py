@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortsynth.core.arrays import Floats, Ints
+from cohortsynth.core.wording import only_if
 from cohortsynth.data.study_end import DAYS_IN
 from cohortsynth.data.table import Table
 from cohortsynth.panel.columns import CardColumns
@@ -37,7 +38,7 @@ def lapse(days: float) -> str:
     if abs(days) >= 730:
         return f"{format_number(days / 365.25, 1)} years"
     count, unit = (round(days), "day") if abs(days) < 61 else (round(days * 12 / 365.25), "month")
-    return f"{count} {unit}{'s' * (abs(count) != 1)}"
+    return f"{count} {unit}{only_if(abs(count) != 1, 's')}"
 
 
 def _numbers(table: Table, name: str, rows: Ints) -> Floats:
@@ -49,7 +50,9 @@ class Printer:
     """Writes the cards of any table that is aligned with the real one."""
 
     def __init__(self, real: Table, parts: CardColumns) -> None:
-        self._real, self._parts, self._roles = real, parts, real.roles
+        self._real = real
+        self._parts = parts
+        self._roles = real.roles
         self._names = real.modelled()
         self._precisions = {name: precision_of(real, name) for name in self._names if real.type_of(name) == "number"}
         self._dates = [name for name in self._names if real.type_of(name) == "date" and name not in parts.births]
@@ -59,11 +62,11 @@ class Printer:
 
     def rounded(self, table: Table, rows: Ints) -> list[str]:
         """The columns in which these patients have more decimals than any real one, which the cards leave off."""
-        values = {name: _numbers(table, name, rows) for name, own in self._precisions.items() if own.exact}
+        values = {name: _numbers(table, name, rows) for name, precision in self._precisions.items() if precision.exact}
         return [
             name
-            for name, own in values.items()
-            if not np.allclose(own.round(self._precisions[name].decimals), own, rtol=1e-6, atol=0, equal_nan=True)
+            for name, value in values.items()
+            if not np.allclose(value.round(self._precisions[name].decimals), value, rtol=1e-6, atol=0, equal_nan=True)
         ]
 
     def cards(self, table: Table, rows: Ints) -> list[Card]:
@@ -71,11 +74,11 @@ class Printer:
         numbers = {name: _numbers(table, name, rows).round(p.decimals) for name, p in self._precisions.items()}
         numbers |= {n: table.columns[n].numbers()[rows] for n in self._names if self._real.type_of(n) == "date"}
         cards = []
-        for at in range(len(rows)):
-            known = {name: float(own[at]) for name, own in numbers.items() if np.isfinite(own[at])}
+        for index in range(len(rows)):
+            known = {name: float(number[index]) for name, number in numbers.items() if np.isfinite(number[index])}
             texts = {
-                name: self._spelled(name, known[name]) if name in known else level_text(self._real, name, own[at])
-                for name, own in levels.items()
+                name: self._spelled(name, known[name]) if name in known else level_text(self._real, name, level[index])
+                for name, level in levels.items()
             }
             cards.append(Card(self._sections(texts), self._timeline(known, texts)))
         return cards
@@ -83,7 +86,8 @@ class Printer:
     def _spelled(self, name: str, value: float) -> str:
         if name not in self._precisions:
             return date_text(value)
-        column_format, text = self._real.format_of(name), format_number(value, self._precisions[name].decimals)
+        column_format = self._real.format_of(name)
+        text = format_number(value, self._precisions[name].decimals)
         if text in column_format.value_labels:
             return f"{text} ({column_format.value_labels[text]})"
         unit = f" {self._roles.time_unit}" if name == self._roles.time and self._days else column_format.suffix
@@ -107,7 +111,8 @@ class Printer:
             for name in self._dates
             if name in known
         ]
-        dated, start = roles.entry in self._dates, known.get(roles.entry or "")
+        dated = roles.entry in self._dates
+        start = known.get(roles.entry or "")
         if not roles.event or (dated and roles.exit):
             return _placed(_with_lapses(points, start), self._reach)
         if roles.entry and roles.exit:  # ages
@@ -130,7 +135,7 @@ def _with_lapses(points: list[_Point], start: float | None) -> list[_Point]:
     start = min((day for day, _, _ in points), default=0) if start is None else start
 
     def since(day: float) -> str:
-        return f"{lapse(abs(day - start))} {'later' if day > start else 'earlier'}" * (day != start)
+        return only_if(day != start, f"{lapse(abs(day - start))} {'later' if day > start else 'earlier'}")
 
     return [(day, title, ", ".join(filter(None, (when, since(day))))) for day, title, when in points]
 
@@ -140,5 +145,6 @@ def _placed(points: list[_Point], reach: float) -> list[Moment]:
     if len(points) < 2:
         return []
     points = sorted(points, key=lambda point: point[0])
-    first, span = points[0][0], max(points[-1][0] - points[0][0], reach) or 1
-    return [Moment((at - first) / span, title, when) for at, title, when in points]
+    first = points[0][0]
+    span = max(points[-1][0] - points[0][0], reach) or 1
+    return [Moment((index - first) / span, title, when) for index, title, when in points]

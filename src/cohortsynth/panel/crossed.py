@@ -18,7 +18,9 @@ def effective_size(weights: Floats) -> float:
 
 
 def clopper_pearson(share: float, size: float, confidence: float) -> Interval:
-    hits, misses, tail = size * share, size * (1 - share), (1 - confidence) / 2
+    hits = size * share
+    misses = size * (1 - share)
+    tail = (1 - confidence) / 2
     low = betaincinv(hits, misses + 1, tail) if hits > 0 else 0.0
     high = betaincinv(hits + 1, misses, 1 - tail) if misses > 0 else 1.0
     return Interval(share, float(low), float(high))
@@ -30,9 +32,10 @@ def rater_variance(judgements: Floats, weights: Floats) -> float:
     products = total = 0.0
     for first, second in combinations(judgements.T, 2):
         shared = ~np.isnan(first - second)
-        own, gaps = weights[shared], (weights * (first - second))[shared]
+        shared_weights = weights[shared]
+        gaps = (weights * (first - second))[shared]
         products += gaps.sum() ** 2 - gaps @ gaps
-        total += own.sum() ** 2 - own @ own
+        total += shared_weights.sum() ** 2 - shared_weights @ shared_weights
     return max(products / total / 2, 0.0) if total > 1e-12 * weights.sum() ** 2 else 0.0
 
 
@@ -43,9 +46,12 @@ def crossed_share(judgements: Floats, weights: Floats, confidence: float) -> Int
     the items judged. The raters' part of the variance rests on few raters, and so is widened by Student's t.
     """
     judged = ~np.isnan(judgements).all(axis=1)
-    judgements, weights = judgements[judged], weights[judged] / weights[judged].sum()
-    given, means = ~np.isnan(judgements), np.nanmean(judgements, axis=1)
-    share, size = float(np.clip(weights @ means, 0, 1).round(12)), effective_size(weights)
+    judgements = judgements[judged]
+    weights = weights[judged] / weights[judged].sum()
+    given = ~np.isnan(judgements)
+    means = np.nanmean(judgements, axis=1)
+    share = float(np.clip(weights @ means, 0, 1).round(12))
+    size = effective_size(weights)
     raters = effective_size((weights / given.sum(axis=1)) @ given)
     widening = stdtrit(max(raters - 1, 1), (1 + confidence) / 2) / critical(confidence)
     variance = np.sum((weights * (means - share)) ** 2) + widening**2 * rater_variance(judgements, weights) / raters

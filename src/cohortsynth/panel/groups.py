@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from cohortsynth.core.arrays import Floats, Ints
+from cohortsynth.core.wording import only_if
 from cohortsynth.data.table import Table
 from cohortsynth.panel.wording import MISSING, level_text, title_of
 
@@ -26,17 +27,19 @@ class Grouping:
 
 def _used(title: str, labels: list[str], codes: list[Ints]) -> Grouping:
     used = np.unique(np.concatenate(codes))
-    return Grouping(title, tuple(labels[at] for at in used), *(np.searchsorted(used, own) for own in codes))
+    return Grouping(title, tuple(labels[index] for index in used), *(np.searchsorted(used, code) for code in codes))
 
 
 def _in_order(real: Table, name: str, levels: list[str]) -> list[str]:
     column_format = real.format_of(name)
     if column_format.holds == "number":
         return sorted(levels, key=lambda level: np.inf if level in column_format.marks else float(level))
-    stated = {level: at for at, level in enumerate(column_format.categories)}
+    stated = {level: index for index, level in enumerate(column_format.categories)}
 
     def rank(level: str) -> tuple[int, int, str]:
-        spread = next((at for at, stems in enumerate(_SPREAD) if level.casefold().startswith(stems)), len(_SPREAD))
+        spread = next(
+            (index for index, stems in enumerate(_SPREAD) if level.casefold().startswith(stems)), len(_SPREAD)
+        )
         return stated.get(level, len(stated)), spread, level.casefold()
 
     return sorted(levels, key=rank)
@@ -46,13 +49,15 @@ def _by_level(real: Table, synthetic: Table, name: str, most: int) -> Grouping:
     common = [level for level in real.levels_shown(name) if level_text(real, name, level) != MISSING]
     labels = list(dict.fromkeys(level_text(real, name, level) for level in _in_order(real, name, common[:most])))
     labels += [OTHER, MISSING]
-    places = {label: at for at, label in enumerate(labels)}
+    places = {label: index for index, label in enumerate(labels)}
     codes = []
     for table in (real, synthetic):
         cells = table.columns[name].levels().fill_null("")
         seen = cells.unique()
-        own = pl.Series([places.get(level_text(real, name, level), len(labels) - 2) for level in seen], dtype=pl.Int64)
-        codes.append(cells.replace_strict(seen, own).to_numpy())
+        groups = pl.Series(
+            [places.get(level_text(real, name, level), len(labels) - 2) for level in seen], dtype=pl.Int64
+        )
+        codes.append(cells.replace_strict(seen, groups).to_numpy())
     return _used(title_of(real, name), labels, codes)
 
 
@@ -75,7 +80,8 @@ def _round_thirds(values: Floats) -> Floats:
 
 
 def _by_band(real: Table, synthetic: Table, name: str, is_age: bool) -> Grouping:
-    both, least = [table.columns[name].numbers() for table in (real, synthetic)], real.thresholds.min_shown
+    both = [table.columns[name].numbers() for table in (real, synthetic)]
+    least = real.thresholds.min_shown
     dated = real.type_of(name) == "date"
     if dated:
         both = [table.columns[name].values.dt.year().cast(pl.Float64).to_numpy() for table in (real, synthetic)]
@@ -89,14 +95,16 @@ def _by_band(real: Table, synthetic: Table, name: str, is_age: bool) -> Grouping
     if cuts:
         labels = [f"{'before' if years else 'under'} {cuts[0]:.10g}"]
         for low, high in pairwise(cuts):
-            end = f" to under {high:.10g}" if not whole else f" to {high - 1:.10g}" * (high - low > 1)
+            end = f" to under {high:.10g}" if not whole else only_if(high - low > 1, f" to {high - 1:.10g}")
             labels.append(f"{low:.10g}{end}")
         labels.append(f"{cuts[-1]:.10g} or {'later' if years else 'more'}")
-    codes = [np.where(np.isnan(own), len(labels) + 1, np.searchsorted(cuts, own, side="right")) for own in both]
-    for own, table in zip(codes, (real, synthetic), strict=True):
+    codes = [
+        np.where(np.isnan(numbers), len(labels) + 1, np.searchsorted(cuts, numbers, side="right")) for numbers in both
+    ]
+    for code, table in zip(codes, (real, synthetic), strict=True):
         if (marks := table.columns[name].marks) is not None:  # such as '<0.5'
             stated = [mark for mark in marks.unique() if level_text(real, name, mark) != MISSING]
-            own[marks.is_in(stated).fill_null(False).to_numpy()] = len(labels)
+            code[marks.is_in(stated).fill_null(False).to_numpy()] = len(labels)
     return _used(title_of(real, name), [*labels, OTHER, MISSING], codes)
 
 

@@ -59,7 +59,10 @@ def _notes(key: PanelKey, real: Table) -> Iterator[str]:
         f"{PLANNED_SHARE:.0%}: {needs} points. Reviewers who differ in strictness widen that; more of them narrow it."
     )
     if len(key.pages) < 3:
-        yield f"Fewer than 3 reviewers say little about how others would judge. Give {option('reviewers')} 3 or more if you can."
+        yield (
+            f"Fewer than 3 reviewers say little about how others would judge. Give {option('reviewers')} 3 or more if "
+            f"you can."
+        )
     roles = real.roles
     if roles.time and not roles.time_unit:
         yield f"The cards show {roles.time!r} without a unit. Give {option('time_unit')}."
@@ -71,38 +74,44 @@ def _notes(key: PanelKey, real: Table) -> Iterator[str]:
 
 
 def assemble(real: Table, synthetic: Table, order: Order) -> Deck:
-    parts, mark = find_card_columns(real, order.treatment), fingerprint(synthetic)
+    parts = find_card_columns(real, order.treatment)
+    mark = fingerprint(synthetic)
     # The real cells go into the seed, so that a reviewer who guesses --seed cannot repeat the shuffle.
     secret = hashlib.sha256(repr((order, real.digest(), mark, parts, real.roles)).encode())
     rng = stream(int(secret.hexdigest(), 16))
 
     names = dict.fromkeys(filter(None, (parts.stage, real.roles.event, parts.age, *parts.treatment[:1])))
     groupings = [make_grouping(real, synthetic, name, is_age=name == parts.age) for name in names]
-    made = sample_stratified([own.synthetic for own in groupings], len(synthetic), order.cards, rng)
-    true = sample_stratified([own.real for own in groupings], len(real), order.real_cards, rng)
-    found = [(name, has) for name, has in traits(real, synthetic, parts, made.rows) if 0 < has.sum() < len(has)]
+    synthetic_cards = sample_stratified(
+        [grouping.synthetic for grouping in groupings], len(synthetic), order.cards, rng
+    )
+    true = sample_stratified([grouping.real for grouping in groupings], len(real), order.real_cards, rng)
+    found = [
+        (name, has) for name, has in traits(real, synthetic, parts, synthetic_cards.rows) if 0 < has.sum() < len(has)
+    ]
     entries = [
         Entry(
             real=False,
             row=int(synthetic.rows[row]) + 1,
-            stratum=int(made.strata[at]),
-            traits=tuple(number for number, (_, has) in enumerate(found) if has[at]),
+            stratum=int(synthetic_cards.strata[index]),
+            traits=tuple(number for number, (_, has) in enumerate(found) if has[index]),
         )
-        for at, row in enumerate(made.rows)
+        for index, row in enumerate(synthetic_cards.rows)
     ]
     entries += [
-        Entry(real=True, row=int(real.rows[row]) + 1, stratum=len(made.sizes) + int(stratum))
+        Entry(real=True, row=int(real.rows[row]) + 1, stratum=len(synthetic_cards.sizes) + int(stratum))
         for row, stratum in zip(true.rows, true.strata, strict=True)
     ]
 
-    printer, shown = Printer(real, parts), list(find_trends(real, synthetic, parts))
-    rounded = printer.rounded(synthetic, made.rows)
+    printer = Printer(real, parts)
+    shown = list(find_trends(real, synthetic, parts))
+    rounded = printer.rounded(synthetic, synthetic_cards.rows)
     key = PanelKey(
         panel=rng.bytes(8).hex(),
         synthetic=mark,
         min_count=real.thresholds.min_shown,
-        stratified_by=tuple(groupings[at].title for at in made.used),
-        strata=(*made.sizes.tolist(), *true.sizes.tolist()),
+        stratified_by=tuple(groupings[index].title for index in synthetic_cards.used),
+        strata=(*synthetic_cards.sizes.tolist(), *true.sizes.tolist()),
         trends=tuple(trend.title for trend in shown),
         traits=tuple(name for name, _ in found),
         cards=tuple(entries),
@@ -110,9 +119,9 @@ def assemble(real: Table, synthetic: Table, order: Order) -> Deck:
             Page(token=rng.bytes(8).hex(), order=tuple(rng.permutation(len(entries)).tolist()))
             for _ in range(order.reviewers)
         ),
-        notes=(f"The cards show {format_names(rounded)} rounded to the real table's decimals.",) * bool(rounded),
+        notes=((f"The cards show {format_names(rounded)} rounded to the real table's decimals.",) if rounded else ()),
     )
-    cards = printer.cards(synthetic, made.rows) + printer.cards(real, true.rows)
+    cards = printer.cards(synthetic, synthetic_cards.rows) + printer.cards(real, true.rows)
     end = real.roles.end_of_study
     return Deck(
         key, parts, date_text(day_number(end)) if end else None, shown, cards, [*parts.notes(), *_notes(key, real)]

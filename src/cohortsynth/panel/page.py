@@ -33,5 +33,5 @@ def render_pages(deck: Deck) -> Iterator[str]:
             has_outcome=bool(deck.parts.outcome),
             closed=deck.closed,
             trends=deck.trends,
-            cards=[deck.cards[at] for at in page.order],
+            cards=[deck.cards[index] for index in page.order],
         )

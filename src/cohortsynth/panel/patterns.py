@@ -38,10 +38,11 @@ def _strongest(has: Bools, rejected: Bools, least: int) -> tuple[int, int] | Non
     from scipy.stats import hypergeom
 
     ones = has.astype(np.float32)
-    cards, hits = ones.T @ ones, ones[rejected].T @ ones[rejected]
-    own = np.diag(cards)
-    single = np.eye(len(own), dtype=bool)
-    narrower = np.triu(cards < np.minimum.outer(own, own))
+    cards = ones.T @ ones
+    hits = ones[rejected].T @ ones[rejected]
+    of_trait = np.diag(cards)
+    single = np.eye(len(of_trait), dtype=bool)
+    narrower = np.triu(cards < np.minimum.outer(of_trait, of_trait))
     first, second = np.nonzero((single | narrower) & (cards >= least))
     if not len(first):
         return None
@@ -64,7 +65,7 @@ def find_patterns(names: Sequence[str], has: Bools, rejected: Bools, least: int)
         chosen = np.unique(common[list(found)])
         matching = has[:, chosen].all(axis=1)
         yield Pattern(
-            traits=tuple(names[at] for at in chosen),
+            traits=tuple(names[index] for index in chosen),
             cards=int(matching.sum()),
             rejected=int(rejected[matching].sum()),
         )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
+from cohortsynth.core.wording import only_if
 from cohortsynth.data.cells.spell import guard_formulas
 from cohortsynth.panel.answers import ASPECTS, Answers
 from cohortsynth.panel.key import PanelKey
@@ -12,16 +13,16 @@ _COLUMNS = ("reviewer", "about", "card on the page", "data row", "inconsistent",
 
 
 def _rows(key: PanelKey, answers: Mapping[int, Answers]) -> Iterator[tuple[str, ...]]:
-    for number, own in answers.items():
-        who = f"{number} (scripted)" if own.scripted else str(number)
-        for title, vote in zip(key.trends, own.trends, strict=True):
+    for number, reviewed in answers.items():
+        who = f"{number} (scripted)" if reviewed.scripted else str(number)
+        for title, vote in zip(key.trends, reviewed.trends, strict=True):
             if vote.comment or vote.trend == "inconsistent":
-                yield who, title, "", "", "trend" * (vote.trend == "inconsistent"), vote.comment
-        for place, (at, answer) in enumerate(zip(key.pages[number - 1].order, own.cards, strict=True), 1):
+                yield who, title, "", "", only_if(vote.trend == "inconsistent", "trend"), vote.comment
+        for place, (index, answer) in enumerate(zip(key.pages[number - 1].order, reviewed.cards, strict=True), 1):
             faults = ", ".join(name for name in ASPECTS if getattr(answer, name) == "inconsistent")
             if faults or answer.comment:
-                about = "real patient" if key.cards[at].real else "synthetic patient"
-                yield who, about, str(place), str(key.cards[at].row), faults, answer.comment
+                about = "real patient" if key.cards[index].real else "synthetic patient"
+                yield who, about, str(place), str(key.cards[index].row), faults, answer.comment
 
 
 def remarks_csv(key: PanelKey, answers: Mapping[int, Answers]) -> bytes:

@@ -5,6 +5,7 @@ from typing import Literal
 from cohortsynth.core.finding import Estimate, Reliability
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.record import Record
+from cohortsynth.core.wording import only_if
 
 FileState = Literal["complete", "partial", "duplicated", "from another panel", "damaged"]
 
@@ -81,7 +82,7 @@ class Panel(Record):
     def who(self) -> str:
         """'3 reviewers', '3 scripted reviewers', '3 reviewers, 1 of them scripted'."""
         everyone = self.scripted == self.reviewers
-        text = f"{self.reviewers} {'scripted ' * everyone}reviewer{'s' * (self.reviewers != 1)}"
+        text = f"{self.reviewers} {only_if(everyone, 'scripted ')}reviewer{only_if(self.reviewers != 1, 's')}"
         return text if everyone or not self.scripted else f"{text}, {self.scripted} of them scripted"
 
     @property
@@ -114,4 +115,4 @@ class Panel(Record):
         text += f", which grades reliability as {self.grade}." if self.grade else "."
         if self.real:
             text += f" For {self.real.cards:,} real patients mixed in blind it was {self.real.overall}."
-        return text + " Scripted answers are not a judgement by medical experts." * bool(self.scripted)
+        return text + only_if(self.scripted, " Scripted answers are not a judgement by medical experts.")

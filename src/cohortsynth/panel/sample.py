@@ -44,10 +44,11 @@ def sample_stratified(groupings: Sequence[Ints], patients: int, cards: int, rng:
     """The groupings are crossed in turn, as long as there are cards enough for the strata."""
     strata = np.zeros(patients, dtype=np.int64)
     used: list[int] = []
-    for at, codes in enumerate(groupings):
+    for index, codes in enumerate(groupings):
         finer = np.unique(strata * (codes.max() + 1) + codes, return_inverse=True)[1]
         if strata.max() < finer.max() < cards // _CARDS_FOR_A_STRATUM:
-            strata, used = finer, [*used, at]
+            strata = finer
+            used = [*used, index]
     sizes = np.bincount(strata)
     chosen = [
         rng.choice(np.flatnonzero(strata == stratum), count, replace=False)

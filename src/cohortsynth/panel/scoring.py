@@ -61,7 +61,8 @@ class _Sheet:
         self.real = np.array([card.real for card in key.cards])
         self._strata = np.array([card.stratum for card in key.cards])
         self._columns = [
-            [own.cards[at] for at in np.argsort(key.pages[reviewer - 1].order)] for reviewer, own in answers.items()
+            [answer.cards[index] for index in np.argsort(key.pages[reviewer - 1].order)]
+            for reviewer, answer in answers.items()
         ]
         self.verdicts = self.coded(lambda answer: _CODES[verdict(answer)])
 
@@ -90,9 +91,11 @@ def _share(codes: Floats, counting: Floats, weights: Floats, why_not: str) -> Sh
     )
 
 
-def _consistency(sheet: _Sheet, own: Bools) -> Consistency:
+def _consistency(sheet: _Sheet, among: Bools) -> Consistency:
     def share(codes: Floats) -> Share:
-        weights, codes, why_not = sheet.weights(_any(codes))[own], codes[own], ""
+        weights = sheet.weights(_any(codes))[among]
+        codes = codes[among]
+        why_not = ""
         if 2 * (codes == _UNSURE).sum() > np.isfinite(codes).sum():
             why_not = "most answers are 'cannot say'"
         elif _any(_decided(codes)).sum() < sheet.key.min_count:
@@ -104,14 +107,15 @@ def _consistency(sheet: _Sheet, own: Bools) -> Consistency:
 
     overall = share(sheet.verdicts)
     grade = grade_of(overall.estimate.value) if overall.estimate else None
-    return Consistency(cards=int(own.sum()), grade=grade, overall=overall, **{name: aspect(name) for name in ASPECTS})
+    return Consistency(cards=int(among.sum()), grade=grade, overall=overall, **{name: aspect(name) for name in ASPECTS})
 
 
 def _told_apart(sheet: _Sheet) -> Share:
     """Right guesses, with real and synthetic cards weighing the same in all. 'Cannot say' is a coin toss."""
     guesses = sheet.coded(lambda answer: _GUESSES[answer.origin])
     right = np.where(sheet.real[:, None], guesses, 1 - guesses)
-    weights, least = sheet.weights(_any(right)), sheet.key.min_count
+    weights = sheet.weights(_any(right))
+    least = sheet.key.min_count
     kinds = sheet.real, ~sheet.real
     if min(_any(right)[kind].sum() for kind in kinds) < least:
         return _share(right, right, weights, f"fewer than {least} cards of each kind got a guess")
@@ -119,8 +123,8 @@ def _told_apart(sheet: _Sheet) -> Share:
 
 
 def _votes(key: PanelKey, answers: Mapping[int, Answers]) -> Iterator[TrendVotes]:
-    for at, title in enumerate(key.trends):
-        votes = Counter(own.trends[at].trend for own in answers.values())
+    for index, title in enumerate(key.trends):
+        votes = Counter(answer.trends[index].trend for answer in answers.values())
         yield TrendVotes(
             title=title,
             consistent=votes["consistent"],
@@ -149,16 +153,18 @@ def _notes(sheet: _Sheet, synthetic: Consistency, reviewers: int) -> Iterator[st
 def score(key: PanelKey, answers: Mapping[int, Answers], files: Sequence[AnswerFile]) -> PanelScoreFile:
     """`answers` go by the reviewer's number, from 1. There must be some."""
     sheet = _Sheet(key, answers)
-    decided, blind = _decided(sheet.verdicts), bool(sheet.real.any())
+    decided = _decided(sheet.verdicts)
+    blind = bool(sheet.real.any())
     judged = ~sheet.real & _any(decided)
     rejected = np.nanmean(decided[judged], axis=1) <= 0.5 if judged.any() else np.zeros(0, dtype=bool)
     has = np.zeros((len(key.cards), len(key.traits)), dtype=bool)
     for row, card in zip(has, key.cards, strict=True):
         row[list(card.traits)] = True
-    synthetic, agreed = _consistency(sheet, ~sheet.real), measure_agreement(decided)
+    synthetic = _consistency(sheet, ~sheet.real)
+    agreed = measure_agreement(decided)
     result = Panel(
         reviewers=len(answers),
-        scripted=sum(own.scripted for own in answers.values()),
+        scripted=sum(answer.scripted for answer in answers.values()),
         stratified_by=key.stratified_by,
         synthetic=synthetic,
         real=_consistency(sheet, sheet.real) if blind else None,

@@ -2,24 +2,26 @@
 
 from collections.abc import Iterator
 
+from cohortsynth.core.wording import only_if
 from cohortsynth.panel.answers import ASPECTS
 from cohortsynth.panel.result import Consistency
 from cohortsynth.panel.scoring import PanelScoreFile
 
 
-def _consistency(kind: str, own: Consistency) -> Iterator[str]:
-    overall = own.overall
+def _consistency(kind: str, consistency: Consistency) -> Iterator[str]:
+    overall = consistency.overall
     yield (
-        f"{kind} cards found consistent: {overall}. Judgements of the {own.cards:,} cards: {overall.yes:,} passed, "
+        f"{kind} cards found consistent: {overall}. Judgements of the {consistency.cards:,} cards: {overall.yes:,} "
+        f"passed, "
         f"{overall.no:,} failed, {overall.cannot_say:,} 'cannot say' left out."
     )
-    shares = {name: getattr(own, name).estimate for name in ASPECTS}
+    shares = {name: getattr(consistency, name).estimate for name in ASPECTS}
     yield "  " + ", ".join(f"{n} {f'{e.value:.1%}' if e else 'not measured'}" for n, e in shares.items())
 
 
 def summarise(score: PanelScoreFile) -> Iterator[str]:
     result = score.result
-    caveat = ". A script is not a panel of medical experts" * bool(result.scripted)
+    caveat = only_if(result.scripted, ". A script is not a panel of medical experts")
     yield f"Reliability {result.synthetic.grade or 'not measured'}, by {result.who}{caveat}."
     yield from _consistency("Synthetic", result.synthetic)
     if result.real:

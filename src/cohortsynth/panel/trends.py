@@ -9,6 +9,7 @@ import numpy as np
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.spec import TimeUnit
+from cohortsynth.core.wording import only_if
 from cohortsynth.data.study_end import DAYS_IN
 from cohortsynth.data.table import Table
 from cohortsynth.panel.columns import CardColumns
@@ -40,9 +41,9 @@ class Trend:
 def percentages(counts: Ints, least: int) -> list[int | None]:
     """Small cells are hidden, and with them the next smallest, until what is left to subtract is large enough."""
     hidden = (counts > 0) & (counts < least) if counts.sum() >= least else np.ones(len(counts), dtype=bool)
-    for at in np.argsort(counts, kind="stable"):
-        if counts[at] and 0 < counts[hidden].sum() < least:
-            hidden[at] = True
+    for index in np.argsort(counts, kind="stable"):
+        if counts[index] and 0 < counts[hidden].sum() < least:
+            hidden[index] = True
     return [None if hide else round(100 * count / counts.sum()) for count, hide in zip(counts, hidden, strict=True)]
 
 
@@ -55,15 +56,15 @@ def surviving(time: Floats, event: Bools, horizon: float, least: int) -> int | N
 
 def _trend(title: str, reading: str, across: Grouping, down: Grouping, cells: list[list[Cell]]) -> Iterator[Trend]:
     """Without the rows and columns that show nothing; none at all if no cell has both figures."""
-    columns = [at for at in range(len(across.labels)) if any(row[at] != (None, None) for row in cells)]
-    rows = [(label, [row[at] for at in columns]) for label, row in zip(down.labels, cells, strict=True)]
+    columns = [index for index in range(len(across.labels)) if any(row[index] != (None, None) for row in cells)]
+    rows = [(label, [row[index] for index in columns]) for label, row in zip(down.labels, cells, strict=True)]
     rows = [(label, row) for label, row in rows if any(cell != (None, None) for cell in row)]
     if any(None not in cell for _, row in rows for cell in row):
-        yield Trend(title, reading, across.title, down.title, tuple(across.labels[at] for at in columns), rows)
+        yield Trend(title, reading, across.title, down.title, tuple(across.labels[index] for index in columns), rows)
 
 
 def _by(what: str, *groupings: Grouping) -> str:
-    titles = " and ".join(own.title for own in groupings if own.title)
+    titles = " and ".join(grouping.title for grouping in groupings if grouping.title)
     return f"{what} by {titles}" if titles else what
 
 
@@ -90,7 +91,7 @@ def _horizons(real: Table, time: Floats) -> dict[str, float]:
 
 def _survival(real: Table, synthetic: Table, across: Grouping, down: Grouping, least: int) -> Iterator[Trend]:
     both = real.history, synthetic.history
-    usable = [(own.stop >= 0) & own.to_state.is_not_null().to_numpy() for own in both]
+    usable = [(history.stop >= 0) & history.to_state.is_not_null().to_numpy() for history in both]
     codes = (down.real, across.real), (down.synthetic, across.synthetic)
 
     def cell(row: int, column: int, horizon: float) -> Cell:
@@ -100,7 +101,7 @@ def _survival(real: Table, synthetic: Table, across: Grouping, down: Grouping, l
     roles = real.roles
     assert roles.event
     events = [level_text(real, roles.event, x) for x in real.levels_shown(roles.event) if x in roles.event_values]
-    which = f" ({title_of(real, roles.event)}: {' or '.join(events)})" * bool(events)
+    which = only_if(events, f" ({title_of(real, roles.event)}: {' or '.join(events)})")
     for name, horizon in _horizons(real, both[0].stop).items():
         cells = [[cell(r, c, horizon) for c in range(len(across.labels))] for r in range(len(down.labels))]
         reading = f"The Kaplan-Meier estimate of the share who have not had the event{which}."
@@ -109,7 +110,8 @@ def _survival(real: Table, synthetic: Table, across: Grouping, down: Grouping, l
 
 def find_trends(real: Table, synthetic: Table, parts: CardColumns) -> Iterator[Trend]:
     """Stage by age, each treatment by stage, and survival by stage and period, as far as the table has them."""
-    least, grouped = real.thresholds.min_shown, partial(make_grouping, real, synthetic)
+    least = real.thresholds.min_shown
+    grouped = partial(make_grouping, real, synthetic)
     everyone = Grouping("", (_ALL,), np.zeros(len(real), np.int64), np.zeros(len(synthetic), np.int64))
     age = grouped(parts.age, is_age=True) if parts.age else everyone
     stage = grouped(parts.stage) if parts.stage else age

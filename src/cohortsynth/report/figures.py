@@ -18,18 +18,18 @@ _FULL_SHADE = 0.3
 
 def _ticks(end: float, parts: int) -> list[float]:
     step = round_step(end, parts)
-    return [step * at for at in range(int(end / step + 1e-9) + 1)]
+    return [step * index for index in range(int(end / step + 1e-9) + 1)]
 
 
 def _bars(chart: Distribution) -> Markup:
     canvas = Canvas(290, 20 * len(chart.labels) + 8, f"{chart.title}: real and synthetic shares")
     x = linear(0, max((share or 0 for share in chart.real + chart.synthetic), default=1), 0, 120)
-    for at, (label, real, made) in enumerate(zip(chart.labels, chart.real, chart.synthetic, strict=True)):
-        y = 4 + 20 * at
+    for index, (label, real, synthetic) in enumerate(zip(chart.labels, chart.real, chart.synthetic, strict=True)):
+        y = 4 + 20 * index
         canvas.text(100, y + 12, shorten(label, 15), "end")
         canvas.box(105, y, x(real or 0), 16, class_="real")
-        canvas.box(105, y + 3, x(made or 0), 10, class_="synthetic")
-        canvas.text(290, y + 12, " / ".join("\u2013" if s is None else f"{s:.0%}" for s in (real, made)), "end")
+        canvas.box(105, y + 3, x(synthetic or 0), 10, class_="synthetic")
+        canvas.text(290, y + 12, " / ".join("\u2013" if s is None else f"{s:.0%}" for s in (real, synthetic)), "end")
     return canvas.markup()
 
 
@@ -38,28 +38,30 @@ def distribution(chart: Distribution) -> Markup:
         return _bars(chart)
     canvas = Canvas(290, 130, f"{chart.title}: real and synthetic distribution")
     top = max(share or 0.01 for share in chart.real + chart.synthetic)
-    x, y = linear(0, len(chart.real), 32, 284), linear(0, top, 110, 8)
+    x = linear(0, len(chart.real), 32, 284)
+    y = linear(0, top, 110, 8)
     for tick in _ticks(top, 4):
         canvas.line(32, y(tick), 284, y(tick), "grid")
         canvas.text(28, y(tick) + 3, f"{100 * tick:g}%", "end")
-    for at, (real, made) in enumerate(zip(chart.real, chart.synthetic, strict=True)):
+    for index, (real, synthetic) in enumerate(zip(chart.real, chart.synthetic, strict=True)):
         width = x(1) - x(0)
         if real:
-            canvas.box(x(at), y(real), width - 1, 110 - y(real), class_="real")
-        if made:
-            canvas.box(x(at + 0.2), y(made), 0.6 * width - 1, 110 - y(made), class_="synthetic")
-        if real is None or made is None:
-            canvas.text(x(at + 0.5), y(real or made or 0) - 2, "*", "middle")
+            canvas.box(x(index), y(real), width - 1, 110 - y(real), class_="real")
+        if synthetic:
+            canvas.box(x(index + 0.2), y(synthetic), 0.6 * width - 1, 110 - y(synthetic), class_="synthetic")
+        if real is None or synthetic is None:
+            canvas.text(x(index + 0.5), y(real or synthetic or 0) - 2, "*", "middle")
     every = ceil(len(chart.labels) * (max(map(len, chart.labels)) + 2) / 44)
-    for at, label in enumerate(chart.labels):
-        if label and (at - (not chart.labels[0])) % every == 0:
-            canvas.line(x(at), 110, x(at), 114, "axis")
-            canvas.text(x(at), 125, label, "middle")
+    for index, label in enumerate(chart.labels):
+        if label and (index - (not chart.labels[0])) % every == 0:
+            canvas.line(x(index), 110, x(index), 114, "axis")
+            canvas.text(x(index), 125, label, "middle")
     return canvas.markup()
 
 
 def _shade(gap: float) -> str:
-    full, depth = (213, 94, 0) if gap > 0 else (0, 114, 178), min(abs(gap) / _FULL_SHADE, 1)
+    full = (213, 94, 0) if gap > 0 else (0, 114, 178)
+    depth = min(abs(gap) / _FULL_SHADE, 1)
     return "#" + "".join(f"{round(255 + (channel - 255) * depth):02x}" for channel in full)
 
 
@@ -68,17 +70,21 @@ def correlation_map(pairs: Sequence[Pair]) -> Markup:
     by_gap = sorted(pairs, key=lambda pair: -abs(pair.real - pair.synthetic))
     kept = list(dict.fromkeys(name for pair in by_gap for name in (pair.first, pair.second)))[:_MOST_MAPPED]
     names = [name for name in dict.fromkeys([*(p.first for p in pairs), *(p.second for p in pairs)]) if name in kept]
-    cell, rows = min(44, 780 // len(names)), len(names) - 1
+    cell = min(44, 780 // len(names))
+    rows = len(names) - 1
     canvas = Canvas(max(150 + cell * rows, 330), cell * rows + 120, "Differences in correlation")
-    for at, name in enumerate(names):
-        if at:
-            canvas.text(125, cell * (at - 0.5) + 4, shorten(name, 22), "end")
-        if at < rows:
-            x, y = 130 + cell * (at + 0.5), cell * rows + 12
+    for index, name in enumerate(names):
+        if index:
+            canvas.text(125, cell * (index - 0.5) + 4, shorten(name, 22), "end")
+        if index < rows:
+            x = 130 + cell * (index + 0.5)
+            y = cell * rows + 12
             canvas.text(x, y, shorten(name, 22), "end", transform=f"rotate(-45 {x} {y})")
     for pair in (pair for pair in pairs if pair.first in kept and pair.second in kept):
         column, row = sorted((names.index(pair.first), names.index(pair.second)))
-        gap, x, y = pair.synthetic - pair.real, 130 + cell * column, cell * (row - 1)
+        gap = pair.synthetic - pair.real
+        x = 130 + cell * column
+        y = cell * (row - 1)
         canvas.box(x, y, cell, cell, fill=_shade(gap), stroke="#ddd")
         canvas.text(
             x + cell / 2, y + cell / 2 + 4, f"{gap:+.2f}".replace("0.", ".") if abs(gap) >= 0.005 else "0", "middle"
@@ -91,7 +97,8 @@ def curves(plot: Plot) -> Markup:
     canvas = Canvas(440, 250 + 16 * ceil(len(named) / 2), f"{plot.title}: {plot.y_label}")
     top = max((height for c in plot.curves for _, height in c.real + c.synthetic), default=1)
     top = min(1, ceil(top * 10 + 0.1) / 10)
-    x, y = linear(0, plot.x_end, 50, 430), linear(0, top, 210, 8)
+    x = linear(0, plot.x_end, 50, 430)
+    y = linear(0, top, 210, 8)
     for tick in _ticks(top, 5):
         canvas.line(50, y(tick), 430, y(tick), "grid")
         canvas.text(45, y(tick) + 3, f"{100 * tick:g}%", "end")
@@ -100,25 +107,29 @@ def curves(plot: Plot) -> Markup:
         canvas.text(x(tick), 226, f"{tick:g}", "middle")
     canvas.text(240, 242, plot.x_label, "middle")
     canvas.text(10, 110, plot.y_label, "middle", transform="rotate(-90 10 110)")
-    for at, (curve, colour) in enumerate(zip(plot.curves, _COLOURS, strict=False)):
+    for index, (curve, colour) in enumerate(zip(plot.curves, _COLOURS, strict=False)):
         for points, kind in ((curve.real, "solid"), (curve.synthetic, "dashed")):
             path = " ".join(f"{x(time):.1f},{y(height):.1f}" for time, height in points)
             canvas.add("polyline", points=path, stroke=colour, class_=kind)
         if curve.label:  # lettered too, for print in grey
             if curve.real:
-                time, height = curve.real[len(curve.real) * (at + 1) // (len(plot.curves) + 2)]
-                canvas.text(x(time) + 2, y(height) - 4, _LETTERS[at])
-            left, line = 50 + 195 * (at % 2), 258 + 16 * (at // 2)
+                time, height = curve.real[len(curve.real) * (index + 1) // (len(plot.curves) + 2)]
+                canvas.text(x(time) + 2, y(height) - 4, _LETTERS[index])
+            left = 50 + 195 * (index % 2)
+            line = 258 + 16 * (index // 2)
             canvas.box(left, line - 6, 12, 4, fill=colour)
-            canvas.text(left + 16, line, f"{_LETTERS[at]}: {shorten(curve.label, 25)}")
+            canvas.text(left + 16, line, f"{_LETTERS[index]}: {shorten(curve.label, 25)}")
     return canvas.markup()
 
 
 def forest(terms: Sequence[Finding]) -> Markup:
     rows = [(f, f.real, f.synthetic) for f in terms if f.real and f.synthetic]
     ends = [log(end) for _, *both in rows for estimate in both for end in estimate.interval or ()]
-    low, high, bottom = max(min(*ends, -0.3), -4), min(max(*ends, 0.3), 4), 24 + 26 * len(rows)
-    canvas, scale = Canvas(900, bottom + 34, "Hazard ratios in both tables"), linear(low, high, 220, 540)
+    low = max(min(*ends, -0.3), -4)
+    high = min(max(*ends, 0.3), 4)
+    bottom = 24 + 26 * len(rows)
+    canvas = Canvas(900, bottom + 34, "Hazard ratios in both tables")
+    scale = linear(low, high, 220, 540)
 
     def x(ratio: float) -> float:
         return scale(min(max(log(ratio), low), high))
@@ -143,10 +154,10 @@ def forest(terms: Sequence[Finding]) -> Markup:
     canvas.text(380, bottom + 29, "Hazard ratio with 95% interval", "middle")
     for left, title in ((555, "Real"), (675, "Synthetic"), (795, "Overlap (ref.)")):
         canvas.text(left, 12, title, font_weight="bold")
-    for at, (finding, real, made) in enumerate(rows):
-        y = 37 + 26 * at
+    for index, (finding, real, synthetic) in enumerate(rows):
+        y = 37 + 26 * index
         canvas.text(210, y + 4, shorten(finding.subject, 38), "end")
-        for estimate, shift, kind, left in ((real, -5, "real", 555), (made, 5, "synthetic", 675)):
+        for estimate, shift, kind, left in ((real, -5, "real", 555), (synthetic, 5, "synthetic", 675)):
             lower, upper = estimate.interval or (estimate.value,) * 2
             canvas.line(x(lower), y + shift, x(upper), y + shift, f"{kind}-line")
             canvas.add("circle", cx=x(estimate.value), cy=y + shift, r=3.5, class_=f"{kind}-dot")
@@ -158,7 +169,8 @@ def forest(terms: Sequence[Finding]) -> Markup:
 
 def against_limit(finding: Finding, limit: float) -> Markup:
     """An attack's interval on a scale from no success to full success, with the policy's limit."""
-    canvas, start = Canvas(150, 16, "The result against its limit"), finding.reference or 0
+    canvas = Canvas(150, 16, "The result against its limit")
+    start = finding.reference or 0
     scale = linear(start - (1 - start) / 4, 1, 4, 146)
     low, middle, high = (
         min(max(scale(v), 4), 146) for v in sorted((finding.value or 0, *(finding.interval or (0, 0))))

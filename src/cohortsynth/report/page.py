@@ -72,11 +72,12 @@ class _View:
 
     def why(self, score: Score) -> str:
         """What set a grade, and whether real patients would have missed the top one too."""
-        own = graded_for(score, self.result.findings)
-        if not own:
+        graded = graded_for(score, self.result.findings)
+        if not graded:
             return "Nothing could be compared."
         worst = max(
-            own, key=lambda f: (_rank(f), (f.value or 0) * (score == "representativeness" and f.measure != "frobenius"))
+            graded,
+            key=lambda f: (_rank(f), (f.value or 0) * (score == "representativeness" and f.measure != "frobenius")),
         )
         where = f" for {shorten(worst.subject, 40)}" if worst.subject else ""
         return (

@@ -22,7 +22,8 @@ def roundest(low: int, high: int) -> int:
         return 0
     for power in range(18, -1, -1):
         for unit in (5 * 10**power, 10**power):
-            first, last = -(-low // unit), high // unit
+            first = -(-low // unit)
+            last = high // unit
             if first <= last:
                 return int((first + last) // 2 * unit)
     raise AssertionError("an empty window")
@@ -39,7 +40,8 @@ def upper_bound(ticks: Ints, min_count: int) -> int:
 
 
 def bounds(ticks: Ints, min_count: int) -> tuple[int, int]:
-    low, high = -upper_bound(-ticks[::-1], min_count), upper_bound(ticks, min_count)
+    low = -upper_bound(-ticks[::-1], min_count)
+    high = upper_bound(ticks, min_count)
     return (low, high) if low <= high else (roundest(high, low),) * 2
 
 
@@ -54,7 +56,8 @@ def quantile_cuts(ticks: Ints, shares: Floats, min_count: int) -> list[int]:
     cuts = []
     for rank in np.rint(shares * len(ticks)).astype(int).clip(0, len(ticks) - 1):
         window = ticks[max(rank - min_count // 2 - 1, 0) : rank + min_count // 2 + 1]
-        low, high = int(window[0]), int(window[-1])
+        low = int(window[0])
+        high = int(window[-1])
         if low < high:
             cuts.append(roundest(low + 1, high))
         else:  # inside a run of ties: cut at its nearer end
@@ -65,12 +68,13 @@ def quantile_cuts(ticks: Ints, shares: Floats, min_count: int) -> list[int]:
 
 def group_starts(ticks: Ints, first: int, cuts: list[int], min_count: int) -> Ints:
     """The first tick of each group. Cuts are tried in the order given, and kept if no group gets too small."""
-    starts, below = [first], [0, len(ticks)]
+    starts = [first]
+    below = [0, len(ticks)]
     for cut, rank in zip(cuts, np.searchsorted(ticks, cuts).tolist(), strict=True):
-        at = bisect(below, rank, 1, len(below) - 1)
-        if cut > first and min(rank - below[at - 1], below[at] - rank) >= min_count:
+        index = bisect(below, rank, 1, len(below) - 1)
+        if cut > first and min(rank - below[index - 1], below[index] - rank) >= min_count:
             starts.append(cut)
-            below.insert(at, rank)
+            below.insert(index, rank)
     return np.array(sorted(starts), dtype=np.int64)
 
 
@@ -86,7 +90,8 @@ def spikes(ticks: Ints, min_count: int) -> Ints:
     """Ticks that many more patients share than their neighbours, commonest first: zeros, caps, codes."""
     distinct, counts = np.unique(ticks, return_counts=True)
     common = counts >= max(min_count, 2)
-    distinct, counts = distinct[common], counts[common]
+    distinct = distinct[common]
+    counts = counts[common]
     expected = np.zeros(len(distinct))
     # A round value is also held against its round neighbours: lost decimals are heaping, not spikes.
     for stride in (np.ones_like(distinct), np.where(distinct % 10 == 0, 10, 1)):

@@ -158,11 +158,12 @@ class Design:
         barred = (np.tile(t.basis.table.sum(axis=1), (product_width(t.factors), 1)) for t in predictor.barriers)
         self.barred = np.vstack([np.empty((0, len(predictor.offset))), *barred]).T
         self.basis = np.hstack([np.empty((len(predictor.offset), 0)), *(b.table for b in bases.values())])
-        self.feature = np.array([f for own, shapes in pairs for f in own for _ in shapes], dtype=np.int64)
-        self.shape = np.array([b for own, shapes in pairs for _ in own for b in shapes], dtype=np.int64)
+        self.feature = np.array([f for owned, shapes in pairs for f in owned for _ in shapes], dtype=np.int64)
+        self.shape = np.array([b for owned, shapes in pairs for _ in owned for b in shapes], dtype=np.int64)
 
     def eta(self, coefficients: Floats, x: Floats) -> Floats:
-        baseline, split = self.predictor.baseline, self.predictor.intercepts
+        baseline = self.predictor.baseline
+        split = self.predictor.intercepts
         alpha = coefficients[:split] if baseline is None else baseline @ coefficients[:split]
         theta = np.zeros((self.basis.shape[1], len(x)), x.dtype)
         theta[self.shape, self.feature] = coefficients[split:]
@@ -186,17 +187,22 @@ class Design:
 
     def _pairs(self, every: bool) -> Ints:
         """The pairs of columns of B, or those that meet in some outcome; the one with fewer coefficients first."""
-        used, sizes = (self.basis != 0).astype(float), np.array([len(own) for own in self._owned])
+        used = (self.basis != 0).astype(float)
+        sizes = np.array([len(owned) for owned in self._owned])
         pairs = np.argwhere(np.triu(used.T @ used + every))
         return np.where((sizes[pairs[:, 0]] > sizes[pairs[:, 1]])[:, None], pairs[:, ::-1], pairs)
 
     def information(self, x: Floats, rows: RowWise) -> Floats:
         """Minus the Hessian, as if every outcome had its own intercept."""
-        basis, split, owned, shared = self.basis.astype(x.dtype), len(self.basis), self._owned, rows.shared
+        shared = rows.shared
+        owned = self._owned
+        split = len(self.basis)
+        basis = self.basis.astype(x.dtype)
         # Coefficients are taken by column of B, so that each pair of columns fills one rectangle.
         order = np.concatenate([np.empty(0, dtype=np.int64), *owned])
         spans = [slice(start, stop) for start, stop in pairwise(accumulate(map(len, owned), initial=0))]
-        each, total = x.take(self.feature[order], axis=0), np.zeros((split + len(order),) * 2, x.dtype)
+        each = x.take(self.feature[order], axis=0)
+        total = np.zeros((split + len(order),) * 2, x.dtype)
         slopes = total[split:, split:]
         total[:split, :split] = np.diag(rows.mean.sum(axis=1))
         total[:split, split:] = (rows.mean @ x.T)[:, self.feature[order]] * basis[:, self.shape[order]]
@@ -213,7 +219,8 @@ class Design:
                     slopes[spans[a], spans[a]] = weighted @ weighted.T
                 else:
                     part = (each[spans[a]] * weight) @ each[spans[b]].T
-                    slopes[spans[a], spans[b]], slopes[spans[b], spans[a]] = part, part.T
+                    slopes[spans[a], spans[b]] = part
+                    slopes[spans[b], spans[a]] = part.T
         if x.dtype != np.float64:  # enough that rounding cannot make the curvature of aliased terms negative
             total[np.diag_indices_from(total)] *= 1 + 3e-6
         if shared is not None and centres is not None:

@@ -55,12 +55,15 @@ def _sorting(keys: Ints, span: int) -> Ints:
 
 def pattern_keys(columns: Iterable[NDArray[np.integer]], length: int) -> tuple[Ints, int]:
     """Equal for rows that agree on these codes, and in their order; and a number that all keys are below."""
-    key, span = np.zeros(length, dtype=np.int64), 1
+    key = np.zeros(length, dtype=np.int64)
+    span = 1
     for column in columns:
         if span > 2**40:
-            key, span = np.unique(key, return_inverse=True)[1], length
+            key = np.unique(key, return_inverse=True)[1]
+            span = length
         size = int(column.max(initial=0)) + 1
-        key, span = key * size + column, span * size
+        key = key * size + column
+        span = span * size
     return key, span
 
 
@@ -68,12 +71,15 @@ def make_blocks(
     codes: Ints, columns: list[int], outcome: Ints, count: Floats, exposure: Floats, patients: Floats | None = None
 ) -> list[PatternBlock]:
     """Blocks in which patients who agree on these columns share a pattern. `codes` is columns x patients."""
-    blocks, patients = [], np.ones(len(outcome)) if patients is None else patients
+    blocks = []
+    patients = np.ones(len(outcome)) if patients is None else patients
     for chunk in slices(len(outcome), _ROWS_PER_CHUNK):
         key, span = pattern_keys((codes[column, chunk] for column in columns), chunk.stop - chunk.start)
         order = _sorting(key, span)
         is_first = np.diff(key[order], prepend=-1) > 0
-        first, pattern, rows = order[is_first], np.cumsum(is_first) - 1, order + chunk.start
+        first = order[is_first]
+        pattern = np.cumsum(is_first) - 1
+        rows = order + chunk.start
         # Equal blocks, and an even number of them, so that no thread waits long for another.
         parts = ceil(len(first) / _PATTERNS_PER_BLOCK)
         for part in slices(len(first), ceil(len(first) / (parts + parts % 2 * (parts > 1)))):
@@ -142,11 +148,11 @@ class Softmax:
         cells, counts = block.occupied
         patients = np.bincount(cells % eta.shape[1], counts, eta.shape[1])
         mean = eta - eta.max(axis=0)
-        own = mean.take(cells) @ counts
+        observed = mean.take(cells) @ counts
         total = np.exp(mean, out=mean).sum(axis=0)
         mean *= (patients / total).astype(eta.dtype)
         shared = mean * (1 / np.sqrt(np.maximum(patients, 1e-30))).astype(eta.dtype)
-        return RowWise(float(own - patients @ np.log(total)), block.residual(mean), mean, shared)
+        return RowWise(float(observed - patients @ np.log(total)), block.residual(mean), mean, shared)
 
 
 @dataclass(frozen=True)
@@ -177,8 +183,8 @@ def _accumulate(rows: Floats) -> Floats:
     """Running sums down the rows, in place. Row by row is several times quicker than cumsum along this axis."""
     if rows.shape[1] < 64:
         return np.cumsum(rows, axis=0, out=rows)
-    for at in range(1, len(rows)):
-        rows[at] += rows[at - 1]
+    for index in range(1, len(rows)):
+        rows[index] += rows[index - 1]
     return rows
 
 
@@ -203,6 +209,8 @@ def invert_hazard(eta: Floats, starts: Floats, stops: Floats, target: Floats) ->
     reached = np.clip(eta, -200.0, 200.0, order="C")
     np.exp(reached, out=reached)
     reached *= (stops - starts)[:, None]
-    interval, rows = _passed(_accumulate(reached), target), np.arange(len(target))
-    before, rate = np.where(interval > 0, reached[interval - 1, rows], 0), np.exp(eta[interval, rows].clip(-200, 200))
+    interval = _passed(_accumulate(reached), target)
+    rows = np.arange(len(target))
+    before = np.where(interval > 0, reached[interval - 1, rows], 0)
+    rate = np.exp(eta[interval, rows].clip(-200, 200))
     return np.where(target < reached[-1], starts[interval] + (target - before) / rate, np.inf)

@@ -36,5 +36,5 @@ def find(ordered: Hashes, keys: Hashes) -> NDArray[np.intp]:
     """The positions in `ordered` of those keys that occur in it."""
     if not len(ordered):
         return np.empty(0, dtype=np.intp)
-    at = np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)
-    return np.asarray(at[ordered[at] == keys])
+    positions = np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)
+    return np.asarray(positions[ordered[positions] == keys])

@@ -46,7 +46,8 @@ class Grid(Record):
         return self.rank(high) - self.rank(low - 1)
 
     def nearest(self, ticks: Ints) -> Ints:
-        below, above = self.point(self.rank(ticks)), self.point(self.rank(ticks) + 1)
+        below = self.point(self.rank(ticks))
+        above = self.point(self.rank(ticks) + 1)
         return np.where(ticks - below <= above - ticks, below, above)
 
 
@@ -84,7 +85,8 @@ def fit_heaping(
     share their weights, so that small values can have more decimals than large ones.
     """
     distinct, first, repeats = np.unique(ticks, return_index=True, return_counts=True)
-    counts, cell = repeats.astype(float), cell[first]
+    counts = repeats.astype(float)
+    cell = cell[first]
     on = np.column_stack([grid.holds(distinct) for grid in candidates])
     patients = np.bincount(cell, counts, len(points)).astype(float)
     observed = np.array([counts[column].sum() for column in on.T])
@@ -92,7 +94,8 @@ def fit_heaping(
     while True:
         weights = np.zeros((len(points), len(chosen)))
         for part in np.unique(region):
-            values, cells = region[cell] == part, region == part
+            values = region[cell] == part
+            cells = region == part
             kinds, kind = np.unique(on[values][:, chosen] @ 2 ** np.arange(len(chosen)), return_inverse=True)
             membership = (kinds[:, None] >> np.arange(len(chosen)) & 1).astype(float)
             weights[cells] = _balance(

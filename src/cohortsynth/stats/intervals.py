@@ -19,7 +19,8 @@ def critical(confidence: float) -> float:
 
 
 def wilson(hits: float, trials: float, confidence: float) -> Interval:
-    z, share = critical(confidence), hits / trials
+    z = critical(confidence)
+    share = hits / trials
     centre = (hits + z**2 / 2) / (trials + z**2)
     half = z * (trials * share * (1 - share) + z**2 / 4) ** 0.5 / (trials + z**2)
     return Interval(share, max(centre - half, 0.0), min(centre + half, 1.0))
@@ -32,7 +33,8 @@ def share_of(hits: Bools, confidence: float) -> Interval:
 def difference(a: Interval, b: Interval) -> Interval:
     """Newcombe's interval for a - b."""
     gap = a.value - b.value
-    below, above = np.hypot(a.value - a.low, b.high - b.value), np.hypot(a.high - a.value, b.value - b.low)
+    below = np.hypot(a.value - a.low, b.high - b.value)
+    above = np.hypot(a.high - a.value, b.value - b.low)
     return Interval(gap, float(gap - below), float(gap + above))
 
 
@@ -54,7 +56,8 @@ def auc(higher: Floats, lower: Floats, confidence: float) -> Interval:
         others = np.sort(others)
         return (np.searchsorted(others, scores) + np.searchsorted(others, scores, side="right")) / (2 * len(others))
 
-    a, b = placements(higher, lower), placements(lower, higher)
+    a = placements(higher, lower)
+    b = placements(lower, higher)
     half = critical(confidence) * np.sqrt(a.var(ddof=1) / len(a) + b.var(ddof=1) / len(b))
     return Interval(float(a.mean()), max(float(a.mean() - half), 0.0), min(float(a.mean() + half), 1.0))
 

@@ -41,7 +41,8 @@ def find_lattice(values: Floats, min_count: int) -> Lattice:
     spare = min(min_count - 1, (len(values) - 1) // 2)
     size = float(np.sort(np.abs(values))[-1 - spare])
     inside = np.abs(distinct) <= size
-    distinct, counts = distinct[inside], counts[inside]
+    distinct = distinct[inside]
+    counts = counts[inside]
     most = min(_MOST_DIGITS - int(np.ceil(np.log10(size))) if size else 0, 300)
     for decimals in range(min(0, most), most + 1):
         scaled = distinct * 10.0**decimals
@@ -50,7 +51,8 @@ def find_lattice(values: Floats, min_count: int) -> Lattice:
             break
     else:
         return Lattice(decimals=most)
-    whole, counts = np.rint(scaled[on]).astype(np.int64), counts[on]
+    whole = np.rint(scaled[on]).astype(np.int64)
+    counts = counts[on]
     for basis in (whole[counts >= min_count], whole):
         step = int(np.gcd.reduce(np.diff(basis))) if len(basis) > 2 else 0
         # A few distinct values share a large divisor by chance.

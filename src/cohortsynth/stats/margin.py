@@ -126,7 +126,8 @@ def _smooth_runs(
     ticks: Ints, spikes: Ints, bin_starts: Ints, min_count: int, dates: bool
 ) -> tuple[list[Grid], list[tuple[int, int, int, int, float]]]:
     """A histogram of cells with heaping, as (lowest tick, grid, first point, points, patients) a run."""
-    lowest, beyond = int(ticks[0]), int(ticks[-1]) + 1
+    lowest = int(ticks[0])
+    beyond = int(ticks[-1]) + 1
     parts = int(np.clip(np.sqrt(len(ticks)) * 2.5, 1, _MOST_CELLS))
     wanted = bin_starts.tolist() + cuts.quantile_cuts(ticks, cuts.tail_heavy_shares(parts), min_count)
     starts = cuts.group_starts(ticks, lowest, wanted, min_count)
@@ -136,7 +137,8 @@ def _smooth_runs(
     # Pieces are what is left of the cells when they are split at the bins and the spikes are taken out.
     edges = np.unique(np.concatenate([starts, bin_starts, spikes, spikes + 1, [beyond]]).clip(lowest, beyond))
     ordinary = ~np.isin(edges[:-1], spikes)
-    low, high = edges[:-1][ordinary], edges[1:][ordinary] - 1
+    low = edges[:-1][ordinary]
+    high = edges[1:][ordinary] - 1
     owner = np.searchsorted(starts, low, side="right") - 1
 
     candidates = [Grid(), *(calendar_grids() if dates else round_grids(beyond - lowest))]
@@ -149,9 +151,16 @@ def _smooth_runs(
     weights *= (patients / (weights * in_cell[:, chosen]).sum(axis=1))[:, None]
     runs = []
     for column, index in enumerate(chosen):
-        first, points = candidates[index].rank(low - 1) + 1, in_piece[:, index]
+        first = candidates[index].rank(low - 1) + 1
+        points = in_piece[:, index]
         runs += [
-            (int(low[at]), column, int(first[at]), int(points[at]), weights[owner[at], column] * points[at])
-            for at in np.flatnonzero(points)
+            (
+                int(low[index]),
+                column,
+                int(first[index]),
+                int(points[index]),
+                weights[owner[index], column] * points[index],
+            )
+            for index in np.flatnonzero(points)
         ]
     return [candidates[index] for index in chosen], runs

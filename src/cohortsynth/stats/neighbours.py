@@ -18,7 +18,8 @@ def _manhattan(a: Floats, b: Floats) -> Floats:
 
     top = b.max(axis=0)
     flags = (top > 0) & ((b == 0) | (b == top)).all(axis=0) & ((a == 0) | (a == top)).all(axis=0)
-    x, y = a.compress(flags, axis=1), b.compress(flags, axis=1)
+    x = a.compress(flags, axis=1)
+    y = b.compress(flags, axis=1)
     far: Floats = (-2 * x / top[flags]) @ y.T + x.sum(axis=1)[:, None] + y.sum(axis=1)
     return far if flags.all() else far + cdist(a.compress(~flags, axis=1), b.compress(~flags, axis=1), "cityblock")
 
@@ -29,7 +30,8 @@ class Index:
     def __init__(self, points: Floats, columns: int | None = None) -> None:
         from scipy.spatial import KDTree
 
-        self._points, self._tree = points, None
+        self._points = points
+        self._tree = None
         if points.shape[1] <= _MOST_FOR_A_TREE or (columns or np.inf) <= np.log2(len(points)) - 3:
             self._tree = KDTree(points, leafsize=32, balanced_tree=False)
         else:
@@ -46,9 +48,11 @@ class Index:
 
     def _search(self, k: int, manhattan: bool, queries: Floats) -> tuple[Floats, Ints]:
         if self._tree is not None:
-            distances, at = self._tree.query(queries, list(range(1, k + 1)), p=1 if manhattan else 2)
-            return np.asarray(distances), np.asarray(at, dtype=np.int64)
-        nearest, nearness, each = [], [], np.arange(len(queries))
+            distances, neighbours = self._tree.query(queries, list(range(1, k + 1)), p=1 if manhattan else 2)
+            return np.asarray(distances), np.asarray(neighbours, dtype=np.int64)
+        nearest = []
+        nearness = []
+        each = np.arange(len(queries))
         for rows in slices(len(self._points), _POINTS_AT_ONCE):
             if manhattan:
                 far = _manhattan(queries, self._points[rows])

@@ -47,24 +47,26 @@ def newton_search(
 ) -> Search[Solution]:
     """`here` are the derivatives at the start, if they are known. A last step is taken only if it is short, so a
     loose tolerance needs a stricter one, `in_strides`, for as long as some coefficient still moves far."""
-    at, here = start, here or (yield [start])
+    point = start
+    here = here or (yield [start])
     for _ in range(_MOST_STEPS):
         precision = add_penalty(here.information, prior)
-        gradient = here.gradient - prior * at
+        gradient = here.gradient - prior * point
         step = np.linalg.solve(precision, gradient)
         if abs(step @ gradient) / 2 < (in_strides if in_strides and np.abs(step).max() > _STRIDE else tolerance):
-            return Solution(at + step if np.abs(step).max() < LONGEST_LAST_STEP else at, precision, True)
-        height = here.loglik - prior @ at**2 / 2
+            return Solution(point + step if np.abs(step).max() < LONGEST_LAST_STEP else point, precision, True)
+        height = here.loglik - prior @ point**2 / 2
         step *= min(1, LONGEST_STEP / np.abs(step).max())
         for _ in range(_MOST_HALVINGS):
-            there = yield [at + step]
-            if there.loglik - prior @ (at + step) ** 2 / 2 >= height - 1e-12 * abs(height):
+            there = yield [point + step]
+            if there.loglik - prior @ (point + step) ** 2 / 2 >= height - 1e-12 * abs(height):
                 break
             step /= 2
         else:
             break
-        at, here = at + step, there
-    return Solution(at, add_penalty(here.information, prior), False)
+        point = point + step
+        here = there
+    return Solution(point, add_penalty(here.information, prior), False)
 
 
 def newton(
@@ -80,14 +82,14 @@ def approach(
     """Towards the same maximum by gradients alone. The solution's precision is that of the start."""
 
     def penalise(point: Floats, loglik: float, gradient: Floats) -> tuple[float, Floats]:
-        return loglik - prior @ point**2 / 2, gradient - prior * point
+        return loglik - float(prior @ point**2) / 2, gradient - prior * point
 
     precision = add_penalty(here.information, prior)
     known = penalise(start, here.loglik, here.gradient)
     point, converged = climb(
         lambda point: penalise(point, *slope(point)),
         start,
-        np.linalg.inv(precision),
+        np.asarray(np.linalg.inv(precision)),
         tolerance,
         _MOST_CHEAP_STEPS,
         known,

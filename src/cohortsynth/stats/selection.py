@@ -65,7 +65,8 @@ def _shortlist(
         tests = np.add.reduceat(tests, np.cumsum([0, *along[:-1]]), axis=axis)
     merit = tests / candidates.charges
     present = {term.key for term in predictor.terms}
-    shortlist, size = [], 0
+    shortlist = []
+    size = 0
     for flat in np.argsort(-merit, axis=None, kind="stable"):
         row, column = divmod(int(flat), merit.shape[1])
         if merit[row, column] < _SCREEN_SHARE or size >= _SHORTLIST_PARAMETERS:
@@ -86,10 +87,13 @@ class Selection(NamedTuple):
 def _gains(score: Floats, variance: Floats, by_size: list[tuple[Ints, Ints]], count: int) -> Floats:
     """The score statistic of each term. Those of one size come together, as their numbers and their coefficients."""
     gains = np.zeros(count)
-    for which, at in by_size:
-        own, among = score[at], variance[at[:, :, None], at[:, None, :]]
-        solved = own / among[:, 0] if at.shape[1] == 1 else np.linalg.solve(among, own[..., None])[..., 0]
-        gains[which] = (own * solved).sum(axis=1)
+    for which, index in by_size:
+        term_score = score[index]
+        among = variance[index[:, :, None], index[:, None, :]]
+        solved = (
+            term_score / among[:, 0] if index.shape[1] == 1 else np.linalg.solve(among, term_score[..., None])[..., 0]
+        )
+        gains[which] = (term_score * solved).sum(axis=1)
     return gains
 
 
@@ -105,27 +109,34 @@ def select_terms(
     shortlist = _shortlist(likelihood, predictor, coefficients, candidates) if room > 0 else []
     if not shortlist:
         return Selection([], 0, None)
-    wider, old = predictor.with_terms([term for term, _ in shortlist]), predictor.size
+    wider = predictor.with_terms([term for term, _ in shortlist])
+    old = predictor.size
     loglik, gradient, joint = likelihood.derivatives(Design(wider), np.pad(coefficients, (0, wider.size - old)))
     adjust = np.linalg.solve(add_penalty(joint[:old, :old], prior), joint[:old, old:])
     score = gradient[old:] - adjust.T @ (gradient[:old] - prior * coefficients)
     variance = joint[old:, old:] - joint[old:, :old] @ adjust + _TEST_PRECISION * np.eye(len(score))
 
-    sizes, charges = np.array([term.size for term, _ in shortlist]), np.array([charge for _, charge in shortlist])
-    starts, waiting = np.cumsum(sizes) - sizes, np.ones(len(sizes), dtype=bool)
-    chosen, kept, gained = [], [np.arange(old)], 0.0
+    sizes = np.array([term.size for term, _ in shortlist])
+    charges = np.array([charge for _, charge in shortlist])
+    starts = np.cumsum(sizes) - sizes
+    waiting = np.ones(len(sizes), dtype=bool)
+    chosen = []
+    kept = [np.arange(old)]
+    gained = 0.0
     while (waiting := waiting & (sizes <= room)).any():
         alike = {size: np.flatnonzero(waiting & (sizes == size)) for size in set(sizes[waiting].tolist())}
         by_size = [(which, starts[which, None] + np.arange(size)) for size, which in alike.items()]
         gains = np.where(waiting, _gains(score, variance, by_size, len(sizes)) - charges, -np.inf)
         if gains[best := int(gains.argmax())] <= 0:
             break
-        at, waiting[best] = slice(starts[best], starts[best] + sizes[best]), False
+        span = slice(starts[best], starts[best] + sizes[best])
+        waiting[best] = False
         chosen.append(shortlist[best][0])
-        kept.append(old + np.arange(at.start, at.stop))
-        room, gained = room - sizes[best], gained + gains[best]
-        sweep = variance[at].T @ np.linalg.inv(variance[at, at])
-        score = score - sweep @ score[at]
-        variance -= np.dot(sweep, variance[at])
+        kept.append(old + np.arange(span.start, span.stop))
+        room = room - sizes[best]
+        gained = gained + gains[best]
+        sweep = variance[span].T @ np.linalg.inv(variance[span, span])
+        score = score - sweep @ score[span]
+        variance -= np.dot(sweep, variance[span])
     rows = np.concatenate(kept)
     return Selection(chosen, gained, Derivatives(loglik, gradient[rows], joint[np.ix_(rows, rows)]))

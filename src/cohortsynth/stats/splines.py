@@ -12,9 +12,10 @@ def natural_spline(x: Floats, knots: Floats) -> Floats:
     knots = np.unique(knots)
     if len(knots) < 3:
         return x[:, None]
-    unit, at = (x - knots[0]) / np.ptp(knots), (knots - knots[0]) / np.ptp(knots)
-    cubes = np.maximum(unit[:, None] - at, 0) ** 3
-    bends = (cubes[:, :-1] - cubes[:, -1:]) / (1 - at[:-1])
+    unit = (x - knots[0]) / np.ptp(knots)
+    relative = (knots - knots[0]) / np.ptp(knots)
+    cubes = np.maximum(unit[:, None] - relative, 0) ** 3
+    bends = (cubes[:, :-1] - cubes[:, -1:]) / (1 - relative[:-1])
     return np.column_stack([unit, bends[:, :-1] - bends[:, -1:]])
 
 
@@ -44,8 +45,8 @@ def normal_scores(weights: Floats) -> Floats:
     return np.array([NormalDist().inv_cdf(0.05 + 0.9 * rank) for rank in midranks(weights)])
 
 
-def quantiles(x: Floats, weights: Floats, at: Floats) -> Floats:
-    return np.asarray(np.interp(at, midranks(weights), x))
+def quantiles(x: Floats, weights: Floats, shares: Floats) -> Floats:
+    return np.asarray(np.interp(shares, midranks(weights), x))
 
 
 def contrasts(levels: int) -> Floats:

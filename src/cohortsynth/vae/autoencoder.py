@@ -39,7 +39,10 @@ class Autoencoder(Record):
 
     def encode(self, coding: Coding, codes: Ints, noise: float = 0) -> tuple[Floats, Floats]:
         """Each patient's mean and variance. Noise on the scores, as in training, adds to the variance."""
-        network, rng, means, variances = Network(self.weights, coding), stream(0), [], []
+        network = Network(self.weights, coding)
+        rng = stream(0)
+        means = []
+        variances = []
         for part in slices(codes.shape[1], _ROWS_AT_ONCE):
             rows = coding.rows(codes[:, part])
             indicators = network.indicators(rows.kinds)
@@ -53,7 +56,8 @@ class Autoencoder(Record):
         return (np.vstack(means) - self.origin) / self.unit, np.vstack(variances) / self.unit**2
 
     def decoder(self, coding: Coding) -> Decoder:
-        weights, size = dict(self.weights), len(self.unit)
+        weights = dict(self.weights)
+        size = len(self.unit)
         for name in ("kinds_hidden", "kinds_direct", "scores_hidden", "scores_direct"):  # the layers that read z
             layer = weights[name] = weights[name].copy()
             layer[-1] += self.origin @ layer[:size]
@@ -63,6 +67,7 @@ class Autoencoder(Record):
     def standardised(self, coding: Coding, codes: Ints) -> tuple["Autoencoder", Floats, Floats]:
         """In the units of these patients, with their means and variances. A penalty on weights inflates z."""
         means, variances = self.encode(coding, codes, blur(coding, codes.shape[1]))
-        origin, unit = means.mean(axis=0), np.sqrt(means.var(axis=0) + variances.mean(axis=0))
+        origin = means.mean(axis=0)
+        unit = np.sqrt(means.var(axis=0) + variances.mean(axis=0))
         scaled = self._replace(origin=self.origin + self.unit * origin, unit=self.unit * unit)
         return scaled, (means - origin) / unit, variances / unit**2

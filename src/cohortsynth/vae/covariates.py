@@ -73,7 +73,9 @@ def fit_covariates(
     """The model, and whether validation stopped its training."""
     from cohortsynth.vae.training import train
 
-    coding, settings, rng = Coding(list(discretisers.values())), spec.vae, stream(0, 2)
+    coding = Coding(list(discretisers.values()))
+    settings = spec.vae
+    rng = stream(0, 2)
     links = fit_links(coding, coding.kinds(codes), spec.model.min_count)
     weights, steps, stopped = train(coding, links, codes, settings, progress)
     unit = np.ones(settings.dimensions)
@@ -85,7 +87,7 @@ def fit_covariates(
     pool = pool[: max(_MOST_POOL_CELLS // (len(coding.owner) + len(coding.scored) + 1), _FEWEST_POOL_ROWS)]
     calibration = autoencoder.decoder(coding).calibrated(pool, rng)
     progress("Tuning the sampler", 1, 1)
-    made = Covariates(
+    covariates = Covariates(
         discretisers=discretisers, autoencoder=autoencoder, metric=metric, sampler=sampler, calibration=calibration
     )
-    return made, stopped
+    return covariates, stopped

@@ -22,7 +22,8 @@ class Calibration(Record):
     def check(self, coding: Coding) -> None:
         expect(len(self.corrections) == len(coding.owner), "corrections and kinds")
         expect(
-            [len(cuts) + 1 for cuts in self.cuts] == [coding.discretisers[at].bins for at in coding.scored], "the cuts"
+            [len(cuts) + 1 for cuts in self.cuts] == [coding.discretisers[index].bins for index in coding.scored],
+            "the cuts",
         )
 
 
@@ -42,7 +43,8 @@ class Decoder(NamedTuple):
 
     def codes(self, z: Floats, calibration: Calibration, rng: np.random.Generator | None) -> Ints:
         """Columns x patients. With no random stream: the likeliest kinds, and the median of each number."""
-        coding, features = self.network.coding, self.network.features(z)
+        coding = self.network.coding
+        features = self.network.features(z)
         kinds = np.zeros((len(z), len(coding.kinded)), dtype=np.int64)
         for column in range(len(coding.kinded)):
             logits = self._logits(column, z, features, kinds) + calibration.corrections[coding.slots(column), None]
@@ -55,15 +57,18 @@ class Decoder(NamedTuple):
 
     def calibrated(self, pool: Floats, rng: np.random.Generator) -> Calibration:
         """On patients generated at these latent points, each kind and each bin gets its real share."""
-        coding, features = self.network.coding, self.network.features(pool)
-        kinds, corrections = np.zeros((len(pool), len(coding.kinded)), dtype=np.int64), np.zeros(len(coding.owner))
+        coding = self.network.coding
+        features = self.network.features(pool)
+        kinds = np.zeros((len(pool), len(coding.kinded)), dtype=np.int64)
+        corrections = np.zeros(len(coding.owner))
         for column in range(len(coding.kinded)):
-            logits, real = self._logits(column, pool, features, kinds), coding.shares[coding.slots(column)]
+            logits = self._logits(column, pool, features, kinds)
+            real = coding.shares[coding.slots(column)]
             correction = match_shares(logits, real, np.ones(len(pool)), _ROUNDS)
             corrections[coding.slots(column)] = correction
             kinds[:, column] = draw_outcomes(logits + correction[:, None], rng.random(len(pool)))
         cuts = []
-        for scores, at in zip(self._scores(pool, kinds, rng).T, coding.scored, strict=True):
-            valued = scores[kinds[:, coding.kinded.index(at)] == 0] if at in coding.kinded else scores
-            cuts.append(np.quantile(valued if len(valued) else scores, bin_edges(coding.discretisers[at])[1:-1]))
+        for scores, index in zip(self._scores(pool, kinds, rng).T, coding.scored, strict=True):
+            valued = scores[kinds[:, coding.kinded.index(index)] == 0] if index in coding.kinded else scores
+            cuts.append(np.quantile(valued if len(valued) else scores, bin_edges(coding.discretisers[index])[1:-1]))
         return Calibration(corrections=corrections, cuts=tuple(cuts))

@@ -8,7 +8,10 @@ from markupsafe import Markup
 from cohortsynth.core.svg import Canvas, linear, shorten
 from cohortsynth.vae.result import ACCEPTANCE, DIVERGENCES, R_HAT, VARIANCE_RATIO, Axis, Diagnostics, LatentMap
 
-_LEFT, _RIGHT, _TOP, _BOTTOM = 46, 406, 8, 368
+_LEFT = 46
+_RIGHT = 406
+_TOP = 8
+_BOTTOM = 368
 
 
 def _shade(digit: int) -> str:
@@ -38,7 +41,8 @@ def diagnostics(seen: Diagnostics) -> list[tuple[str, str, str, bool]]:
 def latent_space(chart: LatentMap) -> Markup:
     canvas = Canvas(540, 404, "The volume of the latent metric on two axes, with a geodesic")
     across, up = chart.axes
-    x, y = linear(across.low, across.high, _LEFT, _RIGHT), linear(up.low, up.high, _BOTTOM, _TOP)
+    x = linear(across.low, across.high, _LEFT, _RIGHT)
+    y = linear(up.low, up.high, _BOTTOM, _TOP)
     height = (_BOTTOM - _TOP) / len(chart.volume)
     for level, row in enumerate(chart.volume, 1):
         left = float(_LEFT)

@@ -9,7 +9,8 @@ from cohortsynth.vae.metric import Field
 
 _SEGMENTS = 48
 _SAMPLES = 8  # of the metric along a segment, when it is measured
-_MOST_ROUNDS, _MOST_ITERATIONS = 8, 60
+_MOST_ROUNDS = 8
+_MOST_ITERATIONS = 60
 _WORTHWHILE = 1e-3
 
 
@@ -40,9 +41,10 @@ class Geodesic(NamedTuple):
 
 def _lengths(metric: Field, starts: Floats, ends: Floats, samples: int = 1) -> Floats:
     """Of straight lines, by the midpoint rule."""
-    steps, total = (ends - starts) / samples, np.zeros(len(starts))
-    for at in range(samples):
-        log = metric(starts + (at + 0.5) * steps).log
+    steps = (ends - starts) / samples
+    total = np.zeros(len(starts))
+    for index in range(samples):
+        log = metric(starts + (index + 0.5) * steps).log
         total += np.sqrt((steps**2 * np.exp(log.clip(-600, 600))).sum(axis=1))
     return total
 
@@ -55,10 +57,12 @@ def measured(metric: Field, knots: Floats) -> Geodesic:
 
 def _log_energy(metric: Field, knots: Floats, times: Floats) -> tuple[float, Floats]:
     """The log of the sum of length² / time over the segments, and its gradient in the knots."""
-    steps, local = np.diff(knots, axis=0), metric((knots[1:] + knots[:-1]) / 2)
+    steps = np.diff(knots, axis=0)
+    local = metric((knots[1:] + knots[:-1]) / 2)
     largest = local.log.max()
     weighted = steps * np.exp(local.log - largest) / times[:, None]
-    energy, bend = np.vdot(steps, weighted), local.pull(steps * weighted) / 2
+    energy = np.vdot(steps, weighted)
+    bend = local.pull(steps * weighted) / 2
     gradient = np.zeros_like(knots)
     gradient[1:] += bend + 2 * weighted
     gradient[:-1] += bend - 2 * weighted
@@ -73,7 +77,8 @@ def _relaxed(metric: Field, knots: Floats) -> Floats:
     """
     from scipy.optimize import minimize
 
-    steps, times = np.diff(knots, axis=0), _lengths(metric, knots[:-1], knots[1:])
+    steps = np.diff(knots, axis=0)
+    times = _lengths(metric, knots[:-1], knots[1:])
     times = np.maximum(times / times.sum(), 1e-4 / len(times))
     units = np.linalg.norm(steps, axis=1).mean() / np.sqrt(times[:, None])
     share = np.cumsum(units**2)[:, None] / np.sum(units**2)  # of the miss at the far end, that each knot takes back
@@ -97,7 +102,8 @@ class Atlas:
     """A metric, and waypoints through which a first guess may go round what a straight line would cross."""
 
     def __init__(self, metric: Field, waypoints: Floats | None = None) -> None:
-        self.metric, self._waypoints = metric, waypoints
+        self.metric = metric
+        self._waypoints = waypoints
         if waypoints is not None:
             self._between = np.pad([self._reach(point, waypoints) for point in waypoints], (2, 0))
 
@@ -110,8 +116,11 @@ class Atlas:
 
         if self._waypoints is None:
             return np.array([start, end])
-        nodes, edges, route = np.vstack([start, end, self._waypoints]), self._between.copy(), [1]
-        edges[0], edges[1] = self._reach(start, nodes), self._reach(end, nodes)
+        nodes = np.vstack([start, end, self._waypoints])
+        edges = self._between.copy()
+        route = [1]
+        edges[0] = self._reach(start, nodes)
+        edges[1] = self._reach(end, nodes)
         before = dijkstra(csr_array(edges), directed=False, indices=[0], return_predecessors=True)[1][0]
         while route[-1]:
             route.append(int(before[route[-1]]))

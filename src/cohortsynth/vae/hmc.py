@@ -48,7 +48,8 @@ def _squares(x: Floats) -> Floats:
 def _fixed_point(update: Callable[[Floats], Floats], start: Floats, tolerance: float) -> Floats:
     """x = update(x), row by row. A row that does not settle comes back as NaN."""
     for _ in range(_MOST_ITERATIONS):
-        before, start = start, update(start)
+        before = start
+        start = update(start)
         change = _squares(start - before)
         if not (change > tolerance**2).any():
             break
@@ -90,7 +91,8 @@ class Hamiltonian(NamedTuple):
 
     def _implicit_leap(self, state: State, local: Local, momentum: Floats, half: Floats) -> tuple[State, Local, Floats]:
         """Girolami and Calderhead (2011): the first half step and the full step are solved for by iteration."""
-        mass, inverse = self.mass, np.exp(-local.log)
+        mass = self.mass
+        inverse = np.exp(-local.log)
         assert mass
 
         def kick(p: Floats) -> Floats:
@@ -108,7 +110,8 @@ class Hamiltonian(NamedTuple):
         """One proposal and its Metropolis test. The step is jittered, so that no path keeps coming full circle."""
         state = self._jumped(state, rng)
         momentum = rng.standard_normal(state.z.shape)
-        steps, threshold = step * rng.uniform(0.4, 1.6, (len(state.z), 1)), rng.exponential(size=len(state.z))
+        steps = step * rng.uniform(0.4, 1.6, (len(state.z), 1))
+        threshold = rng.exponential(size=len(state.z))
         with np.errstate(all="ignore"):
             if self.mass:
                 momentum *= np.exp(self.mass(state.z).log / 2)
@@ -116,7 +119,8 @@ class Hamiltonian(NamedTuple):
             error = self.energy(proposal, last) - self.energy(state, momentum)
             diverged = ~(np.abs(error) < _DIVERGENT)
             error[diverged] = np.inf
-            chance, taken = np.exp(-error.clip(0)), error < threshold
+            chance = np.exp(-error.clip(0))
+            taken = error < threshold
         return Move(state.replaced(taken, proposal), chance, diverged)
 
     def _jumped(self, state: State, rng: np.random.Generator) -> State:
@@ -135,7 +139,8 @@ class Hamiltonian(NamedTuple):
 
     def tuned_step(self, start: Floats, moves: int, rng: np.random.Generator) -> float:
         """The step at which 80% of proposals are accepted, or a shorter one if that keeps divergences rare."""
-        state, step = self.state(start), 0.3
+        state = self.state(start)
+        step = 0.3
         for done in range(moves):
             state, chance, diverged = self.move(state, step, rng)
             room = min(chance.mean() - _ACCEPTANCE, 0.2 - 0.2 * (diverged.mean() / 0.002) ** 0.3)
@@ -147,5 +152,6 @@ def split_r_hat(draws: Floats) -> Floats:
     """For moves x chains x dimensions: the spread of all draws over that within half a chain, in each dimension."""
     half = len(draws) // 2
     halves = np.concatenate([draws[:half], draws[half : 2 * half]], axis=1)
-    within, between = halves.var(axis=0, ddof=1).mean(axis=0), halves.mean(axis=0).var(axis=0, ddof=1)
+    within = halves.var(axis=0, ddof=1).mean(axis=0)
+    between = halves.mean(axis=0).var(axis=0, ddof=1)
     return np.asarray(np.sqrt((half - 1) / half + between / np.maximum(within, 1e-12)))

@@ -10,8 +10,10 @@ from cohortsynth.vae.network import Network
 from cohortsynth.vae.result import Axis, LatentMap
 
 _CELLS = 36
-_ROUNDS, _DRAWS = 40, 4000
-_NAMED, _NOTABLE = 3, 0.3  # how many columns name an axis, and how strongly they must correlate with it
+_ROUNDS = 40
+_DRAWS = 4000
+_NAMED = 3
+_NOTABLE = 0.3  # how many columns name an axis, and how strongly they must correlate with it
 
 
 def _principal_axes(metric: Metric) -> Floats:
@@ -24,7 +26,8 @@ def _volume(metric: Metric, axes: Floats, bounds: Floats, rng: np.random.Generat
     """det(G)^(1/d), summed over the other dimensions by importance sampling."""
     from scipy.ndimage import gaussian_filter
 
-    field, total = metric.field(), np.zeros((_CELLS, _CELLS))
+    field = metric.field()
+    total = np.zeros((_CELLS, _CELLS))
     for _ in range(_ROUNDS):
         z = metric.draw(_DRAWS, rng)
         weights = np.exp(field(z).log.mean(axis=1) - metric.log_density(z))
@@ -34,19 +37,22 @@ def _volume(metric: Metric, axes: Floats, bounds: Floats, rng: np.random.Generat
 
 def _columns_along(covariates: Covariates, points: Floats, along: Floats, rng: np.random.Generator) -> list[list[str]]:
     """For each axis, the columns of artificial patients that correlate most with it."""
-    coding, names = covariates.coding, list(covariates.discretisers)
+    coding = covariates.coding
+    names = list(covariates.discretisers)
     rows = coding.rows(covariates.decode(points, rng))
     values = np.hstack([Network({}, coding).indicators(rows.kinds), rows.scores])
-    owners = [names[at] for at in (*(coding.kinded[owner] for owner in coding.owner), *coding.scored)]
+    owners = [names[index] for index in (*(coding.kinded[owner] for owner in coding.owner), *coding.scored)]
     x, y = ((part - part.mean(axis=0)) / (part.std(axis=0) + 1e-9) for part in (along, values))
-    found = [[owners[at] for at in np.argsort(-r) if r[at] > _NOTABLE] for r in np.abs(x.T @ y) / len(x)]
+    found = [[owners[index] for index in np.argsort(-r) if r[index] > _NOTABLE] for r in np.abs(x.T @ y) / len(x)]
     return [list(dict.fromkeys(columns))[:_NAMED] for columns in found]
 
 
 def latent_map(covariates: Covariates, rng: np.random.Generator) -> LatentMap:
-    metric, axes = covariates.metric, _principal_axes(covariates.metric)
+    metric = covariates.metric
+    axes = _principal_axes(covariates.metric)
     points = metric.draw(_DRAWS // 2, rng)
-    along, atlas = points @ axes, covariates.atlas()
+    along = points @ axes
+    atlas = covariates.atlas()
     start, end = points[np.argsort(along[:, 0])[[len(points) // 20, -len(points) // 20]]]
     path = atlas.geodesic(start, end)
     straight = measured(atlas.metric, np.array([start, end]))

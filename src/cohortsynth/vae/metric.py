@@ -101,7 +101,8 @@ class Metric(Record):
         size = self.dimensions
         weights = np.log(_TOTAL_WEIGHT * self.shares) + (1 / size - 1 / 2) * np.log(self.variances).sum(axis=1)
         weights = np.append(weights, np.log(_FLOOR))  # the floor is one more cluster, a standard normal
-        means, precisions = np.vstack([self.means, np.zeros(size)]), np.vstack([1 / self.variances, np.ones(size)])
+        means = np.vstack([self.means, np.zeros(size)])
+        precisions = np.vstack([1 / self.variances, np.ones(size)])
         exponents = _exponents(weights, means, precisions)
 
         def at(z: Floats) -> Local:

@@ -103,8 +103,11 @@ class Vae(Record):
         return f"a variational autoencoder (sampled by Hamiltonian Monte Carlo from {target}){hazards}"
 
     def summary(self, spec: Spec) -> list[str]:
-        networks, metric, sampler = self.covariates.autoencoder, self.covariates.metric, self.covariates.sampler
-        weights, seen = sum(layer.size for layer in networks.weights.values()), sampler.diagnostics
+        networks = self.covariates.autoencoder
+        metric = self.covariates.metric
+        sampler = self.covariates.sampler
+        weights = sum(layer.size for layer in networks.weights.values())
+        seen = sampler.diagnostics
         return [
             f"vae: {metric.dimensions} latent dimensions, {weights:,} weights, trained for {networks.steps:,} steps",
             f"metric: {format_count(len(metric.patients), 'cluster')} of at least {metric.patients.min():,} patients",
@@ -114,7 +117,8 @@ class Vae(Record):
         ]
 
     def latent(self, seed: int) -> Latent:
-        metric, sampler = self.covariates.metric, self.covariates.sampler
+        metric = self.covariates.metric
+        sampler = self.covariates.sampler
         return Latent(
             target=sampler.target,
             mass=sampler.mass,

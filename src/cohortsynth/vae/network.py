@@ -12,7 +12,8 @@ Array = Any
 
 def shapes(coding: Coding, dimensions: int, width: int) -> dict[str, tuple[int, int]]:
     """Inputs x outputs of each layer. The last input is the constant."""
-    slots, scores = len(coding.owner), len(coding.scored)
+    slots = len(coding.owner)
+    scores = len(coding.scored)
     inputs = {
         "encoder_hidden": (slots + scores, width),
         "encoder_direct": (slots + scores, dimensions),

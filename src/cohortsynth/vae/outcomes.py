@@ -54,7 +54,7 @@ def fit_outcomes(fitting: Fitting, covariates: Covariates) -> Outcomes:
     unused = "_" * max(map(len, fitting.encoding.formats))
     fitting = replace(
         fitting,
-        plan=replace(plan, order=(*plan.order, *(f"{unused}{at}" for at in range(len(latent))))),
+        plan=replace(plan, order=(*plan.order, *(f"{unused}{index}" for index in range(len(latent))))),
         discretisers=[*fitting.discretisers, *latent],
         codes=_with_latent(fitting.codes, latent, covariates),
     )

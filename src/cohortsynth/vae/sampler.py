@@ -14,12 +14,14 @@ from cohortsynth.vae.metric import Metric
 from cohortsynth.vae.result import Diagnostics
 
 _TUNING_MOVES = 15
-_CHAINS, _KEPT_MOVES = 512, 60
+_CHAINS = 512
+_KEPT_MOVES = 60
 _CHAINS_AT_ONCE = 512  # few enough for the processor's cache
 
 
 def hamiltonian(metric: Metric, target: Target, mass: Mass) -> Hamiltonian:
-    field, power = metric.field(), 1 / 2 if target == "published" else 1 / metric.dimensions
+    field = metric.field()
+    power = 1 / 2 if target == "published" else 1 / metric.dimensions
 
     def density(z: Floats) -> tuple[Floats, Floats]:
         if target == "prior":
@@ -41,25 +43,30 @@ class LatentSampler(Record):
     diagnostics: Diagnostics
 
     def draw(self, metric: Metric, size: int, rng: np.random.Generator) -> Floats:
-        system, starts = hamiltonian(metric, self.target, self.mass), rng.standard_normal((size, metric.dimensions))
+        system = hamiltonian(metric, self.target, self.mass)
+        starts = rng.standard_normal((size, metric.dimensions))
         parts = slices(size, _CHAINS_AT_ONCE)
         return np.vstack([system.run(starts[part], self.step, self.moves, rng) for part in parts])
 
 
 def fit_sampler(metric: Metric, settings: VaeSpec, rng: np.random.Generator) -> tuple[LatentSampler, Floats]:
     """The tuned sampler, and a pool of its draws. The diagnostics are of chains that go on where a patient's stops."""
-    target, mass, moves = settings.target, settings.mass, settings.moves
-    system, size = hamiltonian(metric, target, mass), (_CHAINS, metric.dimensions)
+    target = settings.target
+    mass = settings.mass
+    moves = settings.moves
+    system = hamiltonian(metric, target, mass)
+    size = (_CHAINS, metric.dimensions)
     step = system.tuned_step(rng.standard_normal(size), _TUNING_MOVES, rng)
-    state, made = system.state(system.run(rng.standard_normal(size), step, moves, rng)), []
+    state = system.state(system.run(rng.standard_normal(size), step, moves, rng))
+    batches = []
     for _ in range(_KEPT_MOVES):
-        made.append(move := system.move(state, step, rng))
+        batches.append(move := system.move(state, step, rng))
         state = move.state
-    draws = np.array([move.state.z for move in made])
+    draws = np.array([move.state.z for move in batches])
     pool = draws.reshape(-1, metric.dimensions)
     diagnostics = Diagnostics(
-        acceptance=float(np.mean([move.chance for move in made])),
-        divergences=int(np.sum([move.diverged for move in made])),
+        acceptance=float(np.mean([move.chance for move in batches])),
+        divergences=int(np.sum([move.diverged for move in batches])),
         proposals=len(pool),
         r_hat=float(split_r_hat(draws).max()),
         variance_ratio=float(pool.var(axis=0).sum() / metric.spread.sum()),

@@ -24,7 +24,8 @@ _MOST_ROUNDS = 200
 _RATE = 0.005
 _AVERAGING = 0.98
 _VALIDATION = 0.15
-_FEWEST_VALIDATED, _MOST_VALIDATED = 1024, 8192  # fewer patients are repeated, with other noise
+_FEWEST_VALIDATED = 1024
+_MOST_VALIDATED = 8192  # fewer patients are repeated, with other noise
 _WORTHWHILE = 1e-4  # the least share of the validation loss that counts as a gain
 
 
@@ -48,9 +49,13 @@ class _Trainer:
     """Two compiled functions, each of one shape. Batches and noise come from numpy, which needs no compiling."""
 
     def __init__(self, coding: Coding, links: Links, codes: Ints, settings: VaeSpec) -> None:
-        self.coding, self.links, self.codes, self.dimensions = coding, links, codes, settings.dimensions
+        self.coding = coding
+        self.links = links
+        self.codes = codes
+        self.dimensions = settings.dimensions
         self.shapes = shapes(coding, settings.dimensions, settings.width)
-        self.advance, self.losses = jax.jit(self._advance), jax.jit(partial(self._losses, beta=1.0))
+        self.advance = jax.jit(self._advance)
+        self.losses = jax.jit(partial(self._losses, beta=1.0))
         rows = coding.rows(codes)
         self.data = (rows.kinds.astype(np.int32), *(part.astype(np.float32) for part in rows[1:]))
         self.blur = blur(coding, codes.shape[1])
@@ -65,7 +70,8 @@ class _Trainer:
 
     def _losses(self, weights: Array, batch: tuple[Array, ...], beta: Array) -> Array:
         """Minus each patient's evidence lower bound."""
-        (kinds, scores, low, high, noise, errors), coding = batch, self.coding
+        (kinds, scores, low, high, noise, errors) = batch
+        coding = self.coding
         network = Network(self.layers(weights, jnp), coding, jnp)
         indicators = network.indicators(kinds)
         mean, log_sd = network.encode(indicators, scores + errors)
@@ -81,7 +87,8 @@ class _Trainer:
             mean, log_sd = network.scores(z, indicators)
             # Mirrored into the upper tail, where erfc is exact.
             scale = jnp.exp(-log_sd) / 2**0.5
-            middle, half = jnp.abs((low + high) / 2 - mean), (high - low) / 2
+            middle = jnp.abs((low + high) / 2 - mean)
+            half = (high - low) / 2
             loss -= jnp.log((erfc((middle - half) * scale) - erfc((middle + half) * scale)) / 2 + 1e-12).sum(axis=1)
         return loss
 
@@ -91,7 +98,8 @@ class _Trainer:
             beta = jnp.minimum(count / _WARM_UP, 1)
             gradient = jax.grad(lambda weights: self._losses(weights, batch, beta).mean())(state.weights)
             gradient += prior * state.weights
-            first, second = 0.9 * state.first + 0.1 * gradient, 0.99 * state.second + 0.01 * gradient**2
+            first = 0.9 * state.first + 0.1 * gradient
+            second = 0.99 * state.second + 0.01 * gradient**2
             change = first / (1 - 0.9**count) / (jnp.sqrt(second / (1 - 0.99**count)) + 1e-8)
             weights = state.weights - _RATE * change
             return _State(weights, first, second, _AVERAGING * state.average + (1 - _AVERAGING) * weights, count), None
@@ -105,7 +113,8 @@ class _Trainer:
 
     def rounds(self, rows: Ints) -> Iterator[Array]:
         """The weights after each round of training on these patients."""
-        rng, parts = stream(0, 1), []
+        rng = stream(0, 1)
+        parts = []
         for name, (inputs, outputs) in self.shapes.items():
             parts.append(rng.normal(0, (1 if name.endswith("hidden") else 0.1) / inputs**0.5, inputs * outputs))
         weights = np.concatenate(parts).astype(np.float32)
@@ -121,15 +130,18 @@ class _Trainer:
 def _best_rounds(trainer: _Trainer, patients: int, progress: Progress) -> tuple[int, bool]:
     """A small cohort is validated on up to three separate splits, since one alone would be mostly chance."""
     rng = stream(0, 0)
-    order, held = rng.permutation(patients), int(np.clip(round(_VALIDATION * patients), 1, _MOST_VALIDATED))
-    splits = [order[at * held : (at + 1) * held] for at in range(int(np.clip(300 // held, 1, 3)))]
+    order = rng.permutation(patients)
+    held = int(np.clip(round(_VALIDATION * patients), 1, _MOST_VALIDATED))
+    splits = [order[index * held : (index + 1) * held] for index in range(int(np.clip(300 // held, 1, 3)))]
     checks = [trainer.batch(np.resize(rows, max(_FEWEST_VALIDATED // held, 1) * held), rng) for rows in splits]
     runs = zip(*(trainer.rounds(np.setdiff1d(order, rows)) for rows in splits), strict=True)
-    best, lowest = _WARM_UP // _ROUND, np.inf
+    best = _WARM_UP // _ROUND
+    lowest = np.inf
     for done, weights in enumerate(islice(runs, _MOST_ROUNDS), 1):
         loss = np.mean([np.asarray(trainer.losses(*pair)) for pair in zip(weights, checks, strict=True)])
         if done >= _WARM_UP // _ROUND and loss < lowest * (1 - _WORTHWHILE):
-            best, lowest = done, float(loss)
+            best = done
+            lowest = float(loss)
         patience = max(6, best // 2)
         progress("Validating", done, best + patience)
         if done >= best + patience:

@@ -9,7 +9,7 @@ from datetime import date
 import polars as pl
 
 from cohortsynth.core.errors import InputError
-from cohortsynth.core.wording import option
+from cohortsynth.core.wording import only_if, option
 from cohortsynth.data.layout import ColumnFormat
 
 ISO = "%Y-%m-%d"
@@ -59,10 +59,12 @@ class _Cell:
     def fields(self, order: str) -> dict[str, str]:
         if not self.shape.isdigit():
             return dict(zip(order, self.parts, strict=True))
-        digits, fields = self.parts[0], {}
+        digits = self.parts[0]
+        fields = {}
         for field in order:
             width = len(self.parts[0]) - 2 * (len(order) - 1) if field == "y" else 2
-            fields[field], digits = digits[:width], digits[width:]
+            fields[field] = digits[:width]
+            digits = digits[width:]
         return fields
 
     def read(self, order: str) -> date | None:
@@ -150,7 +152,8 @@ class DateCells:
         return {best[0] for best in contested if len(best) == 1} & {"dmy", "mdy"}
 
     def _settle(self, name: str, shape: str, stated: str | None, elsewhere: str | None) -> str:
-        readings, best = self._readings[shape], self._best(shape)
+        readings = self._readings[shape]
+        best = self._best(shape)
         if stated in readings and (len(readings[stated]) >= 0.9 * len(readings[best[0]])):
             return stated
         if stated in readings and shape != "8":
@@ -213,7 +216,7 @@ def _readable(cells: dict[str, _Cell], order: str) -> dict[str, date]:
 
 def _styled(column_format: ColumnFormat, cells: list[_Cell], order: str) -> ColumnFormat:
     fields = [cell.fields(order) for cell in cells]
-    bare = {part: "-" * (sum(len(f.get(part, "")) == 1 for f in fields) > len(fields) / 50) for part in "dm"}
+    bare = {part: only_if(sum(len(f.get(part, "")) == 1 for f in fields) > len(fields) / 50, "-") for part in "dm"}
     codes = {"d": f"%{bare['d']}d", "m": f"%{bare['m']}m", "y": "%Y" if len(fields[0]["y"]) == 4 else "%y"}
     if "M" in cells[0].shape:
         codes["m"] = "%b"

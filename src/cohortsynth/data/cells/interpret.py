@@ -191,7 +191,11 @@ class _Scan:
 
     def _as_text(self, habits: _Habits, notes: list[Note]) -> tuple[Column, ColumnFormat, Reading]:
         # 'NA' may be an answer. It is missing only where the file's numbers use it so too.
-        blanks = [habits.missing] * (bool(habits.missing) and self.spec.missing is None and not self.cells.has_nulls())
+        blanks = (
+            [habits.missing]
+            if bool(habits.missing) and self.spec.missing is None and not self.cells.has_nulls()
+            else []
+        )
         usual = usual_spellings([cell for cell in self.all_counts if cell not in blanks], self.spec.keep_case)
         reading = TextReading(self.name, self.spec.missing, tuple(blanks), self.spec.keep_case, usual)
         column = reading.read(self.raw, notes)
@@ -203,38 +207,36 @@ class _Scan:
         return column, column_format, reading
 
     def _numbers(self, habits: _Habits, spec: Spec) -> tuple[NumberReading, ColumnFormat]:
-        own = self.column_format.native and self.column_format.holds == "number"
+        is_native = self.column_format.native and self.column_format.holds == "number"
         # A workbook's own numbers say nothing of the mark in the cells that were typed as text among them.
-        evidence = self.numbers.without_plain_points() if own else self.numbers
+        evidence = self.numbers.without_plain_points() if is_native else self.numbers
         mark = evidence.settle_mark(self.name, habits.decimal, habits.separator)
         stated = bool(spec.file.decimal) and not self.column_format.native
         if stated and self.numbers.evident_mark() not in (None, spec.file.decimal):
             raise wrong_mark(self.name)
         column_format = self.numbers.adapt_format(self.column_format, mark)
-        column_format = column_format._replace(decimals=None) if own else column_format
+        column_format = column_format._replace(decimals=None) if is_native else column_format
         if not column_format.native or column_format.holds == "number":
             whole = are_whole(self.numbers.values(mark)) and not column_format.decimals
             column_format = column_format._replace(storage="Int64" if whole else "Float64")
-        return NumberReading(self.name, self.spec.missing, mark, stated, self.numbers.dress), column_format
+        return NumberReading(self.name, self.spec.missing, mark, stated, self.numbers.affixes), column_format
 
     def _dates(self, habits: _Habits, spec: Spec, notes: list[Note]) -> tuple[DateReading, ColumnFormat]:
         stated = order_in_format(self.name, self.spec.date_format) if self.spec.date_format else spec.file.date_order
         orders = self.dates.settle(self.name, stated, habits.date_order, {})
         if self.iso is None:
-            dates, column_format = self.dates.dates(orders), self.dates.adapt_format(self.column_format, orders)
+            column_format = self.dates.adapt_format(self.column_format, orders)
+            dates = self.dates.dates(orders)
             known = pl.Series(list(dates), dtype=pl.String), pl.Series(list(dates.values()), dtype=pl.Date)
         else:
             first = self.days.is_first_distinct()
-            known, column_format = (
-                (self.days.filter(first), self.iso.filter(first)),
-                self.column_format._replace(date_format=ISO),
-            )
+            known = (self.days.filter(first), self.iso.filter(first))
+            column_format = self.column_format._replace(date_format=ISO)
         times = count_levels(self.distinct.str.extract(f"({TIME_OF_DAY})"))
         if sum(times.values()) > len(self.distinct) / 2:
             usual = next(iter(times))
-            column_format = column_format._replace(
-                date_format=f"{column_format.date_format}{midnight_like(usual) if times[usual] < len(self.distinct) else usual}"
-            )
+            time_of_day = midnight_like(usual) if times[usual] < len(self.distinct) else usual
+            column_format = column_format._replace(date_format=f"{column_format.date_format}{time_of_day}")
         if len(times) > 1:
             notes.append(
                 Note(

@@ -48,30 +48,31 @@ class NumberCells:
 
     text: pl.Series
     readings: dict[Mark, pl.Series]
-    dress: NumberAffixes
+    affixes: NumberAffixes
 
     @classmethod
-    def scan(cls, text: pl.Series, dress: NumberAffixes | None = None) -> "NumberCells":
+    def scan(cls, text: pl.Series, affixes: NumberAffixes | None = None) -> "NumberCells":
         """The dress is found in the cells, unless it is known."""
         if text.str.contains(r"^-?[0-9]+(\.[0-9]+)?$").all():  # most columns, which need no undressing
-            return cls(text, {mark: _read(text, mark) for mark in _OTHER}, dress or NumberAffixes())
+            return cls(text, {mark: _read(text, mark) for mark in _OTHER}, affixes or NumberAffixes())
         text = text.str.normalize("NFKC").str.replace("[\u2212\u2013]", "-")
-        accounting = dress.accounting if dress else bool(text.str.contains(_ACCOUNTING).sum() > 3)
+        accounting = affixes.accounting if affixes else bool(text.str.contains(_ACCOUNTING).sum() > 3)
         if accounting:
             text = text.str.replace(_ACCOUNTING, "-$1$2")
-        if dress is None or dress.prefix or dress.suffix:
+        if affixes is None or affixes.prefix or affixes.suffix:
             prefix, bare, suffix = (part.alias("") for part in text.str.extract_groups(_AFFIXED).struct.unnest())
-            prefix, suffix = prefix.fill_null(""), suffix.fill_null("")
-            if dress is None:
+            prefix = prefix.fill_null("")
+            suffix = suffix.fill_null("")
+            if affixes is None:
                 found = [affix.filter(bare.is_not_null()).unique() for affix in (prefix, suffix)]
                 uniform = len(found[0]) == len(found[1]) == 1 and bare.count() > 6
-                dress = (
+                affixes = (
                     NumberAffixes(found[0][0], found[1][0], accounting)
                     if uniform
                     else NumberAffixes(accounting=accounting)
                 )
-            text = bare.zip_with(bare.is_not_null() & (prefix == dress.prefix) & (suffix == dress.suffix), text)
-        return cls(text, {mark: _read(text, mark) for mark in _OTHER}, dress)
+            text = bare.zip_with(bare.is_not_null() & (prefix == affixes.prefix) & (suffix == affixes.suffix), text)
+        return cls(text, {mark: _read(text, mark) for mark in _OTHER}, affixes)
 
     @property
     def is_number(self) -> pl.Series:
@@ -117,7 +118,8 @@ class NumberCells:
     def adapt_format(self, column_format: ColumnFormat, mark: Mark) -> ColumnFormat:
         text = self.text.filter(self.readings[mark].is_not_null())
         places = text.str.extract(rf"[{mark}]([0-9]*)$").str.len_chars().fill_null(0)
-        fewest, most = (min(places.to_list(), default=0), max(places.to_list(), default=0))
+        fewest = min(places.to_list(), default=0)
+        most = max(places.to_list(), default=0)
         # Where whole numbers are written '9.0', one place is the least that any cell has.
         fixed = fewest if fewest == most or fewest == 1 else 0
         grouped = text.filter(text.str.contains(_grouped(mark)))
@@ -126,8 +128,8 @@ class NumberCells:
             decimal=mark,
             decimals=min(fixed, 30) or None,
             thousands=spacer[1] if spacer else "",
-            prefix=self.dress.prefix,
-            suffix=self.dress.suffix,
+            prefix=self.affixes.prefix,
+            suffix=self.affixes.suffix,
         )
 
 

@@ -91,7 +91,8 @@ class _ValueReading:
         cells = without(tidied(distinct), self.missing)
         if self.missing is None:
             cells = cells.set(spelled_like_missing(cells), None)
-        distinct, cells = distinct.filter(cells.is_not_null()), cells.drop_nulls()
+        distinct = distinct.filter(cells.is_not_null())
+        cells = cells.drop_nulls()
         values = self._values(cells)
         if not values.has_nulls():
             return Column(_looked_up(text, distinct, values))
@@ -105,13 +106,13 @@ class _ValueReading:
 class NumberReading(_ValueReading):
     mark: Mark = "."
     stated: bool = False  # the mark, so that cells which show the other are a fault
-    dress: NumberAffixes = field(default_factory=NumberAffixes)
+    affixes: NumberAffixes = field(default_factory=NumberAffixes)
 
     def _values(self, cells: pl.Series) -> pl.Series:
         plain = cells.cast(pl.Float64, strict=False)
         if self.mark == "." and not plain.has_nulls() and plain.is_finite().all():
             return plain
-        numbers = NumberCells.scan(cells, self.dress)
+        numbers = NumberCells.scan(cells, self.affixes)
         if self.stated and numbers.evident_mark() not in (None, self.mark):
             raise wrong_mark(self.name)
         return numbers.values(self.mark)
@@ -131,7 +132,8 @@ class NumberReading(_ValueReading):
 def wrong_mark(name: str) -> InputError:
     return InputError(
         "wrong_type",
-        f"The numbers in column {name!r} do not use the stated decimal mark. Correct {option('decimal')}, or decimal under "
+        f"The numbers in column {name!r} do not use the stated decimal mark. Correct {option('decimal')}, or "
+        f"decimal under "
         "[file] in the spec.",
     )
 

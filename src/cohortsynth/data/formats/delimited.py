@@ -19,7 +19,7 @@ from cohortsynth.core.errors import InputError
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import FileSpec
 from cohortsynth.core.text import decode
-from cohortsynth.core.wording import option
+from cohortsynth.core.wording import only_if, option
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import unguard_formulas
 from cohortsynth.data.formats.grid import HEAD_ROWS, filled, find_header
@@ -128,7 +128,9 @@ def _separator(head: list[str]) -> str:
 
 def _header(file: IO[str], layout: Layout, spec: FileSpec, notes: list[Note]) -> tuple[Header, float]:
     """The dialect and the column names, and the usual length of a line."""
-    lines, head, size = lines_of(file), [], 0
+    lines = lines_of(file)
+    head = []
+    size = 0
     skipped = (spec.header_row or 1) - 1
     for text in lines:
         head.append(text)
@@ -141,15 +143,15 @@ def _header(file: IO[str], layout: Layout, spec: FileSpec, notes: list[Note]) ->
     separator = spec.separator or (declared[1] if declared else _separator(head))
     limits.check_columns(_regularity(head, separator)[1])
     padded = all(line.count(separator) == line.count(separator + " ") > 0 for line in head[-2:])
-    layout = layout._replace(separator=separator, separator_line=bool(declared), padding=" " * padded)
+    layout = layout._replace(separator=separator, separator_line=bool(declared), padding=only_if(padded, " "))
     first = list(islice(rows_of(chain(head, lines), layout), skipped + HEAD_ROWS))
-    at = find_header(first, spec.header_row, "line")
-    line, header = first[at]
+    index = find_header(first, spec.header_row, "line")
+    line, header = first[index]
     body_line = line + count_lines("|".join(header).encode("utf-8", "replace")) + 1
-    below = [row for _, row in first[at + 1 :] if filled(row)]
+    below = [row for _, row in first[index + 1 :] if filled(row)]
     row_names = len(below) > 1 and all(len(row) == len(header) + 1 and row[-1] for row in below[:20])
     row_names = row_names and len({row[0] for row in below}) == len(below)
-    header = [""] * row_names + header
+    header = ([""] if row_names else []) + header
     while below and not header[-1] and all(len(row) < len(header) for row in below):
         header = header[:-1]
     limits.check_columns(len(header))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from cohortsynth.core.wording import only_if
 from cohortsynth.data.cells.spell import as_text, guard_formulas, without_missing_codes
 from cohortsynth.data.column import Column
 from cohortsynth.data.formats.grid import TITLE
@@ -27,14 +28,15 @@ def _fields(text: pl.Series, separator: str, always_quoted: bool) -> pl.Series:
 
 
 def _top(layout: Layout) -> str:
-    separator, formats = layout.separator, list(layout.formats.values())
+    separator = layout.separator
+    formats = list(layout.formats.values())
     names = guard_formulas(
         pl.Series([column_format.header for column_format in formats[layout.row_names :]], dtype=pl.String)
     )
     titles = [TITLE + separator * (len(formats) - 1)] * layout.title_rows
     header = (separator + layout.padding).join(_fields(names, separator, layout.quoted_header))
-    top = [f"sep={separator}"] * layout.separator_line + titles + [header]
-    return "\ufeff" * layout.byte_order_mark + layout.newline.join(top) + layout.newline
+    top = ([f"sep={separator}"] if layout.separator_line else []) + titles + [header]
+    return only_if(layout.byte_order_mark, "\ufeff") + layout.newline.join(top) + layout.newline
 
 
 def _spelled(column: Column, column_format: ColumnFormat, layout: Layout) -> pl.Series:
@@ -61,7 +63,10 @@ def rows_text(table: Table, layout: Layout) -> str:
         return ""
     fields = [_each_once(table.columns[name], column_format, layout) for name, column_format in layout.formats.items()]
     lines = pl.concat_str(pl.all(), separator=layout.separator + layout.padding).str.join(layout.newline)
-    return str(pl.DataFrame({str(at): field for at, field in enumerate(fields)}).select(lines).item()) + layout.newline
+    return (
+        str(pl.DataFrame({str(index): field for index, field in enumerate(fields)}).select(lines).item())
+        + layout.newline
+    )
 
 
 def write(texts: Iterable[str], layout: Layout, path: Path, extension: str) -> None:

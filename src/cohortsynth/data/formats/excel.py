@@ -91,8 +91,8 @@ def _xlsx_sheets(file: io.BytesIO) -> list[_Sheet]:
 
 def _xls_hidden(sheet: Any) -> _Hidden:
     return _Hidden(
-        rows={at for at, row in sheet.rowinfo_map.items() if row.hidden},
-        columns={at for at, column in sheet.colinfo_map.items() if column.hidden or not column.width},
+        rows={index for index, row in sheet.rowinfo_map.items() if row.hidden},
+        columns={index for index, column in sheet.colinfo_map.items() if column.hidden or not column.width},
     )
 
 
@@ -130,8 +130,8 @@ def _spelled(value: Any) -> tuple[str, str]:
 
 
 def _stated_sheet(sheets: list[_Sheet], stated: str | int) -> int:
-    by_name = {sheet.name: at for at, sheet in enumerate(sheets)}
-    by_position = {str(at + 1): at for at in range(len(sheets))}
+    by_name = {sheet.name: index for index, sheet in enumerate(sheets)}
+    by_position = {str(index + 1): index for index in range(len(sheets))}
     if stated in by_name:
         return by_name[str(stated)]
     if str(stated) not in by_position:
@@ -146,26 +146,27 @@ def _stated_sheet(sheets: list[_Sheet], stated: str | int) -> int:
 def _choose_sheet(sheets: list[_Sheet], spec: FileSpec, notes: list[Note]) -> tuple[int, Iterator[_Cells]]:
     """Its position from 0, and its rows. No message names a sheet, since a sheet can be named after a patient."""
     if spec.sheet is not None:
-        at = _stated_sheet(sheets, spec.sheet)
-        return at, sheets[at].rows
-    offered = [at for at, sheet in enumerate(sheets) if sheet.visible or spec.hidden != "skip"]
-    offered.sort(key=lambda at: not sheets[at].visible)
-    heads = {at: list(islice(sheets[at].rows, HEAD_ROWS)) for at in offered}
-    sizes = {at: sum(map(_filled_cells, head)) for at, head in heads.items()}
-    at = next(at for at, size in sizes.items() if size >= max(sizes.values()) / 2)
-    if not sheets[at].visible and spec.hidden is None:
+        position = _stated_sheet(sheets, spec.sheet)
+        return position, sheets[position].rows
+    offered = [index for index, sheet in enumerate(sheets) if sheet.visible or spec.hidden != "skip"]
+    offered.sort(key=lambda index: not sheets[index].visible)
+    heads = {index: list(islice(sheets[index].rows, HEAD_ROWS)) for index in offered}
+    sizes = {index: sum(map(_filled_cells, head)) for index, head in heads.items()}
+    position = next(index for index, size in sizes.items() if size >= max(sizes.values()) / 2)
+    if not sheets[position].visible and spec.hidden is None:
         raise InputError(
             "hidden_cells",
-            f"The table seems to be on sheet {at + 1}, which is hidden. Choose a sheet with {option('sheet')}.",
+            f"The table seems to be on sheet {position + 1}, which is hidden. Choose a sheet with {option('sheet')}.",
         )
     if sum(size > 0 for size in sizes.values()) > 1:
         notes.append(
             Note(
                 "sheet_chosen",
-                f"The workbook has several sheets, and sheet {at + 1} was read. Choose another with {option('sheet')}.",
+                f"The workbook has several sheets, and sheet {position + 1} was read. Choose another with "
+                f"{option('sheet')}.",
             )
         )
-    return at, chain(heads[at], sheets[at].rows)
+    return position, chain(heads[position], sheets[position].rows)
 
 
 def _filled_cells(row: _Cells) -> int:
@@ -174,22 +175,24 @@ def _filled_cells(row: _Cells) -> int:
 
 def _in_sight(rows: Iterator[_Cells], hidden: _Hidden, skip: bool) -> Iterator[_Cells]:
     """Without the hidden cells. Any that is filled is refused, unless the spec says to skip it."""
-    for at, row in enumerate(rows):
-        shown = [] if at in hidden.rows else [cell for column, cell in enumerate(row) if column not in hidden.columns]
+    for index, row in enumerate(rows):
+        shown = (
+            [] if index in hidden.rows else [cell for column, cell in enumerate(row) if column not in hidden.columns]
+        )
         if not skip and _filled_cells(shown) < _filled_cells(row):
             raise InputError(
                 "hidden_cells",
-                f"The sheet has hidden rows or columns, with a filled cell on row {at + 1}. Delete or unhide them, "
+                f"The sheet has hidden rows or columns, with a filled cell on row {index + 1}. Delete or unhide them, "
                 'or say what to do with them under [file] in the spec: hidden = "skip" or hidden = "read".',
             )
         yield shown
 
 
 def _style(header: str, kinds: Counter[tuple[str, str | None]]) -> ColumnFormat:
-    own = [key for key, _ in kinds.most_common() if key[0] != "text"]
-    if not own:
+    typed = [key for key, _ in kinds.most_common() if key[0] != "text"]
+    if not typed:
         return ColumnFormat(header=header)
-    kind, shown = own[0]
+    kind, shown = typed[0]
     column_format = ColumnFormat(header=header, native=True, display_format=None if shown == "General" else shown)
     if kind == "boolean":
         return column_format._replace(storage="Boolean") if len(kinds) == 1 else ColumnFormat(header=header)
@@ -203,15 +206,16 @@ def _read(sheets: list[_Sheet], spec: FileSpec) -> Source:
         rows = _in_sight(rows, hidden, skip=spec.hidden == "skip")
     head = list(islice(rows, (spec.header_row or 0) + HEAD_ROWS))
     texts = [[_spelled(value)[0] for value, _ in row] for row in head]
-    at = find_header(list(enumerate(texts, 1)), spec.header_row, "row")
-    used = [column for row in texts[at:] for column, cell in enumerate(row) if cell.strip()]
-    left, right = min(used), max(used) + 1
+    index = find_header(list(enumerate(texts, 1)), spec.header_row, "row")
+    used = [column for row in texts[index:] for column, cell in enumerate(row) if cell.strip()]
+    left = min(used)
+    right = max(used) + 1
     limits.check_columns(right - left)
-    header = (texts[at] + [""] * right)[left:right]
+    header = (texts[index] + [""] * right)[left:right]
     cells: list[list[str]] = [[] for _ in header]
     kinds: list[Counter[tuple[str, str | None]]] = [Counter() for _ in header]
     lines = []
-    for line, row in enumerate(chain(head[at + 1 :], rows), at + 2):
+    for line, row in enumerate(chain(head[index + 1 :], rows), index + 2):
         spelled = [_spelled(value) for value, _ in row]
         if filled([text for text, _ in spelled[:left] + spelled[right:]]):
             raise InputError(
@@ -235,7 +239,7 @@ def _read(sheets: list[_Sheet], spec: FileSpec) -> Source:
     return Source(
         [Column(column.filter(keep)) for column in columns],
         [_style(title, counts) for title, counts in zip(header, kinds, strict=True)],
-        Layout(format="xlsx", title_rows=at, left_margin=left),
+        Layout(format="xlsx", title_rows=index, left_margin=left),
         numbers[keep],
         notes,
         sheet=position + 1,
@@ -259,18 +263,18 @@ def read(path: Path, spec: FileSpec) -> SourceBlocks:
         ) from None
 
 
-def _cells(column: Column, column_format: ColumnFormat, own: bool) -> list[Any]:
+def _cells(column: Column, column_format: ColumnFormat, same_format: bool) -> list[Any]:
     """Python values. `own` says that the input was a workbook, whose text cells stay text."""
     column = without_missing_codes(column, column_format)
-    texts = as_text(column, column_format).fill_null(column_format.missing if own else "").to_list()
+    texts = as_text(column, column_format).fill_null(column_format.missing if same_format else "").to_list()
     if column_format.storage == "Boolean":
         return [text.lower() == "true" if text else "" for text in texts]
-    if own and not column_format.native:
+    if same_format and not column_format.native:
         return texts
     if column_format.holds == "text":
         number = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?")
-        return [float(text) if own and number.fullmatch(text) else text for text in texts]
-    if column_format.holds == "date" and own and column_format.storage != "Date":
+        return [float(text) if same_format and number.fullmatch(text) else text for text in texts]
+    if column_format.holds == "date" and same_format and column_format.storage != "Date":
         return [int(text) if text.isdigit() else text for text in texts]
     early = date(1900, 3, 1)  # Excel has no earlier dates
     values = (None if isinstance(value, date) and value < early else value for value in column.values)
@@ -280,8 +284,9 @@ def _cells(column: Column, column_format: ColumnFormat, own: bool) -> list[Any]:
 def write(table: Table, path: Path, _extension: str) -> list[str]:
     import xlsxwriter
 
-    layout, own = table.layout, table.layout.format == "xlsx"
-    top, left = (layout.title_rows, layout.left_margin) if own else (0, 0)
+    layout = table.layout
+    same_format = table.layout.format == "xlsx"
+    top, left = (layout.title_rows, layout.left_margin) if same_format else (0, 0)
     if top + len(table) >= _MOST_ROWS:
         raise InputError("too_large", f"A sheet holds {_MOST_ROWS:,} rows. Ask for fewer, or write .csv or .parquet.")
     packed = io.BytesIO()
@@ -290,20 +295,20 @@ def write(table: Table, path: Path, _extension: str) -> list[str]:
     sheet = book.add_worksheet("synthetic")
     if top:
         sheet.write_string(0, left, TITLE)
-    for at, (name, column) in enumerate(table.columns.items(), left):
+    for index, (name, column) in enumerate(table.columns.items(), left):
         column_format = table.format_of(name)
-        shown = (column_format.display_format if own else None) or (
+        shown = (column_format.display_format if same_format else None) or (
             "yyyy-mm-dd" if column_format.holds == "date" else None
         )
         cell_format = book.add_format({"num_format": shown}) if shown else None
-        sheet.set_column(at, at, min(max(len(column_format.header) + 2, 12), 40))
-        for row, cell in enumerate([column_format.header, *_cells(column, column_format, own)], top):
+        sheet.set_column(index, index, min(max(len(column_format.header) + 2, 12), 40))
+        for row, cell in enumerate([column_format.header, *_cells(column, column_format, same_format)], top):
             if not isinstance(cell, str):
-                sheet.write(row, at, cell, cell_format)
+                sheet.write(row, index, cell, cell_format)
             elif cell.startswith("<r>"):  # write_string would take this for ready-made XML
-                sheet.write_rich_string(row, at, cell[0], cell[1], cell[2:])
+                sheet.write_rich_string(row, index, cell[0], cell[1], cell[2:])
             elif cell:
-                sheet.write_string(row, at, cell)  # never a formula or a link
+                sheet.write_string(row, index, cell)  # never a formula or a link
     book.close()
     path.write_bytes(packed.getvalue())
     return []

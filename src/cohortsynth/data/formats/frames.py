@@ -20,7 +20,8 @@ FILE_LABEL = "synthetic data, made by cohortsynth"
 
 
 def typed_column(series: pl.Series, header: str, notes: list[Note]) -> tuple[Column, ColumnFormat]:
-    series, dtype = series.alias(""), series.dtype
+    dtype = series.dtype
+    series = series.alias("")
     name = f"Datetime[{dtype.time_unit}]" if isinstance(dtype, pl.Datetime) else str(dtype.base_type())
     storage = cast(Storage, name if name in get_args(Storage) else "Float64" if dtype.is_numeric() else "String")
     column_format = ColumnFormat(header=header, storage=storage, native=True)
@@ -29,7 +30,8 @@ def typed_column(series: pl.Series, header: str, notes: list[Note]) -> tuple[Col
             notes.append(
                 Note("time_of_day_dropped", f"{header!r}: times of day are dropped, and come back as midnight.", header)
             )
-        series, column_format = series.dt.date(), column_format._replace(time_zone=dtype.time_zone)
+        series = series.dt.date()
+        column_format = column_format._replace(time_zone=dtype.time_zone)
     if series.dtype == pl.Date:
         outside = (~series.is_between(date(1, 1, 1), date(9999, 12, 31))).fill_null(False)
         return Column(series.set(outside, None)), column_format._replace(holds="date")
@@ -96,7 +98,8 @@ def _polars_series(series: Any) -> pl.Series:
 def from_pandas(frame: Any) -> Source:
     limits.check_columns(frame.shape[1])
     notes: list[Note] = []
-    columns, formats = [], []
+    columns = []
+    formats = []
     for name, series in frame.items():
         column, column_format = typed_column(_polars_series(series), str(name), notes)
         column_format = column_format._replace(pandas_type=str(series.dtype))

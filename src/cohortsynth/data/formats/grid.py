@@ -25,15 +25,15 @@ def filled(row: Sequence[str]) -> int:
 
 def find_header(head: Sequence[tuple[int, list[str]]], stated: int | None, unit: str) -> int:
     """The position of the header among the first rows, each given with its line number."""
-    at = _first_wide_row(head) if stated is None else _stated_row(head, stated, unit)
-    line, row = head[at]
-    if is_patient(row, [cells for _, cells in head[at + 1 :]]):
+    index = _first_wide_row(head) if stated is None else _stated_row(head, stated, unit)
+    line, row = head[index]
+    if is_patient(row, [cells for _, cells in head[index + 1 :]]):
         raise InputError(
             "no_header",
             f"The table seems to have no header: {unit} {line} looks like a patient. Add a row of column names, "
             f"or say where they are with header_row under [file] ({option('header_row')}).",
         )
-    return at
+    return index
 
 
 def _typical(counts: list[int]) -> int:
@@ -43,12 +43,12 @@ def _typical(counts: list[int]) -> int:
 
 
 def _stated_row(head: Sequence[tuple[int, list[str]]], stated: int, unit: str) -> int:
-    at = next((at for at, (line, row) in enumerate(head) if line == stated and filled(row)), None)
-    if at is None or _is_title(head[at:]):
+    position = next((index for index, (line, row) in enumerate(head) if line == stated and filled(row)), None)
+    if position is None or _is_title(head[position:]):
         raise InputError(
             "no_header", f"There are no column names on {unit} {stated}. Correct header_row ({option('header_row')})."
         )
-    return at
+    return position
 
 
 def _is_title(rows: Sequence[tuple[int, list[str]]]) -> bool:
@@ -62,10 +62,10 @@ def _first_wide_row(head: Sequence[tuple[int, list[str]]]) -> int:
     if not any(counts):
         raise InputError("bad_table", "The file is empty. Export the table again, with a header and one row a patient.")
     typical = _typical(counts)
-    for at, (_, row) in enumerate(head):
-        remark = row and row[0].lstrip().startswith("# ") and counts[at] < typical
-        if counts[at] > typical / 2 and not remark and not _is_title(head[at:]):
-            return at
+    for index, (_, row) in enumerate(head):
+        remark = row and row[0].lstrip().startswith("# ") and counts[index] < typical
+        if counts[index] > typical / 2 and not remark and not _is_title(head[index:]):
+            return index
     raise AssertionError("the fullest row is always wide enough")
 
 
@@ -78,8 +78,8 @@ def _data_cells(row: list[str], body: list[list[str]]) -> int:
     """How many cells are numbers or dates, or recur below in their own column."""
     others = [other for other in body if other != row]
     return sum(
-        bool(_VALUE.fullmatch(cell.strip())) or any(other[at : at + 1] == [cell] for other in others)
-        for at, cell in enumerate(row)
+        bool(_VALUE.fullmatch(cell.strip())) or any(other[index : index + 1] == [cell] for other in others)
+        for index, cell in enumerate(row)
         if cell.strip()
     )
 
@@ -112,11 +112,12 @@ def patient_rows(
         return np.asarray(keep)
     repeats = np.all([(c == name.strip()).to_numpy() for c, name in zip(cells, header, strict=True)], axis=0)
     keep &= ~repeats
-    rows, before = np.flatnonzero(keep), int(keep.sum())
+    rows = np.flatnonzero(keep)
+    before = int(keep.sum())
     if bottom:
         # Footnotes: a few last rows, nearly empty and set off by an empty one. And a row of totals.
         breaks = np.flatnonzero(np.diff(lines[rows]) > 1) + 1
-        tails = [rows[at:] for at in breaks[-10:] if len(rows) - at <= 10]
+        tails = [rows[index:] for index in breaks[-10:] if len(rows) - index <= 10]
         keep[next((tail for tail in tails if count[tail].max() <= min(2, len(columns) / 3)), rows[:0])] = False
         last = np.flatnonzero(keep)[-1:]
         labels = [column[int(row)].casefold().rstrip(":") for row in last for column in cells[:2]]

@@ -28,9 +28,9 @@ def _belongs(cell: str, below: list[str]) -> bool | None:
         return True
     numbers = [number for other in below if (number := _number(other)) is not None]
     if len(numbers) > len(below) / 2:
-        own = _number(cell)
+        as_number = _number(cell)
         margin = max(numbers) - min(numbers) + 1
-        return own is not None and min(numbers) - margin <= own <= max(numbers) + margin
+        return as_number is not None and min(numbers) - margin <= as_number <= max(numbers) + margin
     shapes = [shape for other in below if (shape := _shape(other))]
     if len(shapes) > len(below) / 2:
         return _shape(cell) in shapes
@@ -48,8 +48,8 @@ def is_patient(row: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
     """Whether at least half of the cells that can be judged belong among those below them."""
     others = [other for other in body if other != row]
     verdicts = []
-    for at, cell in enumerate(row):
-        below = [other[at].strip() for other in others if at < len(other) and other[at].strip()]
+    for index, cell in enumerate(row):
+        below = [other[index].strip() for other in others if index < len(other) and other[index].strip()]
         if cell.strip() and below:
             verdicts.append(_belongs(cell.strip(), below))
     alike = verdicts.count(True)

@@ -63,7 +63,8 @@ def _ragged(line: int, row: list[str], width: int) -> InputError:
     return InputError(
         "bad_table",
         f"The file is ragged: line {line} has {format_count(len(row), 'field')} where the header has {width}. Correct "
-        f"that line or export the file again. If the file was split wrongly, give {option('separator')} or {option('header_row')}.",
+        f"that line or export the file again. If the file was split wrongly, give {option('separator')} or "
+        f"{option('header_row')}.",
     )
 
 
@@ -88,7 +89,8 @@ def _columns(rows: Iterable[Row], width: int, bottom: bool) -> tuple[list[pl.Ser
             if len(row) > width and not filled(row[width:]) and not odd:
                 row = row[:width]
             elif bottom and len(row) <= min(2, width / 3) and (after_gap or row[0].startswith("#")):
-                odd, row = odd or (line, row), row + [""] * (width - len(row))
+                odd = odd or (line, row)
+                row = row + [""] * (width - len(row))
                 line += row[0].startswith("#")
             else:
                 raise _ragged(*(odd or (line, row)), width)
@@ -118,7 +120,7 @@ def last_record_end(data: bytes, layout: Layout, encoding: str) -> int:
     if quotes is None:
         start = rb"(?:\A|(?<=[\r\n])|(?<=" + re.escape(separator) + rb"))" + b" *+" * _skips_spaces(layout)
         fields = re.finditer(start + rb'"(?:[^"]++|"")*+"?', data)
-        quotes = np.array([at for field in fields for at in (field.start(), field.end() - 0.5)])
+        quotes = np.array([index for field in fields for index in (field.start(), field.end() - 0.5)])
     end = len(data)
     # A carriage return at the very end may be half of a line end.
     while (end := max(data.rfind(b"\n", 0, end), data.rfind(b"\r", 0, min(end, len(data) - 1)))) >= 0:
@@ -135,7 +137,8 @@ def count_lines(data: bytes) -> int:
 
 def _plain_columns(data: bytes, layout: Layout, width: int) -> list[pl.Series] | None:
     """The columns of UTF-8 text in which every line is one record of the right width; otherwise None."""
-    separator, data = layout.separator.encode(), data.rstrip(b"\r\n") + b"\n"
+    separator = layout.separator.encode()
+    data = data.rstrip(b"\r\n") + b"\n"
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n")
     spaced = _skips_spaces(layout) and (data[:1] == b" " or b"\n " in data or separator + b" " in data)
@@ -143,7 +146,8 @@ def _plain_columns(data: bytes, layout: Layout, width: int) -> list[pl.Series] |
     if width < 2 or len(separator) > 1 or spaced or quotes is None or b"\r" in data or b"\x00" in data:
         return None
     text = np.frombuffer(data, dtype=np.uint8)
-    ends, gaps = np.flatnonzero(text == _LF), np.flatnonzero(text == separator[0])
+    ends = np.flatnonzero(text == _LF)
+    gaps = np.flatnonzero(text == separator[0])
     if len(quotes):
         if (np.searchsorted(quotes, ends) % 2).any() or not np.isin(
             text[quotes[1::2] + 1], [*separator, _QUOTE, _LF]
@@ -154,8 +158,8 @@ def _plain_columns(data: bytes, layout: Layout, width: int) -> list[pl.Series] |
     if not regular or np.diff(ends, prepend=0).max() > limits.CELL_LENGTH:
         return None
     # Under a header of ours, so that the first cell is never taken for a byte order mark or a packed file.
-    names = [str(at) for at in range(width)]
-    header = separator.join(b'"%d"' % at for at in range(width)) + b"\n"
+    names = [str(index) for index in range(width)]
+    header = separator.join(b'"%d"' % index for index in range(width)) + b"\n"
     try:
         schema = dict.fromkeys(names, pl.String)
         frame = pl.read_csv(header + data, separator=layout.separator, schema=schema, empty_string_is_null=False)

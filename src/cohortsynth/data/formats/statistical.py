@@ -64,7 +64,8 @@ def _code(value: Any, numeric: bool) -> str:
 
 def _column(name: str, cells: Any, meta: Any, kind: FileFormat, notes: list[Note]) -> tuple[Column, ColumnFormat]:
     dtype = _STORAGE.get(meta.readstat_variable_types[name], pl.Float64)
-    numeric, cells = dtype != pl.String, list(cells)
+    numeric = dtype != pl.String
+    cells = list(cells)
     tags = pl.Series([f".{c}" if numeric and isinstance(c, str) else None for c in cells], dtype=pl.String)
     series = pl.Series([None if numeric and isinstance(c, str) else c for c in cells], dtype=dtype, strict=False)
     column, column_format = typed_column(series, name, notes)
@@ -157,22 +158,24 @@ def _native(code: str, numeric: bool) -> Any:
     return int(number) if (number := float(code)).is_integer() else number
 
 
-def _series(column: Column, column_format: ColumnFormat, kind: FileFormat, own: bool) -> tuple[pl.Series, str | None]:
+def _series(
+    column: Column, column_format: ColumnFormat, kind: FileFormat, same_format: bool
+) -> tuple[pl.Series, str | None]:
     """The cells as the writer takes them, and their display format."""
-    shown = column_format.display_format if own else None
-    keeps_codes = own and kind != "xpt" and all(map(column_format.declares_missing, column_format.marks))
+    shown = column_format.display_format if same_format else None
+    keeps_codes = same_format and kind != "xpt" and all(map(column_format.declares_missing, column_format.marks))
     if not keeps_codes:
         column = without_missing_codes(column, column_format)
     if column_format.storage == "Boolean":
         return as_stored(column, column_format).cast(pl.Int32), None
     if (
         column_format.holds == "text"
-        or (own and column_format.storage == "String")
+        or (same_format and column_format.storage == "String")
         or (column.marks is not None and not keeps_codes)
     ):
         return as_text(column, column_format), None
     values = pl.Series(column.numbers(), nan_to_null=True)
-    if column_format.holds == "date" and own and column_format.storage != "Date":
+    if column_format.holds == "date" and same_format and column_format.storage != "Date":
         values = as_text(Column(column.values), column_format).cast(pl.Float64)
     elif column_format.holds == "date":
         shown = shown or _DATE_FORMAT[kind]
@@ -188,22 +191,28 @@ def _series(column: Column, column_format: ColumnFormat, kind: FileFormat, own: 
     return values, shown
 
 
-def _declarations(kind: FileFormat, own: bool, formats: dict[str, ColumnFormat], frame: pl.DataFrame) -> dict[str, Any]:
+def _declarations(
+    kind: FileFormat, same_format: bool, formats: dict[str, ColumnFormat], frame: pl.DataFrame
+) -> dict[str, Any]:
     """The value labels and declared missing values that this format can hold."""
-    labels, missing = {}, {}
+    labels = {}
+    missing = {}
     for name, column_format in formats.items():
         numeric = frame.schema[name] != pl.String
         pairs = {_native(code, numeric): text for code, text in column_format.value_labels.items()}
         if kind == "dta":
-            pairs = {c: text for c, text in pairs.items() if numeric and (type(c) is int or (own and type(c) is str))}
+            pairs = {
+                c: text for c, text in pairs.items() if numeric and (type(c) is int or (same_format and type(c) is str))
+            }
         else:
             pairs = {code: text for code, text in pairs.items() if isinstance(code, str) != numeric}
-        codes = [_native(code, numeric) for code in column_format.missing_codes if own]
+        codes = [_native(code, numeric) for code in column_format.missing_codes if same_format]
         if kind == "dta":
             codes = [code for code in codes if numeric and isinstance(code, str)]
-        elif own and column_format.missing_range:
+        elif same_format and column_format.missing_range:
             codes = [dict(zip(("lo", "hi"), column_format.missing_range, strict=True)), *codes[:1]]
-        labels[name], missing[name] = pairs, codes if kind == "dta" else codes[:3]
+        labels[name] = pairs
+        missing[name] = codes if kind == "dta" else codes[:3]
     declared: dict[str, dict[str, Any]] = {
         "variable_value_labels": labels,
         "missing_user_values" if kind == "dta" else "missing_ranges": missing,
@@ -228,12 +237,13 @@ def _require_complete(path: Path, kind: FileFormat, rows: int) -> None:
 def write(table: Table, path: Path, extension: str) -> list[str]:
     import pyreadstat
 
-    kind, layout = KINDS[extension], table.layout
-    own = layout.format == kind
-    names = list(table.columns) if own else _legal_names(list(table.columns), kind)
+    kind = KINDS[extension]
+    layout = table.layout
+    same_format = layout.format == kind
+    names = list(table.columns) if same_format else _legal_names(list(table.columns), kind)
     formats = dict(zip(names, layout.formats.values(), strict=True))
     done = {
-        name: _series(column, formats[name], kind, own)
+        name: _series(column, formats[name], kind, same_format)
         for name, column in zip(names, table.columns.values(), strict=True)
     }
     frame = pl.DataFrame({name: series for name, (series, _) in done.items()})
@@ -242,14 +252,14 @@ def write(table: Table, path: Path, extension: str) -> list[str]:
         "column_labels": [column_format.label for column_format in formats.values()],
         "variable_format": {name: shown for name, (_, shown) in done.items() if shown},
     }
-    old = own and layout.old_version
+    old = same_format and layout.old_version
     if kind == "xpt":
         options |= {
             "table_name": "SYNTH",
             "file_format_version": 5 if old else 8,
         }
     else:
-        options |= _declarations(kind, own, formats, frame)
+        options |= _declarations(kind, same_format, formats, frame)
     if kind == "dta":
         texts = [
             *names,
@@ -258,7 +268,9 @@ def write(table: Table, path: Path, extension: str) -> list[str]:
         ]
         options["version"] = 13 if old and all(text.isascii() for text in texts) else 14
     if kind == "sav":
-        measures = {name: s.measure for name, s in formats.items() if own and s.measure not in (None, "unknown")}
+        measures = {
+            name: s.measure for name, s in formats.items() if same_format and s.measure not in (None, "unknown")
+        }
         options |= {"variable_measure": measures, "compress": extension == ".zsav"}
     try:
         getattr(pyreadstat, f"write_{'xport' if kind == 'xpt' else kind}")(frame, path, **options)

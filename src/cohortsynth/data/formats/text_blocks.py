@@ -53,12 +53,15 @@ class TextBlock:
     bottom: bool = False
 
     def __call__(self) -> Source:
-        header, data, top = self.header, self.data(), self.line == self.header.body_line
+        top = self.line == self.header.body_line
+        data = self.data()
+        header = self.header
         columns, lines = split_records(data, self.encoding, header.layout, len(header.names), self.line, self.bottom)
-        notes = header.notes * top
+        notes = list(header.notes) if top else []
         keep = patient_rows(header.names, columns, lines, notes, top, self.bottom)
         if not keep.all():
-            columns, lines = [column.filter(keep) for column in columns], lines[keep]
+            columns = [column.filter(keep) for column in columns]
+            lines = lines[keep]
         if b"'" in data:
             columns = [unguard_formulas(column) for column in columns]
         return Source([Column(column) for column in columns], header.formats, header.layout, lines, notes)
@@ -66,31 +69,43 @@ class TextBlock:
 
 def _cut(read: Callable[[int], bytes], size: int, header: Header, encoding: str) -> Iterator[tuple[int, bytes]]:
     """Each piece with its offset. The last takes in a small remainder, so that it holds all the footnotes."""
-    data, ahead, offset, skipped = read(size), read(size), 0, 1
+    data = read(size)
+    ahead = read(size)
+    offset = 0
+    skipped = 1
     while skipped < header.body_line:
         end = _LINE_END.search(data)
         if ahead and (end is None or end.end() == len(data)):
-            data, ahead = data + ahead, read(size)
+            data = data + ahead
+            ahead = read(size)
             continue
         length = end.end() if end else len(data)
-        data, offset, skipped = data[length:], offset + length, skipped + 1
+        data = data[length:]
+        offset = offset + length
+        skipped = skipped + 1
     while (further := read(size)) or len(ahead) > size // 4:
         end_at = last_record_end(data, header.layout, encoding)
         if not end_at and len(data) > 4 * limits.LINE_LENGTH:
             end_at = len(data)  # no record is so long, and reading it will say what is wrong
         if end_at:
             yield offset, data[:end_at]
-        data, ahead, offset = data[end_at:] + ahead, further, offset + end_at
+        data = data[end_at:] + ahead
+        ahead = further
+        offset = offset + end_at
     yield offset, data + ahead
 
 
 def split_into_blocks(
     path: Path, file: IO[bytes], seekable: bool, header: Header, line_length: float
 ) -> list[TextBlock]:
-    encoding, line, pieces = codecs.lookup(header.layout.encoding).name, header.body_line, []
+    encoding = codecs.lookup(header.layout.encoding).name
+    line = header.body_line
+    pieces = []
     read: Callable[[int], bytes] = file.read
     if not encoding.startswith(_BYTEWISE):
-        text, seekable, encoding = io.TextIOWrapper(file, encoding, newline=""), False, "utf-8"
+        text = io.TextIOWrapper(file, encoding, newline="")
+        seekable = False
+        encoding = "utf-8"
         read = lambda size: text.read(size).encode()  # noqa: E731
     size = int(min(max(line_length * limits.block_rows(len(header.names)), 2**12), 2**24))
     for offset, data in _cut(read, size, header, encoding):

@@ -24,10 +24,8 @@ class Typed(NamedTuple):
 def level_of(table: Table, name: str, level: str) -> Expr:
     """A level as a constant, spelled by its label where that cannot be mistaken."""
     column_format = table.format_of(name)
-    label, labels = (
-        column_format.value_labels.get(level),
-        [label.casefold() for label in column_format.value_labels.values()],
-    )
+    labels = [label.casefold() for label in column_format.value_labels.values()]
+    label = column_format.value_labels.get(level)
     if label and labels.count(label.casefold()) == 1 and any(map(str.isalpha, label)) and column_format.holds != "text":
         return Expr(op="text", text=level, shown=quoted(label))
     return Expr(
@@ -57,7 +55,10 @@ class Binder:
         if expr.op != "case":
             return self._level(target, expr)
         last = len(expr.args) - 1
-        args = (self._level(target, a) if at % 2 or at == last else self.condition(a) for at, a in enumerate(expr.args))
+        args = (
+            self._level(target, a) if index % 2 or index == last else self.condition(a)
+            for index, a in enumerate(expr.args)
+        )
         return call("case", *args)
 
     def name(self, written: str) -> str:
@@ -78,7 +79,8 @@ class Binder:
             return constant
         if name not in self._seen:
             self._seen[name] = self._table.control.count_levels(self._table.columns[name].levels())
-        seen, labels = self._seen[name], self._table.format_of(name).value_labels
+        seen = self._seen[name]
+        labels = self._table.format_of(name).value_labels
         text = constant.text if constant.op == "text" else number_text(pl.Series([constant.number]))[0]
         if text not in seen:
             truths = {"true": "1", "false": "0", "1": "true", "0": "false"}
@@ -149,7 +151,8 @@ class Binder:
         return Typed(call(op, left.expr, right.expr), "date" if dates else "number")
 
     def _typed(self, expr: Expr) -> Typed:
-        op, args = expr.op, expr.args
+        op = expr.op
+        args = expr.args
         match op:
             case "column":
                 name = self.name(expr.text)
@@ -173,10 +176,10 @@ class Binder:
             case "year" | "month" | "years_between":
                 return Typed(call(op, *(self._as("date", arg) for arg in args)), "number")
             case "case":
-                places = [at for at in range(len(args)) if at % 2 or at == len(args) - 1]
-                results, kind = self._alike([args[at] for at in places])
+                places = [index for index in range(len(args)) if index % 2 or index == len(args) - 1]
+                results, kind = self._alike([args[index] for index in places])
                 known = dict(zip(places, results, strict=True))
-                return Typed(call(op, *(known.get(at) or self.condition(a) for at, a in enumerate(args))), kind)
+                return Typed(call(op, *(known.get(index) or self.condition(a) for index, a in enumerate(args))), kind)
             case "coalesce" | "least" | "greatest":
                 parts, kind = self._alike(args)
                 if op == "coalesce" or kind in ("number", "date"):

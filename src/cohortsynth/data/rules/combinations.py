@@ -31,7 +31,8 @@ class _Block(NamedTuple):
 
 def _empty(evidence: RuleEvidence, counts: Ints, state: int) -> tuple[Ints, float]:
     """The columns of the table that this row shuns, and the evidence for that, less the cost of choosing them."""
-    seen, totals = counts[state], counts.sum(axis=0)
+    seen = counts[state]
+    totals = counts.sum(axis=0)
     expected = totals * seen.sum() / max(totals.sum(), 1)
     empty = seen <= np.maximum(np.minimum(evidence.least - 1, expected / 15), 0.005 * expected)
     if seen[empty].sum() > evidence.tolerated(expected[empty].sum()):
@@ -47,7 +48,7 @@ def _empty(evidence: RuleEvidence, counts: Ints, state: int) -> tuple[Ints, floa
 
 
 def _blocks(evidence: RuleEvidence, facets: Sequence[Facet], pair: tuple[int, int], needed: float) -> Iterator[_Block]:
-    first, second = sorted(pair, key=lambda at: facets[at].size)
+    first, second = sorted(pair, key=lambda index: facets[index].size)
     whole = crossed(facets[first], facets[second])
     counts = whole[:-1, :-1]
     if counts.min() > max(evidence.least, 0.005 * counts.sum()):
@@ -68,7 +69,8 @@ def _blocks(evidence: RuleEvidence, facets: Sequence[Facet], pair: tuple[int, in
 def _of_status(evidence: RuleEvidence, facets: Sequence[Facet], blocks: list[_Block]) -> list[_Block]:
     """That nobody at some stage survived is a prognosis, not a rule. What counts for the status is a value that
     is recorded only with it, such as a cause of death, or a column that tells it."""
-    roles, pair = evidence.table.roles, [facets[at] for b in blocks[:1] for at in (b.first, b.second)]
+    roles = evidence.table.roles
+    pair = [facets[index] for b in blocks[:1] for index in (b.first, b.second)]
     if all(facet.columns != (roles.event,) for facet in pair):
         return blocks
     other, status = sorted(pair, key=lambda facet: facet.columns == (roles.event,))
@@ -102,13 +104,14 @@ def find_combinations(
     kept: dict[tuple[object, ...], list[_Block]] = defaultdict(list)
 
     def rank(block: _Block) -> tuple[int, float]:
-        return -sum(bool(facets[at].constants) for at in (block.first, block.second)), -block.evidence
+        return -sum(bool(facets[index].constants) for index in (block.first, block.second)), -block.evidence
 
     # Categories first, so that a score is tied to its site, and to a sex only through that.
     for block in sorted(found, key=rank):
-        first, second = allowed[block.first], allowed[block.second]
-        through = (at for at in first.keys() & second.keys() if not facets[at].counts[-1])
-        if any(not (second[at][block.others] & first[at][block.state]).any() for at in through):
+        first = allowed[block.first]
+        second = allowed[block.second]
+        through = (index for index in first.keys() & second.keys() if not facets[index].counts[-1])
+        if any(not (second[index][block.others] & first[index][block.state]).any() for index in through):
             continue
         if block.second not in first:
             first[block.second] = np.ones((facets[block.first].size, facets[block.second].size), dtype=bool)

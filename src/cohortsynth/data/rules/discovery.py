@@ -16,7 +16,8 @@ from cohortsynth.data.table import Table
 
 def _ranked(evidence: RuleEvidence) -> list[Rule]:
     """The column that follows from the others is the one that a study is least likely to start from."""
-    places, found = {name: at for at, name in enumerate(evidence.table.columns)}, find_formulas(evidence)
+    places = {name: index for index, name in enumerate(evidence.table.columns)}
+    found = find_formulas(evidence)
 
     def of_formula(formula: FoundFormula) -> tuple[object, ...]:
         rule = formula.rule
@@ -53,15 +54,16 @@ def _only_for_some(evidence: RuleEvidence, rule: Rule) -> Rule:
 def _completeness(evidence: RuleEvidence, rule: Rule) -> list[Rule]:
     """That a column is there just when the columns are that it follows from."""
     assert rule.target
-    own, sources = call("missing", levels(rule.target)), [call("missing", levels(name)) for name in rule.expr.columns()]
+    target_missing = call("missing", levels(rule.target))
+    sources = [call("missing", levels(name)) for name in rule.expr.columns()]
     sources = [source for source in sources if evidence.cells.truth(source).sum() >= evidence.least]
-    absent = evidence.cells.truth(own)
+    absent = evidence.cells.truth(target_missing)
     if len(sources) < 2 or absent.sum() < evidence.least:
         return []
     complete: Expr = joined("and", [call("not", source) for source in sources])
     expected = absent.sum() * evidence.cells.truth(complete).mean()
     holds = expected > bar(1) and (absent & evidence.cells.truth(complete)).sum() <= evidence.tolerated(expected)
-    return [Rule(expr=joined("and", [own, complete]))] if holds else []
+    return [Rule(expr=joined("and", [target_missing, complete]))] if holds else []
 
 
 def _whole(evidence: RuleEvidence, rule: Rule) -> bool:
@@ -73,7 +75,8 @@ def _whole(evidence: RuleEvidence, rule: Rule) -> bool:
 
 def find_rules(table: Table, stated: Sequence[Rule] = ()) -> list[Rule]:
     """Those that the data show, beyond the stated ones."""
-    evidence, formulas = RuleEvidence(table), [rule for rule in stated if rule.target]
+    evidence = RuleEvidence(table)
+    formulas = [rule for rule in stated if rule.target]
     for rule in _ranked(evidence):
         if all(rule.target != other.target for other in formulas) and in_order([*formulas, rule]) is not None:
             narrower = _only_for_some(evidence, rule)

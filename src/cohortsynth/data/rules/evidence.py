@@ -62,16 +62,17 @@ class Facet:
         return np.bincount(self.codes, minlength=self.size + 1)
 
     def _listing(self, chosen: Sequence[int], negated: bool) -> Expr:
-        subject, listed = levels(self.columns[0]), sorted((self.constants[at] for at in chosen), key=str)
+        subject = levels(self.columns[0])
+        listed = sorted((self.constants[index] for index in chosen), key=str)
         if len(listed) == 1:
             return call("<>" if negated else "=", subject, *listed)
         return call("not", call("in", subject, *listed)) if negated else call("in", subject, *listed)
 
     def among(self, chosen: Sequence[int], others_too: bool = False) -> Expr:
         """True in these states. With `others_too` it may also be true of those in no state, if that is shorter."""
-        named = [at for at in chosen if at < len(self.constants)]
-        rest = [at for at in range(len(self.constants)) if at not in named]
-        parts = [self.states[at] for at in chosen if at not in named]
+        named = [index for index in chosen if index < len(self.constants)]
+        rest = [index for index in range(len(self.constants)) if index not in named]
+        parts = [self.states[index] for index in chosen if index not in named]
         if named:
             by_the_rest = 0 < len(rest) < len(named) and (others_too or not self.unnamed)
             parts.insert(0, self._listing(rest if by_the_rest else named, by_the_rest))
@@ -87,7 +88,9 @@ class RuleEvidence:
     """`numbers` has the numbers, the dates, and the categories that are numbers."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self.least, self.cells = table, table.thresholds.min_shown, Cells(table.columns)
+        self.cells = Cells(table.columns)
+        self.least = table.thresholds.min_shown
+        self.table = table
         self.roles = set(table.roles.follow_up.values())
         names = table.modelled()
         self.categories = {name: self._category(name) for name in names if table.type_of(name) == "category"}
@@ -117,8 +120,8 @@ class RuleEvidence:
         common = self.table.control.levels_shown(texts)
         constants = [level_of(self.table, name, level) for level in common]
         states = [call("=", levels(name), constant) for constant in constants]
-        states += [call("missing", levels(name))] * (texts.null_count() >= self.least)
-        places = {level: at for at, level in enumerate(common)}
+        states += [call("missing", levels(name))] if texts.null_count() >= self.least else []
+        places = {level: index for index, level in enumerate(common)}
         codes = texts.replace_strict(places, default=len(states), return_dtype=pl.Int64).to_numpy(writable=True)
         codes[texts.is_null().to_numpy()] = len(common)
         unnamed = np.count_nonzero((codes == len(states)) & texts.is_not_null().to_numpy())
@@ -128,18 +131,23 @@ class RuleEvidence:
         """Of the states that enough patients are in. They may not overlap."""
         held = [(state, rows) for state in states if (rows := self.cells.truth(state)).sum() >= self.least]
         codes = np.full(len(self.table), len(held))
-        for at, (_, rows) in enumerate(held):
-            codes[rows] = at
+        for index, (_, rows) in enumerate(held):
+            codes[rows] = index
         return Facet(columns, codes, [state for state, _ in held])
 
     def levels(self, name: str) -> Facet:
         """Of a category, with no state for being missing."""
-        own = self.categories[name]
-        return replace(own, codes=np.minimum(own.codes, len(own.constants)), states=own.states[: len(own.constants)])
+        category = self.categories[name]
+        return replace(
+            category,
+            codes=np.minimum(category.codes, len(category.constants)),
+            states=category.states[: len(category.constants)],
+        )
 
     def facets(self, name: str) -> Iterator[Facet]:
         """Missing or not; and then the levels or, in a count with many zeros, zero or not."""
-        absent, values = call("missing", levels(name)), self.numbers.get(name, np.ones(1))
+        absent = call("missing", levels(name))
+        values = self.numbers.get(name, np.ones(1))
         if self.table.columns[name].values.has_nulls():
             yield self.facet((name,), [absent, call("not", absent)])
         if name in self.categories:

@@ -104,19 +104,21 @@ def quoted(text: str) -> str:
 
 
 def _inside(expr: Expr, binding: int) -> str:
-    own = 7 if expr.op == "number" and expr.number < 0 else _BINDING.get(expr.op, 9)
-    return f"({expr})" if own < binding else str(expr)
+    precedence = 7 if expr.op == "number" and expr.number < 0 else _BINDING.get(expr.op, 9)
+    return f"({expr})" if precedence < binding else str(expr)
 
 
 def _test(expr: Expr, negation: str) -> str:
-    subject, rest = _inside(expr.args[0], 5), ", ".join(map(str, expr.args[1:]))
+    subject = _inside(expr.args[0], 5)
+    rest = ", ".join(map(str, expr.args[1:]))
     if expr.op == "missing":
         return f"{subject} IS {negation}NULL"
     return f"{subject} {negation}IN ({rest})" if expr.op == "in" else f"{subject} {negation}LIKE {rest}"
 
 
 def _spelled(expr: Expr) -> str:
-    op, args = expr.op, expr.args
+    op = expr.op
+    args = expr.args
     match op:
         case "column" | "levels":
             return spelled_name(expr.text)

@@ -41,12 +41,13 @@ def _proposed(x: Floats, y: Floats) -> Iterator[list[int]]:
     both = np.where(known, both - (np.nansum(both, axis=1) / np.maximum(known.sum(axis=1), 1))[:, None], 0)
     both /= np.maximum(np.linalg.norm(both, axis=1), 1e-300)[:, None]
     r = both @ both.T
-    among, with_y = r[:-1, :-1], r[-1, :-1]
-    yield from ([int(at)] for at in np.argsort(-(with_y**2))[:2] if with_y[at] ** 2 > 0.6)
+    among = r[:-1, :-1]
+    with_y = r[-1, :-1]
+    yield from ([int(index)] for index in np.argsort(-(with_y**2))[:2] if with_y[index] ** 2 > 0.6)
     squares = with_y**2
     fit = (np.add.outer(squares, squares) - 2 * np.outer(with_y, with_y) * among) / np.maximum(1 - among**2, 1e-9)
     fit = np.triu(np.where(among**2 < 1 - 1e-9, fit, 0), 1)
-    best = [[*map(int, np.unravel_index(at, fit.shape))] for at in np.argsort(-fit, axis=None)[:3]]
+    best = [[*map(int, np.unravel_index(index, fit.shape))] for index in np.argsort(-fit, axis=None)[:3]]
     yield from (pair for pair in best if fit[pair[0], pair[1]] > 0.6)
     chosen = best[0]
     while len(set(chosen)) == len(chosen) < min(_MOST_TERMS, len(x), len(y) // 10):
@@ -62,7 +63,8 @@ def _proposed(x: Floats, y: Floats) -> Iterator[list[int]]:
 def _slopes(x: Floats, y: Floats, blur: Floats) -> Floats | None:
     """By least squares without the worst patients, if what is left is no more than rounding. `blur` is the step
     that each row of x is rounded to, and then y."""
-    design, keep = np.vstack([x - x.mean(axis=1)[:, None], np.ones(len(y))]).T, np.ones(len(y), dtype=bool)
+    design = np.vstack([x - x.mean(axis=1)[:, None], np.ones(len(y))]).T
+    keep = np.ones(len(y), dtype=bool)
     for _ in range(3):
         slopes = np.linalg.lstsq(design[keep], y[keep], rcond=None)[0]
         misses = np.abs(y - design @ slopes)
@@ -96,21 +98,22 @@ def _sum(parts: Sequence[Expr], weights: Floats) -> Expr:
 
 
 def _linear(evidence: RuleEvidence, target: str, names: Sequence[str], slopes: Floats) -> Iterator[Expr]:
-    dates, parts = np.array([evidence.is_date(name) for name in names]), [column(name) for name in names]
+    dates = np.array([evidence.is_date(name) for name in names])
+    parts = [column(name) for name in names]
     if dates.any() and not evidence.is_date(target):
         in_years = slopes * np.where(dates, 365.25, 1)
         if np.abs(np.abs(in_years) - 1).max() < 0.1:
             if len(names) == 2 and dates.all() and in_years.prod() < 0:
-                yield call("years_between", *(parts[at] for at in np.argsort(slopes)))
+                yield call("years_between", *(parts[index] for index in np.argsort(slopes)))
             yield _sum([call("year", p) if d else p for p, d in zip(parts, dates, strict=True)], np.sign(in_years))
     unit = float(np.abs(slopes).min())
     weights = np.rint(slopes / max(unit, 1e-300))
     if unit and np.abs(weights).max() <= 10 and np.abs(slopes / unit / weights - 1).max() < 0.1:
         if weights[dates].sum() == evidence.is_date(target) and (np.abs(weights[dates]) == 1).all():
             ordered = np.argsort(~dates, kind="stable")
-            total = _sum([parts[at] for at in ordered], weights[ordered])
+            total = _sum([parts[index] for index in ordered], weights[ordered])
             if evidence.is_date(target):
-                yield from [total] * bool(weights[ordered[0]] > 0)
+                yield from ([total] if weights[ordered[0]] > 0 else [])
             else:
                 yield from _scaled(total, float(slopes @ weights / (weights @ weights)), bool(dates.any()))
     elif len(names) == 2 and not dates.any() and not evidence.is_date(target):  # an age plus a time in days
@@ -154,8 +157,10 @@ def _best(
     evidence: RuleEvidence, target: str, options: Sequence[Expr], cells: Cells, rows: Ints
 ) -> FoundFormula | None:
     """The first option that is exact, perhaps with a constant or rounded one way; or else the nearest."""
-    y, lattice = evidence.numbers[target][rows], evidence.lattice(target)
-    half, scored = 0.5001 * lattice.spacing + 1e-6 * np.abs(y), []
+    y = evidence.numbers[target][rows]
+    lattice = evidence.lattice(target)
+    half = 0.5001 * lattice.spacing + 1e-6 * np.abs(y)
+    scored = []
     for option, shifted in product(options, (False, True)):
         value = cells.numbers(option)
         middle = float(np.median(np.nan_to_num(y - value)))
@@ -170,7 +175,8 @@ def _best(
                 scored.append((np.count_nonzero(misses > half), np.median(misses), shifted, way, expr))
     if not scored:
         return None
-    tolerated, known = evidence.tolerated(len(y), _SLIPS), ~np.isnan(evidence.numbers[target])
+    tolerated = evidence.tolerated(len(y), _SLIPS)
+    known = ~np.isnan(evidence.numbers[target])
     misfits, _, _, way, expr = min(scored, key=lambda score: score[0])
     rule = Rule(expr=call(way, expr) if way else expr, target=target, lattice=lattice)
     if misfits > 2 * tolerated:  # perhaps it was worked out before its sources were rounded
@@ -197,7 +203,8 @@ def _formula(evidence: RuleEvidence, target: str, names: Sequence[str], logs: bo
     rows = np.flatnonzero(~np.isnan(sum(evidence.numbers[name] for name in (target, *names))))
     rows = spread_out(rows, _GLANCE)
     both = np.array([evidence.numbers[name][rows] for name in (*names, target)])
-    y, fitted = both[-1], np.log(both[:, (both > 0).all(axis=0)]) if logs else both
+    y = both[-1]
+    fitted = np.log(both[:, (both > 0).all(axis=0)]) if logs else both
     # Patients at the commonest value, such as 0, fit any formula.
     if len(y) < 20 or min(len(y) - np.unique(y, return_counts=True)[1].max(), fitted.shape[1]) < 15 + 3 * len(names):
         return None
@@ -212,15 +219,18 @@ def _formula(evidence: RuleEvidence, target: str, names: Sequence[str], logs: bo
 
 def find_formulas(evidence: RuleEvidence) -> list[FoundFormula]:
     """Some may contradict others on which column follows from which."""
-    found, trials, everyone = [], 0, list(evidence.numbers)
+    found = []
+    trials = 0
+    everyone = list(evidence.numbers)
     for target in (name for name in everyone if name not in evidence.roles):
-        rows, tried = spread_out(np.flatnonzero(~np.isnan(evidence.numbers[target])), _GLANCE), set[frozenset[str]]()
+        rows = spread_out(np.flatnonzero(~np.isnan(evidence.numbers[target])), _GLANCE)
+        tried = set[frozenset[str]]()
         for logs in (False,) if evidence.is_date(target) else (False, True):
             names = [name for name in everyone if name != target and not (logs and evidence.is_date(name))]
             both = np.array([evidence.numbers[name][rows] for name in (*names, target)])
             both = np.log(np.where(both > 0, both, np.nan)) if logs else both.clip(-1e100, 1e100)
             for chosen in _proposed(both[:-1], both[-1]) if names else ():
-                sources = [names[at] for at in chosen]
+                sources = [names[index] for index in chosen]
                 if trials < _MOST_TRIALS and not any(known <= {*sources} for known in tried):
                     trials += 1
                     if formula := _formula(evidence, target, sources, logs):

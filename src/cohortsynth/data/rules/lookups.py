@@ -52,12 +52,17 @@ class _Decisions:
         self, evidence: RuleEvidence, target: Facet, sources: Sequence[Facet], rows: Ints, slips: float
     ) -> None:
         first, cell = _cells([target, *sources], rows)
-        self.least, self.sources, self.slips, self.size = evidence.least, sources, slips, target.size
-        self.patients, self.level = np.bincount(cell), target.codes[first]
+        self.least = evidence.least
+        self.sources = sources
+        self.slips = slips
+        self.size = target.size
+        self.patients = np.bincount(cell)
+        self.level = target.codes[first]
         self.codes = [source.codes[first] for source in sources]
 
-    def _table(self, at: int, here: Bools) -> Floats:
-        cells, rows = self.codes[at][here] * self.size + self.level[here], self.sources[at].size + 1
+    def _table(self, index: int, here: Bools) -> Floats:
+        cells = self.codes[index][here] * self.size + self.level[here]
+        rows = self.sources[index].size + 1
         return np.bincount(cells, self.patients[here], rows * self.size).reshape(rows, -1).astype(float)
 
     def _pure(self, table: Floats) -> Bools:
@@ -70,21 +75,24 @@ class _Decisions:
                 yield [], int(totals.argmax())
                 return
             options = []
-            for at in free:
-                table = self._table(at, here)[:-1]
-                pure, level = self._pure(table), table.argmax(axis=1)
+            for index in free:
+                table = self._table(index, here)[:-1]
+                pure = self._pure(table)
+                level = table.argmax(axis=1)
                 covered = np.bincount(level, table.max(axis=1) * pure)
-                options.append((covered.max(), at, int(covered.argmax()), pure & (level == covered.argmax())))
+                options.append((covered.max(), index, int(covered.argmax()), pure & (level == covered.argmax())))
             if not options or not max(option[0] for option in options):
                 break
-            _, at, best, chosen = max(options, key=lambda option: option[0])
-            yield [self.sources[at].among(np.flatnonzero(chosen).tolist())], best
-            here = here & ~np.append(chosen, False)[self.codes[at]]
+            _, index, best, chosen = max(options, key=lambda option: option[0])
+            yield [self.sources[index].among(np.flatnonzero(chosen).tolist())], best
+            here = here & ~np.append(chosen, False)[self.codes[index]]
         if len(free) > 1 and here.any():
-            at = min(free, key=lambda at: (len(np.unique(self.codes[at][here])) < 2, self.sources[at].size))
-            for state in np.flatnonzero(self._table(at, here)[:-1].sum(axis=1) >= self.least).tolist():
-                for conditions, best in self.branches(here & (self.codes[at] == state), [f for f in free if f != at]):
-                    yield [self.sources[at].states[state], *conditions], best
+            index = min(free, key=lambda index: (len(np.unique(self.codes[index][here])) < 2, self.sources[index].size))
+            for state in np.flatnonzero(self._table(index, here)[:-1].sum(axis=1) >= self.least).tolist():
+                for conditions, best in self.branches(
+                    here & (self.codes[index] == state), [f for f in free if f != index]
+                ):
+                    yield [self.sources[index].states[state], *conditions], best
 
 
 def _case(target: Facet, branches: Sequence[Branch]) -> Rule:
@@ -98,16 +106,15 @@ def _fits(evidence: RuleEvidence, rule: Rule, rows: Ints, tolerated: int) -> boo
 
 
 def _from_categories(evidence: RuleEvidence, target: Facet, rows: Ints, tolerated: int) -> Rule | None:
-    some, others = (
-        spread_out(rows, _GLANCE),
-        [f for f in evidence.categories.values() if f is not target and f.size > 1],
-    )
-    information, gains = entropy(np.bincount(target.codes[some])), []
+    some = spread_out(rows, _GLANCE)
+    others = [f for f in evidence.categories.values() if f is not target and f.size > 1]
+    information = entropy(np.bincount(target.codes[some]))
+    gains = []
     for other in others:
         counts = crossed(target, other, some) if target.size * other.size < 10**6 else np.zeros((1, 1), np.int64)
         gain = information + entropy(counts.sum(axis=0)) - entropy(counts.ravel())
         gains.append(gain - min((target.size - 1) * (other.size - 1) / 2, gain / 2))
-    best = [others[at] for at in np.argsort(gains)[::-1][:_CANDIDATES] if gains[at] > 1]
+    best = [others[index] for index in np.argsort(gains)[::-1][:_CANDIDATES] if gains[index] > 1]
     loosely = tolerated * len(some) / len(rows) * 2 + evidence.least
     if not best or sum(sorted(gains)[-_MOST_SOURCES:]) < information / 5 or _misfits(target, best, some)[0] > loosely:
         return None
@@ -134,15 +141,15 @@ def _threshold(evidence: RuleEvidence, name: str, below: Floats, above: Floats) 
     """The roundest cut that parts two bands best."""
     cuts = np.unique(np.concatenate([below, above]))
     errors = len(below) - np.searchsorted(np.sort(below), cuts, side="right")
-    at = min(int((errors + np.searchsorted(np.sort(above), cuts, side="right")).argmin()), len(cuts) - 2)
+    index = min(int((errors + np.searchsorted(np.sort(above), cuts, side="right")).argmin()), len(cuts) - 2)
     lattice = evidence.lattice(name)
     if evidence.is_date(name):
-        days = np.arange(cuts[at] + 1, cuts[at + 1] + 1).astype(np.int64).astype("datetime64[D]")
+        days = np.arange(cuts[index] + 1, cuts[index + 1] + 1).astype(np.int64).astype("datetime64[D]")
         rank = sum(days.astype(f"datetime64[{unit}]") == days for unit in "YM") - np.linspace(-0.5, 0.5, len(days)) ** 2
         return call("<", column(name), Expr(op="date", number=float(days[np.argmax(rank)].astype(np.int64))))
     power = 10.0 ** max(lattice.decimals, 0)
-    cut = roundest(*np.rint(cuts[at : at + 2] * power).astype(np.int64).tolist()) / power
-    return call("<=" if cut <= cuts[at] else "<", column(name), number(cut))
+    cut = roundest(*np.rint(cuts[index : index + 2] * power).astype(np.int64).tolist()) / power
+    return call("<=" if cut <= cuts[index] else "<", column(name), number(cut))
 
 
 def _from_bands(
@@ -174,7 +181,8 @@ def _from_bands(
 
 def find_lookups(evidence: RuleEvidence) -> list[Rule]:
     """Some may contradict others on which column follows from which."""
-    orders, found = {}, []
+    orders = {}
+    found = []
     for name in evidence.numbers.keys() - evidence.categories.keys():
         some = spread_out(np.flatnonzero(~np.isnan(evidence.numbers[name])), _GLANCE // 2)
         orders[name] = some[np.argsort(evidence.numbers[name][some], kind="stable")]

@@ -31,7 +31,8 @@ def end_of_follow_up(evidence: RuleEvidence) -> Expr | None:
 
 def _holds(evidence: RuleEvidence, low: Floats, high: Floats, dates: bool, needed: float) -> bool:
     known = np.flatnonzero(~np.isnan(low + high))
-    broken, apart = int((low > high).sum()), int((low < high).sum())
+    broken = int((low > high).sum())
+    apart = int((low < high).sum())
     if broken > evidence.tolerated(len(known)) or apart < max(_FEWEST_DATES, 15 * broken):
         return False
     if dates:  # events have an order even where their ranges hardly meet
@@ -60,17 +61,21 @@ def find_orders(evidence: RuleEvidence, settled: Collection[frozenset[str]]) -> 
         assert roles.time and roles.time_unit
         sides[end] = evidence.cells.numbers(end), True
         slack = ceil(evidence.lattice(roles.time).spacing * DAYS_IN[roles.time_unit][0]) * (roles.time_unit != "days")
-    exprs, some = list(sides), spread_out(np.arange(len(evidence.table)), _GLANCE)
-    values, dated = [own for own, _ in sides.values()], [dates for _, dates in sides.values()]
-    names, glance = [frozenset(expr.columns()) for expr in exprs], np.array([own[some] for own in values])
-    against = [(own > glance).sum(axis=1) for own in glance]
+    exprs = list(sides)
+    some = spread_out(np.arange(len(evidence.table)), _GLANCE)
+    values = [side for side, _ in sides.values()]
+    dated = [dates for _, dates in sides.values()]
+    names = [frozenset(expr.columns()) for expr in exprs]
+    glance = np.array([value[some] for value in values])
+    against = [(glanced > glance).sum(axis=1) for glanced in glance]
     pairs = [
         (low, high)
         for low, high in permutations(range(len(exprs)), 2)
         if dated[low] == dated[high] and not names[low] & names[high] and names[low] | names[high] not in settled
         if not names[low] | names[high] <= evidence.categories.keys()
     ]
-    held, needed = {}, bar(len(pairs))
+    held = {}
+    needed = bar(len(pairs))
     for low, high in pairs:
         # A time in months or years is rounded, so a date may lie just past it.
         for extra in dict.fromkeys((0, slack * (exprs[high] is end))):
@@ -85,10 +90,12 @@ def find_orders(evidence: RuleEvidence, settled: Collection[frozenset[str]]) -> 
         del held[pair]
     if end and column(end.columns()[0]) in sides:
         held[exprs.index(column(end.columns()[0])), len(exprs) - 1] = end
-    absent, rules, ties = [np.isnan(own) for own in values], [], []
+    absent = [np.isnan(value) for value in values]
+    rules = []
+    ties = []
     for (low, high), limit in held.items():
-        between = (at for at in range(len(exprs)) if (low, at) in held and (at, high) in held)
-        implied = any(not (absent[at] & ~absent[low] & ~absent[high]).any() for at in between)
+        between = (index for index in range(len(exprs)) if (low, index) in held and (index, high) in held)
+        implied = any(not (absent[index] & ~absent[low] & ~absent[high]).any() for index in between)
         if implied or names[low] | names[high] <= evidence.roles:
             continue
         rules.append(Rule(expr=call(">", exprs[low], limit)))

@@ -31,12 +31,14 @@ class _Parser(Parser):
 
 def _tokens(text: str, names: Collection[str]) -> list[Token]:
     """Every word that is no keyword of ours is a name, even where SQL has a use for it."""
-    tokens, known = Tokenizer().tokenize(text), {name.casefold() for name in names}
+    tokens = Tokenizer().tokenize(text)
+    known = {name.casefold() for name in names}
     depths = accumulate({TokenType.L_PAREN: 1, TokenType.R_PAREN: -1}.get(token.token_type, 0) for token in tokens)
     if max(depths, default=0) > _DEEPEST:
         raise RecursionError
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):
-        word, after = token.text.casefold(), following and following.token_type
+        word = token.text.casefold()
+        after = following and following.token_type
         if token.comments:
             raise InputError("bad_rule", "it holds a comment, or two minus signs in a row. Take that out.")
         if token.token_type in _LITERALS or word in KEYWORDS or word in _SIGNS:
@@ -116,7 +118,8 @@ def _tree(node: exp.Expr, depth: int) -> Expr:
             value = sub(node.this)
             return call("and", call(">=", value, sub(node.args["low"])), call("<=", value, sub(node.args["high"])))
         case exp.Case():
-            parts, subject = [], node.this and sub(node.this)
+            parts = []
+            subject = node.this and sub(node.this)
             for branch in node.args["ifs"]:
                 parts += [call("=", subject, sub(branch.this)) if subject else sub(branch.this)]
                 parts += [sub(branch.args["true"])]

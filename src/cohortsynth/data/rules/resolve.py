@@ -10,7 +10,7 @@ from cohortsynth.core.errors import InputError
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import Formula, RulesSpec
 from cohortsynth.core.streams import stream
-from cohortsynth.core.wording import format_count, format_names
+from cohortsynth.core.wording import format_count, format_names, only_if
 from cohortsynth.data.column import Column, day_of
 from cohortsynth.data.rules.bind import Binder
 from cohortsynth.data.rules.discovery import find_rules
@@ -67,7 +67,8 @@ def _spelled(expr: Expr) -> str:
 
 
 def _formula(table: Table, binder: Binder, name: str, stated: str | Formula) -> Rule:
-    formula, roles = Formula(formula=stated) if isinstance(stated, str) else stated, table.roles
+    formula = Formula(formula=stated) if isinstance(stated, str) else stated
+    roles = table.roles
     with correcting("the formula", f"{name} = {formula.formula}"):
         target = binder.name(name)
         if target in roles.follow_up.values():
@@ -81,7 +82,8 @@ def _formula(table: Table, binder: Binder, name: str, stated: str | Formula) -> 
 
 def bind_rules(table: Table, binder: Binder | None = None) -> list[Rule]:
     """Those of the table's domain: the formulas, and then what is forbidden, each in the spec's order."""
-    binder, spec = binder or Binder(table), table.domain.rules
+    binder = binder or Binder(table)
+    spec = table.domain.rules
     rules = [_formula(table, binder, name, stated) for name, stated in spec.derive.items()]
     if len({rule.target for rule in rules}) < len(rules) or in_order(rules) is None:
         raise InputError(
@@ -105,24 +107,31 @@ def withholding(table: Table, least: int) -> Callable[[Rule], Rule]:
 
 def _breaking(broken: int, table: Table) -> str:
     least = table.thresholds.min_shown
-    return f"{'fewer than ' * (broken < least)}{max(broken, least):,} of {format_count(len(table), 'patient')}"
+    return f"{only_if(broken < least, 'fewer than ')}{max(broken, least):,} of {format_count(len(table), 'patient')}"
 
 
 def _shuffled(columns: Mapping[str, Column], rows: int) -> Cells:
     picks = (
-        (name, own, stream(0, at).integers(rows, size=_SHUFFLED)) for at, (name, own) in enumerate(columns.items())
+        (name, real_column, stream(0, index).integers(rows, size=_SHUFFLED))
+        for index, (name, real_column) in enumerate(columns.items())
     )
-    return Cells({name: Column(c.values[at], None if c.marks is None else c.marks[at]) for name, c, at in picks})
+    return Cells(
+        {name: Column(c.values[picked], None if c.marks is None else c.marks[picked]) for name, c, picked in picks}
+    )
 
 
 def describe_support(table: Table) -> dict[str, str]:
     """For the spec: by a forbidding rule's text, or a formula's column."""
-    spec, rules, support = table.domain.rules, bind_rules(table), {}
+    spec = table.domain.rules
+    rules = bind_rules(table)
+    support = {}
     if not rules:
         return {}
-    cells, independent = Cells(table.columns), _shuffled(table.columns, len(table))
+    cells = Cells(table.columns)
+    independent = _shuffled(table.columns, len(table))
     for key, rule in zip([*spec.derive, *spec.forbid], rules, strict=True):
-        broken, chance = int(cells.truth(rule.breach).sum()), independent.truth(rule.breach).mean() * len(table)
+        broken = int(cells.truth(rule.breach).sum())
+        chance = independent.truth(rule.breach).mean() * len(table)
         held = f"broken by {_breaking(broken, table)}" if broken else f"holds for all {len(table):,} patients"
         support[key] = f"{held}; about {float(f'{chance:.2g}'):,.0f} would break it if the columns were unrelated"
     return support
@@ -136,7 +145,8 @@ def _warnings(table: Table, rules: list[Rule], binder: Binder) -> list[Note]:
         for name, level in dict.fromkeys(binder.absent)
         if level != WITHHELD
     ]
-    cells, anyone = Cells(table.columns), np.zeros(len(table), dtype=bool)
+    cells = Cells(table.columns)
+    anyone = np.zeros(len(table), dtype=bool)
     shown = withholding(table, table.thresholds.min_shown)
     for rule in rules:
         broken = cells.truth(rule.breach)
@@ -151,7 +161,8 @@ def _warnings(table: Table, rules: list[Rule], binder: Binder) -> list[Note]:
             notes.append(
                 Note(
                     "rule_broken",
-                    f'The rule "{shortened(str(shown(rule)))}" is broken by {_breaking(int(broken.sum()), table)} in the '
+                    f'The rule "{shortened(str(shown(rule)))}" is broken by '
+                    f"{_breaking(int(broken.sum()), table)} in the "
                     "real data. Synthetic patients obey it, so they will differ from the real ones.",
                 )
             )
@@ -169,14 +180,17 @@ def rules_to_spec(rules: Sequence[Rule]) -> RulesSpec:
 
 def resolve_rules(table: Table) -> tuple[RulesSpec, list[Note]]:
     """The declared rules with those that were found, which then ask for no more."""
-    spec, binder = table.domain.rules, Binder(table)
+    spec = table.domain.rules
+    binder = Binder(table)
     stated = bind_rules(table, binder)
     notes = _warnings(table, stated, binder)
     with threadpool_limits(1, user_api="blas"):  # so that the rounding is the same everywhere
         found = find_rules(table, stated) if spec.find else []
     added = rules_to_spec(found)
     if found:
-        shown = [shortened(str(rule)) for rule in found[:_MOST_ANNOUNCED]] + ["..."] * (len(found) > _MOST_ANNOUNCED)
+        shown = [shortened(str(rule)) for rule in found[:_MOST_ANNOUNCED]] + (
+            ["..."] if len(found) > _MOST_ANNOUNCED else []
+        )
         notes.append(
             Note(
                 "rules_found",

@@ -1,6 +1,7 @@
 """One rule, checked against a table: something that is forbidden, or a column that follows from others."""
 
 from cohortsynth.core.record import Record
+from cohortsynth.core.wording import only_if
 from cohortsynth.data.rules.expression import Expr, call, column, levels, spelled_name
 from cohortsynth.stats.lattice import Lattice
 
@@ -21,9 +22,9 @@ class Rule(Record):
             return self.expr
         if self.lattice is None:
             return call("<>", levels(self.target), self.expr)
-        own = column(self.target)
-        leeway = call("+", max(self.within, 0.5001 * self.lattice.spacing), call("*", 1e-6, call("abs", own)))
-        return call(">", call("abs", call("-", own, self.expr)), leeway)
+        target = column(self.target)
+        leeway = call("+", max(self.within, 0.5001 * self.lattice.spacing), call("*", 1e-6, call("abs", target)))
+        return call(">", call("abs", call("-", target, self.expr)), leeway)
 
     def columns(self) -> list[str]:
         return self.breach.columns()
@@ -31,7 +32,7 @@ class Rule(Record):
     def __str__(self) -> str:
         if self.target is None:
             return f"never {self.expr}"
-        return f"{spelled_name(self.target)} = {self.expr}" + f", within {self.within:g}" * bool(self.within)
+        return f"{spelled_name(self.target)} = {self.expr}" + only_if(self.within, f", within {self.within:g}")
 
 
 def orderings(rule: Rule) -> list[tuple[Expr, Expr, bool]]:
@@ -48,7 +49,8 @@ def orderings(rule: Rule) -> list[tuple[Expr, Expr, bool]]:
 
 def in_order(rules: list[Rule]) -> list[Rule] | None:
     """The formulas, each after those of the columns that it uses. None if they go round in a circle."""
-    waiting, done = {rule.target: rule for rule in rules if rule.target}, []
+    waiting = {rule.target: rule for rule in rules if rule.target}
+    done = []
     while waiting:
         ready = [name for name, rule in waiting.items() if not waiting.keys() & rule.expr.columns()]
         if not ready:

@@ -26,7 +26,8 @@ def _every_level(evidence: RuleEvidence, category: Facet) -> Ints:
 
 def _fixes(evidence: RuleEvidence, source: Facet, target: Facet) -> bool:
     """In every level of the source, also in those that are too rare to be named."""
-    codes, known = source.codes, source.codes < source.size
+    codes = source.codes
+    known = source.codes < source.size
     if source.unnamed:
         codes = _every_level(evidence, source)
         known |= codes > 0

@@ -25,7 +25,8 @@ def _months(days: Floats) -> tuple[Ints, Ints]:
 
 
 def _years_between(start: Floats, stop: Floats) -> Floats:
-    (first, first_day), (last, last_day) = _months(start), _months(stop)
+    (first, first_day) = _months(start)
+    (last, last_day) = _months(stop)
     return np.asarray((last - first - (last_day < first_day)) // 12 + 0 * (start + stop))
 
 
@@ -80,13 +81,16 @@ class Cells:
 
     def _column(self, op: str, name: str) -> pl.Series:
         if (op, name) not in self._read:
-            own = self._columns[name]
-            self._read[op, name] = own.levels() if op == "levels" else pl.Series(numbers_of(own), nan_to_null=True)
+            source = self._columns[name]
+            self._read[op, name] = (
+                source.levels() if op == "levels" else pl.Series(numbers_of(source), nan_to_null=True)
+            )
         return self._read[op, name]
 
     def _worked_out(self, expr: Expr) -> pl.Series:
         """A constant has one row."""
-        op, args = expr.op, expr.args
+        op = expr.op
+        args = expr.args
         match op:
             case "column" | "levels":
                 return self._column(op, expr.text)
@@ -97,8 +101,12 @@ class Cells:
             case "null":
                 return pl.Series([None])
             case "missing" if args[0].op == "levels":  # with no need to spell the numbers
-                own = self._columns[args[0].text]
-                return own.values.is_null() if own.marks is None else own.values.is_null() & own.marks.is_null()
+                source = self._columns[args[0].text]
+                return (
+                    source.values.is_null()
+                    if source.marks is None
+                    else source.values.is_null() & source.marks.is_null()
+                )
             case "in":
                 return self._worked_out(args[0]).is_in([a.text if a.op == "text" else a.number for a in args[1:]])
             case "like":

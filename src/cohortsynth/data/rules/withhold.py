@@ -25,8 +25,8 @@ def _text(text: str) -> Expr:
     return Expr(op="text", text=text)
 
 
-def _is_result(choice: Expr, at: int) -> bool:
-    return choice.op != "case" or at % 2 == 1 or at == len(choice.args) - 1
+def _is_result(choice: Expr, index: int) -> bool:
+    return choice.op != "case" or index % 2 == 1 or index == len(choice.args) - 1
 
 
 def _results(expr: Expr) -> Iterator[Expr]:
@@ -34,15 +34,15 @@ def _results(expr: Expr) -> Iterator[Expr]:
     if expr.op not in _CHOICES:
         yield expr
         return
-    for at, arg in enumerate(expr.args):
-        if _is_result(expr, at):
+    for index, arg in enumerate(expr.args):
+        if _is_result(expr, index):
             yield from _results(arg)
 
 
 def _with_results(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     if expr.op not in _CHOICES:
         return change(expr)
-    args = (_with_results(arg, change) if _is_result(expr, at) else arg for at, arg in enumerate(expr.args))
+    args = (_with_results(arg, change) if _is_result(expr, index) else arg for index, arg in enumerate(expr.args))
     return expr._replace(args=tuple(args))
 
 
@@ -60,9 +60,11 @@ def _passing(test: Expr, subject: Expr, values: Collection[Expr]) -> list[Expr]:
     if not values:
         return []
     if test.op == "like":
-        probe, cells = levels(_PROBE), pl.Series([value.text for value in values])
+        probe = levels(_PROBE)
+        cells = pl.Series([value.text for value in values])
     else:
-        probe, cells = column(_PROBE), pl.Series([value.number for value in values])
+        probe = column(_PROBE)
+        cells = pl.Series([value.number for value in values])
     passed = Cells({_PROBE: Column(cells)}).truth(test.rewritten(lambda part: probe if part == subject else None))
     return [value for value, passes in zip(values, passed, strict=True) if passes]
 
@@ -159,5 +161,5 @@ class Withholder:
             kept = (_text(WITHHELD) if arg in hidden else arg for arg in test.args)
             return test._replace(args=tuple(dict.fromkeys(kept)))
         # Texts that a choice gives may meet each other, so each keeps a name of its own.
-        names = {text: _text(f"(withheld {at})" if at > 1 else WITHHELD) for at, text in enumerate(hidden, 1)}
+        names = {text: _text(f"(withheld {index})" if index > 1 else WITHHELD) for index, text in enumerate(hidden, 1)}
         return test._replace(args=tuple(_with_results(arg, lambda part: names.get(part, part)) for arg in test.args))

@@ -39,7 +39,7 @@ class Balance(Record):
 
     def chances(self, columns: Mapping[str, Column]) -> Floats:
         """Of being kept."""
-        factors = [own.factors[own.discretiser.encode(columns[own.name])] for own in self.weights]
+        factors = [weight.factors[weight.discretiser.encode(columns[weight.name])] for weight in self.weights]
         return np.asarray(np.prod(factors, axis=0) / self.top)
 
 
@@ -60,13 +60,16 @@ def fit_balance(real: Table, pool: Mapping[str, Column], names: Sequence[str], r
     found = list(_groups(real, names[:_MOST_COLUMNS], int(np.clip(150 * redrawn, 5, 25))))
     pooled = [groups[discretiser.encode(pool[name])] for name, discretiser, groups in found]
     wanted = [np.bincount(groups, discretiser.shares) for _, discretiser, groups in found]
-    factors, weights = [np.ones(len(shares)) for shares in wanted], np.ones(len(pooled[0]))
+    factors = [np.ones(len(shares)) for shares in wanted]
+    weights = np.ones(len(pooled[0]))
     for _ in range(_ROUNDS):
-        for own, shares, factor in zip(pooled, wanted, factors, strict=True):
+        for columns, shares, factor in zip(pooled, wanted, factors, strict=True):
             top = float(min(np.quantile(weights, 0.999), _MOST_EFFORT * np.median(weights)))
-            kept = np.bincount(own, np.minimum(weights, top), len(shares))
-            weights /= factor[own]
+            kept = np.bincount(columns, np.minimum(weights, top), len(shares))
+            weights /= factor[columns]
             factor[:] = (factor * shares / np.maximum(kept / kept.sum(), 1e-9)).clip(1 / _WIDEST, _WIDEST)
-            weights *= factor[own]
-    made = (Weights(name=n, discretiser=s, factors=f[groups]) for (n, s, groups), f in zip(found, factors, strict=True))
-    return Balance(weights=tuple(made), top=top)
+            weights *= factor[columns]
+    pool_groups = (
+        Weights(name=n, discretiser=s, factors=f[groups]) for (n, s, groups), f in zip(found, factors, strict=True)
+    )
+    return Balance(weights=tuple(pool_groups), top=top)

@@ -68,19 +68,22 @@ class Bounded(Record):
         return column_format._replace(marks=marks, holds="number" if self.origin else column_format.holds)
 
     def _room(self, columns: Mapping[str, Column]) -> _Room:
-        cells, sides = Cells(columns), (list[Floats](), list[Floats]())
+        cells = Cells(columns)
+        sides = (list[Floats](), list[Floats]())
         for limit in self.limits:
             values = cells.numbers(limit.expr)
             inner = self.value_grid.at_most(values) if limit.upper != limit.strict else self.value_grid.at_least(values)
             sides[limit.upper].append(inner + limit.strict * (-1 if limit.upper else 1))
         none = np.full(len(values), np.nan)
-        lower, upper = reduce(np.fmax, sides[0], none), reduce(np.fmin, sides[1], none)
+        lower = reduce(np.fmax, sides[0], none)
+        upper = reduce(np.fmin, sides[1], none)
         origin = {"lower": lower, "upper": upper, None: none}[self.origin]
         return _Room(lower, upper, np.nan_to_num(origin, nan=self.centre))
 
     def _interval(self, room: _Room, ranks: Floats | None = None) -> tuple[Floats, Floats]:
         """From the origin, for those who are not tied. A real patient beyond `farthest` is not held to it."""
-        low, high = np.nan_to_num(room.lower + self.tied[0], nan=-1e18), room.upper - self.tied[1]
+        low = np.nan_to_num(room.lower + self.tied[0], nan=-1e18)
+        high = room.upper - self.tied[1]
         high = np.nan_to_num(high, nan=1e18)
         if self.farthest is not None and self.origin == "lower":
             inside = np.isnan(room.upper) & (True if ranks is None else ranks <= self.farthest)
@@ -102,16 +105,20 @@ class Bounded(Record):
         return self.tied[0] & (ranks <= room.lower) & ~at_upper, at_upper
 
     def reduce(self, table: Table) -> Column:
-        own, room = table.columns[self.name], self._room(table.columns)
-        ranks = self.value_grid.at_most(own.numbers() + self.value_grid.lattice.spacing * 0.49)
+        real_column = table.columns[self.name]
+        room = self._room(table.columns)
+        ranks = self.value_grid.at_most(real_column.numbers() + self.value_grid.lattice.spacing * 0.49)
         low, high = self._interval(room, ranks)
-        gaps, below, above = (ranks - room.origin).clip(low, high), self._share(low), self._share(high + 1)
+        gaps = (ranks - room.origin).clip(low, high)
+        below = self._share(low)
+        above = self._share(high + 1)
         # Each patient has a fixed place within their rank, spread evenly over the patients.
         within = (self._share(gaps + (table.rows + 1) * _GOLDEN % 1) - below) / np.maximum(above - below, 1e-12)
         gaps = np.where((above > below) & (above - below < 1), self._at(within), gaps)
-        marks = nulls(len(table)) if own.marks is None else own.marks
+        marks = nulls(len(table)) if real_column.marks is None else real_column.marks
         for mark, tied in zip(TIES, self._ties(ranks, room), strict=True):
-            marks, gaps = marks.set(pl.Series(tied), mark), np.where(tied, np.nan, gaps)
+            marks = marks.set(pl.Series(tied), mark)
+            gaps = np.where(tied, np.nan, gaps)
         column_format = self.format_of(table.format_of(self.name))
         values = gaps * self.value_grid.lattice.spacing if self.origin else self.value_grid.values(gaps)
         decimals = max(self.value_grid.lattice.decimals, 0)
@@ -120,21 +127,25 @@ class Bounded(Record):
         )
 
     def restore(self, columns: Mapping[str, Column], column_format: ColumnFormat, rng: np.random.Generator) -> Column:
-        own, room = columns[self.name], self._room(columns)
+        drawn = columns[self.name]
+        room = self._room(columns)
         low, high = self._interval(room)
         gaps = (
-            np.rint(own.numbers() / self.value_grid.lattice.spacing)
+            np.rint(drawn.numbers() / self.value_grid.lattice.spacing)
             if self.origin
-            else self.value_grid.at_most(own.numbers())
+            else self.value_grid.at_most(drawn.numbers())
         )
-        below, above = self._share(low), self._share(high + 1)
+        below = self._share(low)
+        above = self._share(high + 1)
         within = self._share(gaps + rng.random(len(gaps)))
         gaps = np.where((above > below) & (above - below < 1), self._at(below + within * (above - below)), gaps)
-        ranks, marks = gaps.clip(low, high) + room.origin, own.marks
+        ranks = gaps.clip(low, high) + room.origin
+        marks = drawn.marks
         for mark, limit in zip(TIES, room[:2], strict=True) if marks is not None else ():
             assert marks is not None
             tied = (marks == mark).fill_null(False)
-            ranks, marks = np.where(tied.to_numpy(), limit, ranks), marks.set(tied, None)
+            ranks = np.where(tied.to_numpy(), limit, ranks)
+            marks = marks.set(tied, None)
         ranks = np.where(np.isnan(ranks), ranks, np.fmin(np.fmax(ranks, room.lower), room.upper))
         return Column.of_numbers(self.value_grid.values(ranks), column_format, marks if column_format.marks else None)
 
@@ -147,7 +158,8 @@ def spread(values: Floats) -> float:
 def _uncut(gaps: Floats, low: Floats, high: Floats, min_count: int) -> tuple[Floats, Floats]:
     """Knots, and the share below each, by maximum likelihood for values seen only within their own intervals."""
     ticks = np.sort(gaps.astype(np.int64))
-    (first, last), spikes = cuts.bounds(ticks, min_count), cuts.spikes(ticks, min_count)
+    (first, last) = cuts.bounds(ticks, min_count)
+    spikes = cuts.spikes(ticks, min_count)
     wanted = [int(tick) + side for tick in spikes for side in (0, 1)]
     wanted += cuts.quantile_cuts(ticks, cuts.tail_heavy_shares(int(np.clip(len(ticks) ** 0.5, 2, 40))), min_count)
     knots = np.append(cuts.group_starts(ticks.clip(first, last), first, wanted, min_count), last + 1).astype(float)
@@ -168,23 +180,26 @@ def _uncut(gaps: Floats, low: Floats, high: Floats, min_count: int) -> tuple[Flo
 
 def fit_bounded(table: Table, name: str, limits: Sequence[Limit]) -> Bounded | None:
     """None if too few patients have a value."""
-    min_count, value_grid, unit = table.thresholds.min_count, ValueGrid.of(table, name), np.arange(2.0)
+    min_count = table.thresholds.min_count
+    value_grid = ValueGrid.of(table, name)
+    unit = np.arange(2.0)
     ranks = value_grid.at_most(table.columns[name].numbers() + value_grid.lattice.spacing * 0.49)
     known = np.sort(ranks[~np.isnan(ranks)].astype(np.int64))
     if len(known) < 4 * min_count:
         return None
-    made = Bounded(name=name, limits=tuple(limits), value_grid=value_grid, knots=unit, shares=unit)
-    room, middle = made._room(table.columns), float(cuts.quantile_cuts(known, np.array([0.5]), min_count)[0])
+    bounded = Bounded(name=name, limits=tuple(limits), value_grid=value_grid, knots=unit, shares=unit)
+    room = bounded._room(table.columns)
+    middle = float(cuts.quantile_cuts(known, np.array([0.5]), min_count)[0])
     tied = [np.count_nonzero(ranks == limit) >= max(min_count, _TIED_SHARE * len(known)) for limit in room[:2]]
-    made = made._replace(tied=tuple(map(bool, tied)))
-    free = ~np.isnan(ranks) & ~np.logical_or(*made._ties(ranks, room))
+    bounded = bounded._replace(tied=tuple(map(bool, tied)))
+    free = ~np.isnan(ranks) & ~np.logical_or(*bounded._ties(ranks, room))
     if free.sum() < 2 * min_count:
-        return made
+        return bounded
     lower, upper, plain = (spread((ranks - np.nan_to_num(o, nan=middle))[free]) for o in (*room[:2], room.origin))
     if min(lower, upper) < plain * (1.25 if table.type_of(name) == "date" else 0.8):  # a gap in time means something
         farthest = float(cuts.bounds(known, min_count)[lower <= upper])
-        made = made._replace(origin="lower" if lower <= upper else "upper", centre=middle, farthest=farthest)
-    room = made._room(table.columns)
-    low, high = made._interval(room, ranks)
+        bounded = bounded._replace(origin="lower" if lower <= upper else "upper", centre=middle, farthest=farthest)
+    room = bounded._room(table.columns)
+    low, high = bounded._interval(room, ranks)
     knots, shares = _uncut((ranks - room.origin).clip(low, high)[free], low[free], high[free], min_count)
-    return made._replace(knots=knots, shares=shares)
+    return bounded._replace(knots=knots, shares=shares)

@@ -37,43 +37,49 @@ class Derived(Record):
         return column_format._replace(marks=(*column_format.marks, DERIVED)) if marked else column_format
 
     def reduce(self, table: Table) -> Column | None:
-        own, cells = table.columns[self.name], Cells(table.columns)
+        real_column = table.columns[self.name]
+        cells = Cells(table.columns)
         if self.in_core != "mark":
-            return own if self.in_core == "itself" else None
-        given = own.values.is_not_null() & cells.series(self.rule.expr).is_not_null()
-        if own.values.dtype == pl.String:
-            return Column(own.values.set(given, DERIVED))
-        marks = nulls(len(table)) if own.marks is None else own.marks
-        return Column(own.values.zip_with(~given, nulls(len(table)).cast(own.values.dtype)), marks.set(given, DERIVED))
+            return real_column if self.in_core == "itself" else None
+        given = real_column.values.is_not_null() & cells.series(self.rule.expr).is_not_null()
+        if real_column.values.dtype == pl.String:
+            return Column(real_column.values.set(given, DERIVED))
+        marks = nulls(len(table)) if real_column.marks is None else real_column.marks
+        return Column(
+            real_column.values.zip_with(~given, nulls(len(table)).cast(real_column.values.dtype)),
+            marks.set(given, DERIVED),
+        )
 
     def computed(self, columns: Mapping[str, Column], column_format: ColumnFormat) -> Column:
-        cells, lattice = Cells(columns), self.rule.lattice
+        cells = Cells(columns)
+        lattice = self.rule.lattice
         if lattice is None:
-            made = Column.of_levels(cells.series(self.rule.expr).cast(pl.String), column_format)
+            derived = Column.of_levels(cells.series(self.rule.expr).cast(pl.String), column_format)
         else:
             values = cells.numbers(self.rule.expr)
             values = np.where(
                 (column_format.holds == "date") & ((values < _DAYS[0]) | (values > _DAYS[1])), np.nan, values
             )
             rounded = lattice.values(lattice.ticks(np.nan_to_num(values) + 1e-9 * lattice.spacing)) + 0 * values
-            made = Column.of_numbers(rounded, column_format, nulls(len(values)) if column_format.marks else None)
+            derived = Column.of_numbers(rounded, column_format, nulls(len(values)) if column_format.marks else None)
         if self.allowed is None:
-            return made
+            return derived
         return Column.of_levels(
-            made.levels().set(~made.levels().is_in(self.allowed).fill_null(False), None), column_format
+            derived.levels().set(~derived.levels().is_in(self.allowed).fill_null(False), None), column_format
         )
 
     def restore(self, columns: Mapping[str, Column], column_format: ColumnFormat, rng: np.random.Generator) -> Column:
         made = self.computed(columns, column_format)
         if self.whole:
             return made
-        own, drawn = columns[self.name], columns[self.name].levels()
+        derived = columns[self.name]
+        drawn = columns[self.name].levels()
         marked = (drawn == DERIVED).fill_null(False)
-        replaced = marked | (own.values.is_not_null() & made.levels().is_not_null())
-        values = made.values.zip_with(replaced, own.values)
-        if made.marks is None or own.marks is None:
+        replaced = marked | (derived.values.is_not_null() & made.levels().is_not_null())
+        values = made.values.zip_with(replaced, derived.values)
+        if made.marks is None or derived.marks is None:
             return Column(values)
-        return Column(values, made.marks.zip_with(replaced, own.marks))
+        return Column(values, made.marks.zip_with(replaced, derived.marks))
 
 
 class Solved(Record):
@@ -96,17 +102,20 @@ class Solved(Record):
 
     def _first_past(self, columns: Mapping[str, Column], goal: Floats) -> Floats:
         """By bisection."""
-        low, high = np.full(len(goal), self.first), np.full(len(goal), self.last)
+        low = np.full(len(goal), self.first)
+        high = np.full(len(goal), self.last)
         for _ in range(int(np.log2(self.last - self.first + 1)) + 1):
             middle = np.floor((low + high) / 2)
             values = _with(columns, self.name, self.value_grid.values(middle)).numbers(self.rule.expr)
             past = values >= goal if self.rises else values < goal
-            low, high = np.where(past, low, np.minimum(middle + 1, high)), np.where(past, middle, high)
+            low = np.where(past, low, np.minimum(middle + 1, high))
+            high = np.where(past, middle, high)
         return np.asarray(low + 0 * (values + goal))
 
     def restore(self, columns: Mapping[str, Column], column_format: ColumnFormat, rng: np.random.Generator) -> Column:
         assert self.rule.target and self.rule.lattice
-        goal, half = columns[self.rule.target].numbers(), self.rule.lattice.spacing / 2
+        goal = columns[self.rule.target].numbers()
+        half = self.rule.lattice.spacing / 2
         start, stop = np.sort([self._first_past(columns, goal + side * half) for side in (-1, 1)], axis=0)
         ranks = start + np.floor(rng.random(len(goal)) * (stop - start))
         return Column.of_numbers(
@@ -134,7 +143,8 @@ def missing_unlike(table: Table, first: Expr, second: Expr) -> int:
 
 def fit_solved(table: Table, rule: Rule, name: str) -> Solved | None:
     """None unless the formula can be solved for this source."""
-    least, values = table.thresholds.min_count, table.columns[name].numbers()
+    least = table.thresholds.min_count
+    values = table.columns[name].numbers()
     if not rule.target or not rule.lattice or not _monotone(rule.expr, name) or np.isnan(values).all():
         return None
     if max(missing_unlike(table, levels(rule.target), other) for other in (levels(name), rule.expr)) >= least:

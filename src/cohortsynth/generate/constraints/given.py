@@ -21,11 +21,13 @@ def bind_condition(text: str, spec: Spec, layout: Layout, levels: Mapping[str, C
     if not isinstance(text, str):
         raise InputError("bad_option", """The condition must be text, such as "stage = 'Distant' AND age > 70".""")
     empty = Table(dict.fromkeys(layout.formats, Column(nulls(0))), layout, spec, Domain.declared(spec), np.arange(0))
-    binder = Binder(empty, {name: sorted(own) for name, own in levels.items()})
+    binder = Binder(empty, {name: sorted(level) for name, level in levels.items()})
     with correcting(option("given"), text):
         condition = binder.condition(parse_rule(text, layout.formats))
         for name, level in binder.absent:
             if name in levels:
-                choices = format_names(layout.formats[name].value_labels.get(own, own) for own in sorted(levels[name]))
+                choices = format_names(
+                    layout.formats[name].value_labels.get(level_name, level_name) for level_name in sorted(levels[name])
+                )
                 raise InputError("bad_rule", f"the model has no level {level!r} of {name!r}. Choose from {choices}.")
     return condition

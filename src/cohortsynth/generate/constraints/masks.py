@@ -48,8 +48,10 @@ def probes(discretiser: Discretiser, constants: Sequence[float] = ()) -> Floats:
     """Rows of numbers for the codes: each bin's lowest, its highest, and those nearest to the constants."""
     if not discretiser.margin:
         return np.full((1, discretiser.size), np.nan)
-    (low, high), first = discretiser.margin.ends(), np.searchsorted(discretiser.margin.bin, np.arange(discretiser.bins))
-    low, high = np.minimum.reduceat(low, first), np.maximum.reduceat(high, first)
+    (low, high) = discretiser.margin.ends()
+    first = np.searchsorted(discretiser.margin.bin, np.arange(discretiser.bins))
+    low = np.minimum.reduceat(low, first)
+    high = np.maximum.reduceat(high, first)
     rows = [
         low,
         high,
@@ -76,22 +78,23 @@ def _classes(expr: Expr, name: str, discretiser: Discretiser, column_format: Col
     )
     response = list(zip(*(cells.series(part).to_list() for part in dict.fromkeys(_parts_on(expr, name))), strict=True))
     first: dict[tuple[object, ...], int] = {}
-    own = [
+    classes = [
         first.setdefault(response[code], code) if len({*response[code :: discretiser.size]}) == 1 else discretiser.size
         for code in range(discretiser.size)
     ]
     codes = np.array([*first.values()], dtype=np.int64)
-    return np.searchsorted(codes, own), codes, numbers[0, codes]
+    return np.searchsorted(codes, classes), codes, numbers[0, codes]
 
 
 def _simplest(mask: Mask) -> Mask:
     """With classes merged that it does not tell apart, and without the columns that it ignores."""
-    classes, barred = {}, mask.barred
-    for axis, (at, own) in enumerate(mask.classes.items()):
-        used, own = np.unique(own, return_inverse=True)
+    classes = {}
+    barred = mask.barred
+    for axis, (index, by_code) in enumerate(mask.classes.items()):
+        used, by_code = np.unique(by_code, return_inverse=True)
         barred, merged = np.unique(barred.take(used, axis), axis=axis, return_inverse=True)
         if barred.shape[axis] > 1:
-            classes[at] = merged.ravel()[own]
+            classes[index] = merged.ravel()[by_code]
     return Mask(classes, barred.squeeze())
 
 
@@ -107,25 +110,34 @@ def build_masks(
         if not {*expr.columns()} <= {*names} or not 0 < len(expr.columns()) <= _MOST_COLUMNS:
             continue
         found = {
-            at: _classes(expr, n, discretisers[at], formats[n]) for at, n in enumerate(names) if n in expr.columns()
+            index: _classes(expr, n, discretisers[index], formats[n])
+            for index, n in enumerate(names)
+            if n in expr.columns()
         }
         shape = [len(codes) for _, codes, _ in found.values()]
         if not 0 < prod(size + 1 for size in shape) <= 2 * MOST_CELLS or not all(shape):
             continue
         grid = zip(found.items(), np.indices(shape).reshape(len(shape), -1), strict=True)
-        columns = {names[at]: discretisers[at].column(c[i], n[i], formats[names[at]]) for (at, (_, c, n)), i in grid}
+        columns = {
+            names[index]: discretisers[index].column(c[i], n[i], formats[names[index]])
+            for (index, (_, c, n)), i in grid
+        }
         barred = np.pad(Cells(columns).truth(expr).reshape(shape), (0, 1))
-        masks += [_simplest(Mask({at: own for at, (own, _, _) in found.items()}, barred))] * bool(barred.any())
+        masks += (
+            [_simplest(Mask({index: classes for index, (classes, _, _) in found.items()}, barred))]
+            if barred.any()
+            else []
+        )
     return masks
 
 
 def shared_classes(masks: Sequence[Mask]) -> dict[int, tuple[Ints, Ints]]:
     """For each column, a code of each class that all these masks respect, and each code's class."""
     shared = {}
-    for at in sorted({at for mask in masks for at in mask.classes}):
-        own = np.array([mask.classes[at] for mask in masks if at in mask.classes])
-        _, first, classes = np.unique(own, axis=1, return_index=True, return_inverse=True)
-        shared[at] = first, classes.ravel()
+    for index in sorted({index for mask in masks for index in mask.classes}):
+        by_code = np.array([mask.classes[index] for mask in masks if index in mask.classes])
+        _, first, classes = np.unique(by_code, axis=1, return_index=True, return_inverse=True)
+        shared[index] = first, classes.ravel()
     return shared
 
 
@@ -137,26 +149,32 @@ def _dead_ends(masks: Sequence[Mask]) -> Mask | None:
     grid = dict(zip(shared, np.ix_(*(first for first, _ in shared.values())), strict=True))
     barred = np.zeros([len(first) for first, _ in shared.values()], dtype=bool)
     for mask in masks:
-        barred |= mask.barred[tuple(own[grid[at]] for at, own in mask.classes.items())]
-    return _simplest(Mask({at: own for at, (_, own) in list(shared.items())[:-1]}, np.asarray(barred.all(axis=-1))))
+        barred |= mask.barred[tuple(classes[grid[index]] for index, classes in mask.classes.items())]
+    return _simplest(
+        Mask(
+            {index: column_classes for index, (_, column_classes) in list(shared.items())[:-1]},
+            np.asarray(barred.all(axis=-1)),
+        )
+    )
 
 
 def _boxes(classes: list[tuple[int, Ints]], barred: Bools) -> Iterator[Box]:
-    (at, own), *rest = classes
+    (index, first_classes), *rest = classes
     if not rest:
-        yield Box({}, barred[own])
+        yield Box({}, barred[first_classes])
         return
     slices, group = np.unique(barred, axis=0, return_inverse=True)
     for number in (number for number, part in enumerate(slices) if part.any()):
-        here = {at: group.ravel()[own] == number} if len(slices) > 1 else {}
+        here = {index: group.ravel()[first_classes] == number} if len(slices) > 1 else {}
         yield from (Box(here | box.earlier, box.own) for box in _boxes(rest, slices[number]))
 
 
 def build_boxes(masks: Sequence[Mask], columns: int) -> list[list[Box]]:
     """For each step. A rule falls to its last column, and what would leave that no choice is barred before it."""
-    waiting, boxes = list(masks), list[list[Box]]()
-    for at in reversed(range(columns)):
-        here = [mask for mask in waiting if mask.classes and max(mask.classes) == at]
+    waiting = list(masks)
+    boxes: list[list[Box]] = []
+    for index in reversed(range(columns)):
+        here = [mask for mask in waiting if mask.classes and max(mask.classes) == index]
         boxes.insert(0, [box for mask in here for box in _boxes(list(mask.classes.items()), mask.barred)])
         if here and (dead_ends := _dead_ends(here)) and dead_ends.barred.any():
             waiting.append(dead_ends)

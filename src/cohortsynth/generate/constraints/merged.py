@@ -43,12 +43,13 @@ class Merged(Record):
         return self
 
     def reduce(self, table: Table) -> Column:
-        status, own = table.columns[self.status].levels(), [table.columns[name].levels() for name in self.names]
+        status = table.columns[self.status].levels()
+        cells = [table.columns[name].levels() for name in self.names]
         labels = status
         for kind in self.kinds:
             here = (status == kind.status).fill_null(False)
             if kind.label != kind.status:
-                for levels, level in zip(own, kind.combinations[0], strict=True):
+                for levels, level in zip(cells, kind.combinations[0], strict=True):
                     here &= levels.eq_missing(level) if level is not None else levels.is_null()
                 labels = labels.set(here, kind.label)
         return Column(labels)
@@ -57,25 +58,32 @@ class Merged(Record):
         self, labels: pl.Series, formats: Mapping[str, ColumnFormat], rng: np.random.Generator
     ) -> dict[str, Column]:
         rows = [(kind.status, *combination) for kind in self.kinds for combination in kind.combinations]
-        picks, first, uniform = np.full(len(labels), len(rows)), 0, rng.random(len(labels))
+        picks = np.full(len(labels), len(rows))
+        first = 0
+        uniform = rng.random(len(labels))
         for kind in self.kinds:
             here = (labels == kind.label).to_numpy()
             picks[here] = first + draw_outcomes(np.log(kind.shares)[:, None], uniform[here])
             first += len(kind.shares)
-        status, *others = (pl.Series([*own, None], dtype=pl.String).gather(picks) for own in zip(*rows, strict=True))
+        status, *others = (
+            pl.Series([*column_levels, None], dtype=pl.String).gather(picks)
+            for column_levels in zip(*rows, strict=True)
+        )
         found = {self.status: status.fill_null(labels), **dict(zip(self.names, others, strict=True))}
         return {name: Column.of_levels(levels, formats[name]) for name, levels in found.items()}
 
 
 def fit_merged(table: Table, names: Sequence[str], obeying: Bools) -> Merged | None:
     """From the patients who break none of the rules in question. None if too few of them share their levels."""
-    event, least = table.roles.event, table.thresholds.min_count
+    event = table.roles.event
+    least = table.thresholds.min_count
     assert event
-    cells = pl.DataFrame({str(at): table.columns[name].levels() for at, name in enumerate((event, *names))})
+    cells = pl.DataFrame({str(index): table.columns[name].levels() for index, name in enumerate((event, *names))})
     counts = Counter(
         {row[:-1]: row[-1] for row in cells.filter(obeying).group_by(pl.all(), maintain_order=True).len().rows()}
     )
-    kinds, taken = [], {row[0] for row in counts}
+    kinds = []
+    taken = {row[0] for row in counts}
     for status in dict.fromkeys(row[0] for row, _ in counts.most_common()):
         common = [(row[1:], count) for row, count in counts.most_common() if row[0] == status and count >= least]
         apart = sum(count >= max(_FEWEST, least) for _, count in common[:-1][: _MOST_KINDS - 1])

@@ -19,7 +19,8 @@ from cohortsynth.generate.plan import columns_in_terms
 
 
 def _merged(table: Table, rules: Sequence[Rule], taken: Collection[str]) -> Merged | None:
-    event, cells = table.roles.event, Cells(table.columns)
+    event = table.roles.event
+    cells = Cells(table.columns)
     tying = {
         rule: name
         for rule in rules
@@ -35,10 +36,12 @@ def _formulas(
     table: Table, rules: list[Rule], wanted: Collection[str], outside: set[str]
 ) -> Iterator[Derived | Solved]:
     """`outside` are the columns that the core does not draw before follow-up. Those dropped here are added to it."""
-    settings, formulas = table.spec.model, in_order(rules) or []
+    settings = table.spec.model
+    formulas = in_order(rules) or []
     fixed = {*wanted, *table.roles.follow_up.values(), *(rule.target for rule in formulas), *outside}
     for rule in formulas:
-        name, sources = rule.target or "", rule.expr.columns()
+        name = rule.target or ""
+        sources = rule.expr.columns()
         whole = missing_unlike(table, levels(name), rule.expr) < settings.min_count
         # The masks can hold a category to its sources, and it then predicts later columns and survival.
         masked = settings.method == "sequential" and all(
@@ -51,30 +54,36 @@ def _formulas(
                 fixed.update(sources)
                 outside.add(solved.name)
                 yield solved
-        own = table.columns[name].levels()
-        common = tuple(table.control.levels_generated(own)) if table.format_of(name).categories else None
-        made = Derived(name=name, rule=rule, whole=whole, in_core="itself", allowed=common)
+        derived = table.columns[name].levels()
+        common = tuple(table.control.levels_generated(derived)) if table.format_of(name).categories else None
+        real_levels = Derived(name=name, rule=rule, whole=whole, in_core="itself", allowed=common)
         if not masked and name not in wanted:
             outside.add(name)
-            made = made._replace(in_core="nothing" if whole else "mark")
-        yield made
+            real_levels = real_levels._replace(in_core="nothing" if whole else "mark")
+        yield real_levels
 
 
 def _limits(table: Table, rules: Sequence[Rule]) -> dict[str, list[Limit]]:
     """Of each column, with those that follow through other columns and that the data bear out."""
     pairs = {(low, high): strict for rule in rules for low, high, strict in orderings(rule)}
-    cells, sides = Cells(table.columns), dict.fromkeys(side for pair in pairs for side in pair)
+    cells = Cells(table.columns)
+    sides = dict.fromkeys(side for pair in pairs for side in pair)
     values = {side: cells.numbers(side) for side in sides}
     for middle in sides:
-        lows, highs = [low for low, at in pairs if at == middle], [high for at, high in pairs if at == middle]
+        lows = [low for low, index in pairs if index == middle]
+        highs = [high for index, high in pairs if index == middle]
         for pair in ((low, high) for low in lows for high in highs if low != high and (low, high) not in pairs):
             if (values[pair[0]] > values[pair[1]]).mean() <= 0.01:
                 pairs[pair] = False
     limits: dict[str, list[Limit]] = {}
     for (low, high), strict in pairs.items():
-        for own, other, upper in ((low, high, True), (high, low, False)):
-            if own.op == "column" and table.type_of(own.text) != "category" and own.text not in other.columns():
-                limits.setdefault(own.text, []).append(Limit(expr=other, upper=upper, strict=strict))
+        for bounded, other, upper in ((low, high, True), (high, low, False)):
+            if (
+                bounded.op == "column"
+                and table.type_of(bounded.text) != "category"
+                and bounded.text not in other.columns()
+            ):
+                limits.setdefault(bounded.text, []).append(Limit(expr=other, upper=upper, strict=strict))
     return limits
 
 
@@ -91,8 +100,8 @@ def _in_sequence(table: Table, formulas: list[Derived | Solved], limits: dict[st
 
     def closeness(name: str, limit: Expr) -> tuple[float, float]:
         """Columns that are seldom missing come first, since the others can then be measured from them."""
-        own = cells.numbers(column(name))
-        return round(float(np.isnan(own).mean()), 1), spread(own - cells.numbers(limit))
+        column_values = cells.numbers(column(name))
+        return round(float(np.isnan(column_values).mean()), 1), spread(column_values - cells.numbers(limit))
 
     while waiting := {*limits, *(step.name for step in formulas)}:
         options = [(closeness(name, limit.expr), name) for name in limits for limit in usable(name, waiting)]
@@ -118,5 +127,5 @@ def plan_reduction(table: Table) -> Reduction:
     outside = {*(merged.names if merged else ()), *filter(None, (roles.event, roles.time, roles.exit))}
     formulas = list(_formulas(table, rules, wanted, outside))
     fixed = {*wanted, *roles.follow_up.values(), *(step.name for step in formulas)}
-    limits = {name: own for name, own in _limits(table, rules).items() if name not in fixed}
+    limits = {name: bounds for name, bounds in _limits(table, rules).items() if name not in fixed}
     return Reduction(rules=tuple(rules), merged=merged, steps=tuple(_in_sequence(table, formulas, limits)))

@@ -17,7 +17,8 @@ from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.generate.constraints.balance import Balance
 
-_SMALLEST_BATCH, _LARGEST_BATCH = 512, 16_384
+_SMALLEST_BATCH = 512
+_LARGEST_BATCH = 16_384
 _PATIENCE = 200_000  # draws, before the rate so far is believed
 _MOST_DRAWS = 10_000_000  # for one block
 
@@ -32,7 +33,8 @@ class Drawn(NamedTuple):
 
 def find_breaches(rules: Sequence[Rule], columns: Mapping[str, Column]) -> Bools:
     """Rules x patients."""
-    cells, rows = Cells(columns), len(next(iter(columns.values())).values)
+    cells = Cells(columns)
+    rows = len(next(iter(columns.values())).values)
     return np.array([cells.truth(rule.breach) for rule in rules], dtype=bool).reshape(len(rules), rows)
 
 
@@ -50,7 +52,7 @@ def unmeetable_rule_error(rule: Rule) -> InputError:
 
 def _too_rare(counts: Counter[str], rules: Sequence[Rule]) -> InputError:
     if counts["broke"] > 0.99 * counts["drawn"]:
-        return unmeetable_rule_error(rules[max(range(len(rules)), key=lambda at: counts[f"rule {at}"])])
+        return unmeetable_rule_error(rules[max(range(len(rules)), key=lambda index: counts[f"rule {index}"])])
     if not counts["kept"]:
         return InputError(
             "unmeetable",
@@ -67,7 +69,8 @@ def _too_rare(counts: Counter[str], rules: Sequence[Rule]) -> InputError:
 
 def draw_obeying(batch: Batch, size: int, rules: Sequence[Rule], balance: Balance | None, given: Expr | None) -> Drawn:
     """Patients are taken in the order drawn, so those kept have the model's distribution given all that is asked."""
-    counts, parts = Counter[str](), list[dict[str, Column]]()
+    counts = Counter[str]()
+    parts: list[dict[str, Column]] = []
     while (wanted := size - counts["kept"]) > 0:
         needed = wanted * (counts["drawn"] + 1) / (counts["kept"] + 1)
         if counts["drawn"] >= _PATIENCE and (not counts["kept"] or counts["drawn"] + needed > _MOST_DRAWS):
@@ -80,10 +83,10 @@ def draw_obeying(batch: Batch, size: int, rules: Sequence[Rule], balance: Balanc
         keep = evened & Cells(columns).truth(given) if given else evened
         used = min(int(np.searchsorted(np.cumsum(keep), wanted)) + 1, rows)
         tallies = {"drawn": keep | ~keep, "kept": keep, "broke": ~obeys, "evened": obeys & ~evened}
-        tallies |= {f"rule {at}": own for at, own in enumerate(broken)}
-        counts.update({key: int(own[:used].sum()) for key, own in tallies.items()})
+        tallies |= {f"rule {index}": breaches for index, breaches in enumerate(broken)}
+        counts.update({key: int(tally[:used].sum()) for key, tally in tallies.items()})
         keep = keep & (np.arange(rows) < used)
-        parts.append(columns if keep.all() else {name: own.filter(keep) for name, own in columns.items()})
+        parts.append(columns if keep.all() else {name: column.filter(keep) for name, column in columns.items()})
     return Drawn({name: Column.joined([part[name] for part in parts]) for name in parts[0]}, +counts)
 
 
@@ -93,7 +96,7 @@ def redraw_notes(counts: Counter[str], rules: Sequence[Rule], given: bool) -> li
         message = f"Of {format_count(counts['drawn'], 'patient')} drawn, {counts['broke']:,} broke a rule and were "
         message += "drawn again"
         message += f", as were {counts['evened']:,} more to keep the margins." if counts["evened"] else "."
-        worst = rules[max(range(len(rules)), key=lambda at: counts[f"rule {at}"])]
+        worst = rules[max(range(len(rules)), key=lambda index: counts[f"rule {index}"])]
         message += only_if(counts["broke"], f' Broken most: "{shortened(str(worst))}".')
         notes.append(Note("redrawn", message, count=counts["broke"]))
     if given:

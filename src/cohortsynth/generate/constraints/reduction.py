@@ -60,8 +60,9 @@ class Reduction(Record):
         changed = {step.name: step.reduce(table) for step in self.steps}
         if self.merged:
             changed[self.merged.status] = self.merged.reduce(table)
-        dropped, layout = self.dropped(), table.layout._replace(formats=self.formats(table.layout.formats))
-        columns = {name: changed.get(name) or own for name, own in table.columns.items() if name not in dropped}
+        dropped = self.dropped()
+        layout = table.layout._replace(formats=self.formats(table.layout.formats))
+        columns = {name: changed.get(name) or column for name, column in table.columns.items() if name not in dropped}
         model = table.spec.model._replace(order=tuple(name for name in table.spec.model.order if name not in dropped))
         return replace(
             table,
@@ -83,12 +84,12 @@ class Reduction(Record):
 
     def levels(self, drawn: Mapping[str, set[str]]) -> dict[str, set[str]]:
         """Those that can be generated, given the core's. A formula that gives numbers is not looked into."""
-        found = {name: own - {DERIVED, *TIES} for name, own in drawn.items()}
+        found = {name: drawn_levels - {DERIVED, *TIES} for name, drawn_levels in drawn.items()}
         if merged := self.merged:
             kinds = [kind for kind in merged.kinds if kind.label in drawn[merged.status]]
             found[merged.status] = found[merged.status] - {k.label for k in kinds} | {k.status for k in kinds}
-            for at, name in enumerate(merged.names):
-                found[name] = {level for k in kinds for c in k.combinations if (level := c[at]) is not None}
+            for index, name in enumerate(merged.names):
+                found[name] = {level for k in kinds for c in k.combinations if (level := c[index]) is not None}
         for step in self.steps:
             if isinstance(step, Derived) and not step.rule.lattice:
                 results = (step.rule.expr, *step.rule.expr.args)
@@ -98,13 +99,14 @@ class Reduction(Record):
     def _for_core(self, expr: Expr) -> Expr | None:
         steps = {step.name: step for step in self.steps}
         if expr.op in MIRRORED:
-            for (own, other), op in ((expr.args, expr.op), (expr.args[::-1], MIRRORED[expr.op])):
-                step = steps.get(own.text) if own.op == "column" else None
+            for (operand, other), op in ((expr.args, expr.op), (expr.args[::-1], MIRRORED[expr.op])):
+                step = steps.get(operand.text) if operand.op == "column" else None
                 for limit in step.limits if isinstance(step, Bounded) else ():
                     assert isinstance(step, Bounded)
                     alone = sum(each.upper == limit.upper for each in step.limits) == 1
                     if limit.expr == other and step.tied[limit.upper] and alone:
-                        inward, at_limit = "<" if limit.upper else ">", Expr(op="text", text=TIES[limit.upper])
+                        inward = "<" if limit.upper else ">"
+                        at_limit = Expr(op="text", text=TIES[limit.upper])
                         if op in ("=", "<>", inward, f"{MIRRORED[inward]}="):
                             return call("<>" if op in ("<>", inward) else "=", levels(step.name), at_limit)
         subject = expr.args[0] if expr.op == "missing" else expr
@@ -126,14 +128,16 @@ class Reduction(Record):
         found = [rule.expr.rewritten(self._for_core) for rule in self.rules if rule.target is None]
         solved = {step.rule.target for step in self.steps if isinstance(step, Solved)}
         for step in (s for s in self.steps if isinstance(s, Derived) and s.name not in solved):
-            formula, own = step.rule.expr, levels(step.name)
+            formula = step.rule.expr
+            step_levels = levels(step.name)
             unknown = _any_missing(formula) if step.rule.lattice else call("missing", formula)
-            unknown, marked = unknown.rewritten(self._for_core), Expr(op="text", text=DERIVED)
+            unknown = unknown.rewritten(self._for_core)
+            marked = Expr(op="text", text=DERIVED)
             if step.in_core == "itself":
                 found.append(step.rule.breach.rewritten(self._for_core))
-                found += [call("<>", call("missing", own), unknown)] * step.whole
+                found += [call("<>", call("missing", step_levels), unknown)] if step.whole else []
             elif step.in_core == "mark" and all(node.op not in _TOLERANT for node in formula.nodes()):
-                found.append(call("and", call("=", own, marked), unknown))
+                found.append(call("and", call("=", step_levels, marked), unknown))
         return found
 
 
