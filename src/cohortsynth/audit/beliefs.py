@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cohortsynth.audit.alternatives import list_alternatives
+from cohortsynth.stats.families import Hazard
 from cohortsynth.audit.changes import find_touched, take_patients
 from cohortsynth.audit.fits import columns_of, rows_of
 from cohortsynth.audit.influence import Fit
@@ -27,6 +28,8 @@ from cohortsynth.generate.synthesizer import Observed
 from cohortsynth.stats.families import Response
 
 MOST_ALTERNATIVES = 100  # the commonest levels: an intruder who has narrowed a long list down to these knows more
+_USUAL_LEVERAGE = 0.45  # up to which the forecast's own margin covers it
+_MOST_LEVERAGE = 0.7
 _PAIRS_AT_ONCE = 4096
 _NEGLIGIBLE = 0.002  # of the odds on wrong values: a less likely alternative is left out
 _LARGEST_LOG = 100.0
@@ -134,6 +137,7 @@ class _Own(NamedTuple):
     weights: Floats
     loglik: Floats
     shift: Floats  # of the estimate, that the patient's presence brings about
+    inflation: Floats  # of a change in their score, where a hazard rests on their time at risk
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,7 @@ class Intruder:
     slopes: Sequence[Floats]
     curvatures: Sequence[Floats]
     by_coefficient: bool = False
+    is_forecast: bool = False  # no refit will follow, so the screen must allow for leverage by itself
     _known: dict[int, _Own] = field(default_factory=dict)
 
     @cached_property
@@ -159,7 +164,9 @@ class Intruder:
             scores = fit.real.scores(fit.estimate.coefficients, rows)
             loglik = fit.real.each(fit.estimate.coefficients[None], rows)[0]
             weights = fit.weights(rows) * np.ones(len(loglik))
-            self._known[index] = _Own(scores, weights, loglik, fit.covariance @ scores * weights)
+            leverage = fit.influence(rows)[0] if self.is_forecast and isinstance(fit.real.family, Hazard) else np.zeros(len(loglik))
+            inflation = (1 - _USUAL_LEVERAGE) / (1 - leverage.clip(_USUAL_LEVERAGE, _MOST_LEVERAGE))
+            self._known[index] = _Own(scores, weights, loglik, fit.covariance @ scores * weights, inflation)
         return self._known[index]
 
     def _changed(self, pairs: Pairs) -> Iterator[tuple[int, RegressionRows]]:
@@ -192,6 +199,7 @@ class Intruder:
             own_scores = own_rows.scores[:, pairs.patient]
             left_out -= np.einsum("ij,ij->j", scores - own_scores, own_rows.shift[:, pairs.patient])
             change = scores * fit.weights(rows) - own_scores * own_rows.weights[pairs.patient]
+            change *= own_rows.inflation[pairs.patient]
             slope += self.slopes[index] @ change
             variance += (each := np.abs(spread(self.curvatures[index], change)))
             if len(patients) < len(kept):

@@ -13,7 +13,7 @@ from cohortsynth.core.arrays import Bools, Floats
 from cohortsynth.core.executor import Executor
 from cohortsynth.generate.generator import Generator
 
-_MARGIN = 1.45  # on the variance: a release has rare combinations more often than the real patients have
+_MARGIN = 1.4  # on the variance: a release has rare combinations more often than the real patients have
 _LEFT_OUT = 0.5  # added to the screen's effect of leaving a patient out, which a refit finds larger
 _OUT_OF_REACH = 6.0  # standard deviations
 _HALVINGS = 12
@@ -63,7 +63,7 @@ class Forecast(NamedTuple):
         generator = generator._replace(core=generator.likelihood.with_regressions(fitted))
         curvatures = [expected_curvature(fit, rows / generator.rows, copies) for fit in fits]
         return cls(
-            Intruder(generator, targets, fits, [0 * fit.prior for fit in fits], curvatures, by_coefficient).about(
+            Intruder(generator, targets, fits, [0 * fit.prior for fit in fits], curvatures, by_coefficient, is_forecast=True).about(
                 secrets, executor
             )
         )
