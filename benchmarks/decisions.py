@@ -2,7 +2,7 @@
 
     python benchmarks/decisions.py COHORT_DIR... [--seeds 5] [--only NAME ...]
 
-Each COHORT_DIR is laid out as for fidelity.py. The last column is whether `fit` and then `sample` work unaided.
+Each COHORT_DIR is laid out as cohorts.py writes it. The last column is whether `fit` and then `sample` work unaided.
 """
 
 import argparse

@@ -1,9 +1,9 @@
-"""Score the default model on public cohorts with an external judge, and print the table in docs/benchmarks.md.
+"""Score a model on public cohorts, and print the table of fidelity in docs/benchmarks.md.
 
-    python benchmarks/fidelity.py JUDGE.py COHORT_DIR [--seeds 10] [--first-seed 0] [--model auto] [--only NAME ...]
+    python benchmarks/fidelity.py [--seeds 10] [--model auto] [--only NAME ...] [--cohorts DIR] [--judge FILE]
 
-COHORT_DIR holds NAME.train.csv, NAME.holdout.csv and cohorts.json, which gives each cohort's roles. The judge is
-run as `python JUDGE.py COHORT_DIR NAME FILE...` and prints one JSON object of figures.
+It needs the extra [test]. By default the cohorts are those of cohorts.py, and the judge is judge.py. Others must be
+laid out and called alike.
 """
 
 import argparse
@@ -14,6 +14,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+from cohorts import write_cohorts
 
 import cohortsynth as cs
 
@@ -32,16 +34,20 @@ def score(arguments, name, roles):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("judge", type=Path)
-    parser.add_argument("cohorts", type=Path)
+    parser.add_argument("--judge", type=Path, default=Path(__file__).with_name("judge.py"))
+    parser.add_argument("--cohorts", type=Path)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--model", default="auto")
     parser.add_argument("--only", nargs="+")
     arguments = parser.parse_args()
     logging.getLogger("cohortsynth").setLevel(logging.ERROR)
-    roles = json.loads((arguments.cohorts / "cohorts.json").read_text())
-    table = {name: score(arguments, name, roles[name]) for name in arguments.only or roles}
+    with tempfile.TemporaryDirectory() as scratch:
+        if not arguments.cohorts:
+            arguments.cohorts = Path(scratch)
+            write_cohorts(arguments.cohorts)
+        roles = json.loads((arguments.cohorts / "cohorts.json").read_text())
+        table = {name: score(arguments, name, roles[name]) for name in arguments.only or roles}
     columns = list(next(iter(table.values())))
     table["mean"] = {column: sum(row[column] for row in table.values()) / len(table) for column in columns}
     print(f"| cohort | {' | '.join(columns)} |\n{'|---' * (len(columns) + 1)}|")

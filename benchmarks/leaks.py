@@ -1,8 +1,8 @@
-"""Planted leaks, planted damage and false alarms on public cohorts: the second table in docs/benchmarks.md.
+"""Planted leaks, planted damage and false alarms on public cohorts: the table of leaks in docs/benchmarks.md.
 
     python benchmarks/leaks.py COHORT_DIR [--seeds 5] [--clean-seeds 100] [--only NAME ...]
 
-COHORT_DIR is laid out as for fidelity.py. Only the checks that decide the verdict are run for leaks and false alarms.
+COHORT_DIR is laid out as cohorts.py writes it. Only the checks that decide the verdict are run for leaks and false alarms.
 """
 
 import argparse
@@ -16,20 +16,20 @@ import polars as pl
 
 import cohortsynth as cs
 from cohortsynth.api.aligned import read_aligned, read_aligned_table
-from cohortsynth.core.executor import no_progress
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.workers import workers
-from cohortsynth.evaluate.inputs import AssessmentInputs, leakage
+from cohortsynth.evaluate import closeness, copies, intruder
+from cohortsynth.evaluate.inputs import AssessmentInputs
 
 
 def alarms(real, synthetic, holdout, seed):
     """The checks that would hold the table back."""
-    whole, policy = real._dataset, Policy()
-    made = read_aligned(synthetic, whole.table, "synthetic")
-    controls = None if holdout is None else read_aligned_table(holdout, whole.table, "holdout")
-    case = AssessmentInputs(whole, made, [], policy, seed, controls)
+    policy = Policy()
     with workers(1) as executor:
-        findings, _ = leakage(case, case.coded(executor, no_progress), executor, no_progress)
+        aligned = read_aligned(synthetic, real._table, "synthetic", executor)
+        controls = None if holdout is None else read_aligned_table(holdout, real._table, "holdout")
+        inputs = AssessmentInputs(real._dataset, aligned, policy, seed, executor, holdout=controls)
+        findings = [finding for measure in (copies, closeness, intruder) for finding in measure.measure(inputs)]
     return {finding.measure for finding in findings if policy.exceeded_by(finding) or policy.doubts(finding)}
 
 

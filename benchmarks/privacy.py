@@ -2,7 +2,7 @@
 
     python benchmarks/privacy.py COHORT_DIR [--only speed compare-speed settling ladder budget coverage]
 
-COHORT_DIR is as for fidelity.py. Its colon cohort is used whole: the training rows and the holdout.
+COHORT_DIR is laid out as cohorts.py writes it. Its colon cohort is used whole: the training rows and the holdout.
 """
 
 import argparse
@@ -19,8 +19,8 @@ import numpy as np
 import polars as pl
 
 import cohortsynth as cs
-from cohortsynth.audit.fits import recover_fits
-from cohortsynth.audit.measure import QUICK, Audited, Effort, measure_loss
+from cohortsynth.auditing.fits import recover_fits
+from cohortsynth.auditing.measure import QUICK, Audited, Effort, measure_loss
 from cohortsynth.core.executor import no_progress
 from cohortsynth.core.workers import workers
 from cohortsynth.data.align import align_table
@@ -82,10 +82,13 @@ def settling(folder, _):
         fitted = cs.fit(real, model=model)
         with workers() as executor:
             audited = Audited(
-                fitted._generator, recover_fits(fitted._generator, real._blocks, executor), real._blocks, [secret]
+                fitted._generator,
+                recover_fits(fitted._generator, real._dataset.blocks, executor),
+                real._dataset.blocks,
+                [secret],
             )
             for seed in (10, 11, 12):
-                made, worst, refits = [fitted.sample(seed=seed, unchecked=True)._blocks], [], []
+                made, worst, refits = [fitted.sample(seed=seed, unchecked=True)._dataset.blocks], [], []
                 for effort in efforts:
                     lines = []
                     found = measure_loss(audited._replace(effort=effort), made, 0, executor, no_progress, lines.append)
@@ -121,9 +124,13 @@ def budget(folder, _):
         print(f"model 5, budget {limit}: five-year gap {np.mean(gaps):.4f} (SE {np.std(gaps) / 50**0.5:.4f})")
     with workers() as executor:  # the audit, settling only the worst patient
         audited = Audited(
-            model._generator, recover_fits(model._generator, real._blocks, executor), real._blocks, ["stage"], QUICK
+            model._generator,
+            recover_fits(model._generator, real._dataset.blocks, executor),
+            real._dataset.blocks,
+            ["stage"],
+            QUICK,
         )
-        found = [measure_loss(audited, [copy._blocks], 0, executor, no_progress).measured[0] for copy in copies]
+        found = [measure_loss(audited, [copy._dataset.blocks], 0, executor, no_progress).measured[0] for copy in copies]
     losses = np.array([one.maximum for one in found])
     print(f"  loss under 1 in {np.sum(losses < 1)} of 50; median {np.median(losses):.2f}, highest {losses.max():.2f}")
 
@@ -151,7 +158,7 @@ def coverage(*_, registries=200, patients=2000, copies=5):
                 (f"model {name}, {copies} copies pooled", fits),
                 (f"model {name}, 1 copy pooled", fits[:1]),
             ):
-                pooled = cs.pool(*zip(*some, strict=True), drawn=drawn)
+                pooled = cs.pool([fit.coefficients for fit in some], [fit.errors for fit in some], drawn=drawn)
                 covered.setdefault(title, []).append((pooled.lower < truth) & (truth < pooled.upper))
             naive = np.abs(fits[0].coefficients - truth) < 1.96 * fits[0].errors
             covered.setdefault(f"model {name}, 1 copy taken as real", []).append(naive)

@@ -49,7 +49,7 @@ def main():
     roles = {"entry": "diagnosis_date", "time": "followup_days", "event": "status", "event_values": ["Dead"]}
     print(seconds(registry.with_columns(site=site), **roles))
     print(seconds(wide(rng)))
-    specs = [cs.read(noise(rng, rows))._table.spec.rules for rows in (20, 30, 50, 100, 200, 500) for _ in range(50)]
+    specs = [cs.read(noise(rng, rows))._table.domain.rules for rows in (20, 30, 50, 100, 200, 500) for _ in range(50)]
     print(f"tables of noise with a rule: {sum(bool(spec.forbid or spec.derive) for spec in specs)} of {len(specs)}")
 
 

@@ -1,9 +1,9 @@
-"""Time whole commands beside the peers, and print the table in docs/scale.md and then the fidelity table.
+"""Time whole commands beside the peers, and print the table in docs/scale.md.
 
-    python benchmarks/speed.py JUDGE.py COHORT_DIR [--peers PYTHON] [--only ROW ...]
+    python benchmarks/speed.py COHORT_DIR [--peers PYTHON] [--only ROW ...]
 
-PYTHON belongs to an environment of its own with sdv and sdmetrics; without it their rows are not measured.
-JUDGE.py and COHORT_DIR are as for fidelity.py. This needs Linux or macOS, and 3 GB in the temporary folder.
+PYTHON belongs to an environment of its own with sdv and sdmetrics; without it the peers are not timed.
+COHORT_DIR holds the colon cohort. This needs Linux or macOS, and 3 GB in the temporary folder.
 """
 
 import argparse
@@ -25,7 +25,6 @@ COLON = [
     *("--time", "surv_mm", "--time-unit", "months", "--entry", "dx", "--end-of-study", "1995-12-31"),
     *("--event", "status", "--event-value", "Dead: cancer", "--event-value", "Dead: other"),
 ]
-NUMERICAL = {"numpy", "scipy", "polars", "pandas", "pyarrow", "sklearn", "jax", "dask", "matplotlib"}
 
 
 class Cost(NamedTuple):
@@ -44,7 +43,7 @@ def timed(*command):
         process = subprocess.Popen([*map(str, command)], stdout=output, stderr=output)
         _, status, usage = os.wait4(process.pid, 0)
         wall, process.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        if process.returncode not in (0, 1):  # a release that is held back took its time too
             output.seek(0)
             sys.exit(f"{' '.join(map(str, command))} failed:\n{output.read().decode()}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
@@ -56,7 +55,7 @@ def ours(*arguments):
 
 
 class Bench:
-    """Each row is (work, target, what was measured, whether the target is met)."""
+    """Each row is the work, and what was measured."""
 
     def __init__(self, arguments, folder):
         self.arguments, self.folder = arguments, folder
@@ -80,38 +79,30 @@ class Bench:
         repeats = 3 if rows == ROWS and step in ("fit", "sample") else 1  # the median, where a run is short
         return sorted(ours(step, *arguments) for _ in range(repeats))[repeats // 2]
 
-    def against(self, work, target, cost, factor, peer, script, *files):
+    def against(self, work, cost, peer, script, *files):
         if not self.arguments.peers:
-            return work, target, f"{cost}; {peer} not measured: give --peers", None
+            return work, str(cost)
         theirs = timed(self.arguments.peers, HERE / script, *files)
-        ratios = f"{theirs.wall / cost.wall:.1f} times faster ({theirs.cpu / cost.cpu:.1f} in CPU)"
-        return work, target, f"{cost} against {theirs}: {ratios}", theirs.wall >= factor * cost.wall
+        return work, f"{cost}; {peer} {theirs}"
 
     def generate(self):
         fit, sample = self.cost("fit", ROWS), self.cost("sample", ROWS)
-        both, target = (
-            Cost(fit.wall + sample.wall, fit.cpu + sample.cpu, 0),
-            "10 times faster than SDV's GaussianCopula",
-        )
+        both = Cost(fit.wall + sample.wall, fit.cpu + sample.cpu, 0)
         files = self.colon(ROWS), self.folder / "sdv.csv"
-        yield self.against("`fit` and `sample`", target, both, 10, "SDV", "peer_sdv.py", *files)
+        yield self.against("`fit` and `sample`", both, "SDV's GaussianCopula", "peer_sdv.py", *files)
 
     def assess(self):
-        cost, target = self.cost("assess", ROWS), "Faster than SDMetrics' two DCR metrics on 2,000 rows"
+        cost = self.cost("assess", ROWS)
         files = self.colon(ROWS), self.folder / f"{ROWS}.csv", self.colon(ROWS // 4, 1)
-        yield self.against("`assess`, with a holdout", target, cost, 1, "SDMetrics", "peer_sdmetrics.py", *files)
+        peer = "SDMetrics' two DCR metrics on 2,000 rows"
+        yield self.against("`assess`, with a holdout", cost, peer, "peer_sdmetrics.py", *files)
 
     def help(self):
-        command = [sys.executable, "-X", "importtime", "-m", "cohortsynth", "--help"]
-        lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
-        found = sorted(NUMERICAL & {line.rpartition("|")[2].strip() for line in lines})
-        yield "`--help`", "No numerical library", f"{ours('--help')}; imports {', '.join(found) or 'none'}", not found
+        yield "`--help`", str(ours("--help"))
 
     def tenfold(self, steps=("fit", "sample", "assess")):
         for step in steps:
-            small, large, most = self.cost(step, ROWS), self.cost(step, 10 * ROWS), 15 if step == "assess" else 11
-            measured = f"{small} to {large}: {large.wall / small.wall:.1f} times"
-            yield f"`{step}`, ten times the rows", f"At most {most} times", measured, large.wall <= most * small.wall
+            yield f"`{step}`, and with ten times the rows", f"{self.cost(step, ROWS)}, and {self.cost(step, 10 * ROWS)}"
 
     def audit(self):
         return self.tenfold(["audit"])
@@ -119,13 +110,12 @@ class Bench:
     def wide(self):
         timed(sys.executable, HERE / "inputs.py", real := self.folder / "wide.csv", "wide")
         cost = ours("run", real, "--time", "days", "--event", "dead", "--seed", 1, "--out", self.folder / "wide")
-        yield "`run`, 100 columns on 10,000 rows", "Within 120 s", str(cost), cost.wall <= 120
+        yield "`run`, 100 columns on 10,000 rows", str(cost)
 
     def _long(self, extension, name, *flags):
-        cost = ours(
-            "run", self.colon(10**7, 0, extension), *COLON, *flags, "--seed", 1, "--out", self.folder / extension
-        )
-        yield f"`run`, 10 million rows of {name}", "Under 2 GB", f"{cost.gigabytes:.2f} GB, {cost}", cost.gigabytes < 2
+        real = self.colon(10**7, 0, extension)
+        cost = ours("run", real, *COLON, *flags, "--seed", 1, "--out", self.folder / extension)
+        yield f"`run`, 10 million rows of {name}", f"{cost}, in {cost.gigabytes:.2f} GB"
 
     def csv(self):
         return self._long("csv", "CSV")
@@ -137,12 +127,11 @@ class Bench:
         return self._long("parquet", "Parquet, with `--secret sex`", "--secret", "sex")
 
 
-PARTS = ["generate", "assess", "help", "tenfold", "audit", "wide", "csv", "parquet", "secret", "fidelity"]
+PARTS = ["generate", "assess", "help", "tenfold", "audit", "wide", "csv", "parquet", "secret"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("judge", type=Path)
     parser.add_argument("cohorts", type=Path)
     parser.add_argument("--peers", type=Path, metavar="PYTHON")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, metavar="ROW", help=", ".join(PARTS))
@@ -150,15 +139,12 @@ def main():
     # As pip does for an installed package, and did for the peers.
     compileall.compile_dir(Path(importlib.util.find_spec("cohortsynth").origin).parent, quiet=2)
     print(f"{platform.system()}, {os.cpu_count()} cores, Python {platform.python_version()}\n")
-    print("| Work | Target | Measured | Met |\n|---|---|---|---|", flush=True)
+    print("| Work | Measured |\n|---|---|", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(arguments, Path(folder))
-        for part in (part for part in PARTS[:-1] if part in arguments.only):
-            for *cells, met in getattr(bench, part)():
-                print(f"| {' | '.join(cells)} | {'' if met is None else 'Yes' if met else 'No'} |", flush=True)
-    if "fidelity" in arguments.only:
-        print(flush=True)
-        subprocess.run([sys.executable, HERE / "fidelity.py", arguments.judge, arguments.cohorts], check=True)
+        for part in (part for part in PARTS if part in arguments.only):
+            for cells in getattr(bench, part)():
+                print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 import os
 import random
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 
 from cohortsynth.core import streams
 
@@ -19,3 +21,12 @@ def pytest_runtest_setup(item):
     """A call that names no seed gets one that follows from the test's name, so that no test passes or fails by luck."""
     source = random.Random(f"{item.nodeid} {os.environ.get('SEEDS', '')}")
     streams.secrets = SimpleNamespace(randbits=source.getrandbits)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not path and not os.environ.get("CI"):
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)

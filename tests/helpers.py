@@ -2,6 +2,7 @@
 
 import sys
 from datetime import date
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,8 @@ import polars as pl
 import cohortsynth as cs
 from cohortsynth.cli.main import main
 
+FROZEN = Path(__file__).with_name("frozen")
+SCRIPT, IMAGE = "<script>alert(1)</script>", '"><img src=x onerror=alert(2)>{{ 7*7 }}'
 ANY_GAIN = {"limits": {"gain": 1, "membership": 1, "members_found": 1}}
 END = date(2021, 12, 31)
 DURATION = {"time": "days", "event": "status", "event_values": ["Dead"]}

@@ -10,7 +10,7 @@ from cohortsynth.core.errors import HeldBack, InputError
 
 if TYPE_CHECKING:
     from cohortsynth.api.assessment import Assessment, assess, load_assessment
-    from cohortsynth.api.auditing import Audit, audit, load_audit
+    from cohortsynth.api.audit import Audit, audit, load_audit
     from cohortsynth.api.cohort import Cohort, init, read
     from cohortsynth.api.compare import Comparison, compare
     from cohortsynth.api.demo import demo
@@ -52,7 +52,7 @@ __all__ = [
 ]
 _HOMES = {
     "assessment": ("Assessment", "assess", "load_assessment"),
-    "auditing": ("Audit", "audit", "load_audit"),
+    "audit": ("Audit", "audit", "load_audit"),
     "cohort": ("Cohort", "init", "read"),
     "compare": ("Comparison", "compare"),
     "demo": ("demo",),

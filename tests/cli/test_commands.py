@@ -203,7 +203,7 @@ def python(*lines):
 
 def test_help_imports_no_numerical_library():
     said = python(
-        "import sys; from cohortsynth.cli.app import app",
+        "import sys; from cohortsynth.cli.commands import app",
         "app(['run', '--help'], standalone_mode=False)",
         "print({'numpy', 'polars', 'scipy'} & set(sys.modules))",
     )
@@ -211,7 +211,7 @@ def test_help_imports_no_numerical_library():
 
 
 def test_each_process_draws_a_seed_of_its_own():
-    lines = "from cohortsynth.core.streams import settle_seed", "print(settle_seed(None))"
+    lines = "from cohortsynth.core.streams import resolve_seed", "print(resolve_seed(None))"
     assert len({python(*lines), python(*lines)}) == 2
 
 

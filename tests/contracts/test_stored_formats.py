@@ -3,15 +3,12 @@
 import json
 import tomllib
 import zipfile
-from pathlib import Path
 
 import pytest
-from helpers import registry
+from helpers import FROZEN, registry
 from rule_cohorts import sites
 
 import cohortsynth as cs
-
-FROZEN = Path(__file__).parent / "frozen"
 
 
 @pytest.mark.parametrize(

@@ -9,21 +9,21 @@ import json
 import tomllib
 import tracemalloc
 import zipfile
-from contextlib import suppress
-from pathlib import Path
+from contextlib import contextmanager
+from functools import wraps
 
 import polars as pl
 import pytest
-from helpers import registry
-from hypothesis import given
+from helpers import ANY_GAIN, FROZEN, registry
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import cohortsynth as cs
 from cohortsynth.core.spec import ColumnSpec, Spec
 from cohortsynth.core.spec_text import spec_text
 from cohortsynth.data import limits
+from cohortsynth.data.align import FEWEST_ROWS
 
-FROZEN = Path(__file__).parent / "frozen"
 SMALL = registry(40)
 
 
@@ -72,18 +72,46 @@ def test_too_many_levels_or_cells(tmp_path, monkeypatch):
         cs.read(tmp_path / "real.parquet")
 
 
-def goes_through_or_is_refused(data, out, **options):
+ACCEPTED = []
+
+
+def accepting(least):
+    """A test that lets bad input be refused would pass if all input were. So this many examples must not be."""
+
+    def decorate(test):
+        @wraps(test)
+        def counted(**fixtures):
+            ACCEPTED.clear()
+            test(**fixtures)
+            assert len(ACCEPTED) >= least
+
+        return counted
+
+    return decorate
+
+
+@contextmanager
+def accepted_or_refused():
     try:
-        real = cs.read(data, **options)
-        model = cs.fit(real, jobs=1)
+        yield
     except cs.InputError as error:
         assert str(error).endswith((".", "?"))
+    else:
+        ACCEPTED.append(True)
+
+
+def goes_through_or_is_refused(data, out, **options):
+    model = None
+    with accepted_or_refused():
+        real = cs.read(data, **options)
+        model = cs.fit(real, jobs=1, policy=ANY_GAIN)
+    if model is None:
         return
     model.save(out.with_name("model.zip"), overwrite=True)
     made = cs.load(out.with_name("model.zip")).sample(seed=1, jobs=1, unchecked=True)
-    assert made.to_polars().shape == real.to_polars().shape
+    assert made.to_polars().shape == real.shape
     made.write(out, overwrite=True)
-    with suppress(cs.InputError):
+    if len(made) >= FEWEST_ROWS:
         assert cs.assess(real, made, holdout=made)._repr_html_()
 
 
@@ -107,6 +135,7 @@ SCRAPS = [
 ]
 
 
+@accepting(10)
 @given(
     st.lists(
         st.tuples(st.integers(0, 2500), st.integers(0, 60), st.sampled_from(SCRAPS) | st.binary(max_size=5)), max_size=6
@@ -122,6 +151,8 @@ def test_a_mangled_csv(folder, edits):
     )
 
 
+@accepting(1)
+@example(b"a;b\r\n" + b"1;x\r\n2;y\r\n" * 6)
 @given(st.binary(max_size=200) | st.text(',;\t |"\n\r1a.', max_size=200).map(str.encode))
 def test_arbitrary_bytes_as_a_csv(folder, content):
     (folder / "real.csv").write_bytes(content)
@@ -134,6 +165,7 @@ DATE_LIKE = st.tuples(PART, GAP, PART, GAP, PART, st.sampled_from(["", "", " 10:
 NUMBER_LIKE = st.floats().map(repr) | st.integers().map(str) | st.text("0123456789.,-e< %", max_size=9)
 
 
+@accepting(15)
 @given(
     st.lists(DATE_LIKE, min_size=1, max_size=30)
     | st.lists(NUMBER_LIKE, min_size=1, max_size=30)
@@ -174,6 +206,7 @@ def change_one(content, data, value):
         content = content[key]
 
 
+@accepting(3)
 @given(st.data(), VALUES)
 def test_a_spec_with_any_value_changed(folder, data, value):
     spec = Spec.model_validate(tomllib.loads((FROZEN / "spec-1.toml").read_text(encoding="utf-8"))).model_dump(
@@ -184,11 +217,12 @@ def test_a_spec_with_any_value_changed(folder, data, value):
     goes_through_or_is_refused(folder / "real.csv", folder / "out.csv", spec=spec)
 
 
+@accepting(10)
 @given(st.integers(0, 3000), st.integers(0, 40), st.binary(max_size=4))
 def test_a_mangled_spec_file(folder, at, length, scrap):
     content = (FROZEN / "spec-1.toml").read_bytes()
     (folder / "spec.toml").write_bytes(content[:at] + scrap + content[at + length :])
-    with suppress(cs.InputError):
+    with accepted_or_refused():
         assert len(cs.read(SMALL, spec=folder / "spec.toml")) == len(SMALL)
 
 
@@ -198,16 +232,19 @@ def test_any_name_survives_the_spec_and_no_remark_escapes_its_comment(name, rema
     assert Spec.model_validate(tomllib.loads(spec_text(spec, {name: remark}))) == spec
 
 
+@accepting(1)
+@example(0.5, 0, b"")
 @given(st.floats(0, 1), st.integers(0, 30), st.binary(max_size=8))
 def test_a_mangled_model_file_is_refused_or_unharmed(folder, where, length, scrap):
     content = (FROZEN / "model-1.zip").read_bytes()
     at = int(where * len(content))
     (folder / "model.zip").write_bytes(content[:at] + scrap + content[at + length :])
-    with suppress(cs.InputError):
+    with accepted_or_refused():
         made = cs.load(folder / "model.zip").sample(20, seed=1).to_polars()
         assert made.equals(cs.load(FROZEN / "model-1.zip").sample(20, seed=1).to_polars())
 
 
+@accepting(3)
 @given(st.data(), VALUES)
 def test_a_model_with_any_value_changed_and_its_checksum_forged(folder, data, value):
     with zipfile.ZipFile(FROZEN / "model-1.zip") as archive:
@@ -219,5 +256,5 @@ def test_a_model_with_any_value_changed_and_its_checksum_forged(folder, data, va
     with zipfile.ZipFile(folder / "model.zip", "w") as archive:
         for name, content in (parts | {"manifest.json": json.dumps(manifest)}).items():
             archive.writestr(name, content)
-    with suppress(cs.InputError):
+    with accepted_or_refused():
         assert cs.sample(folder / "model.zip", folder / "out.csv", rows=200, seed=1)[0].stat().st_size

@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 from datetime import date
-from pathlib import Path
 
 import openpyxl
 import pandas as pd
@@ -11,7 +10,7 @@ import polars as pl
 import pyreadstat
 import pytest
 import xlwt
-from helpers import DATES, DURATION, END, planted, registry, round_trip, synthesise
+from helpers import DATES, DURATION, END, FROZEN, planted, registry, round_trip, synthesise
 from polars.testing import assert_frame_equal
 
 import cohortsynth as cs
@@ -173,7 +172,7 @@ def test_sas_transport(tmp_path, version):
 
 
 def test_a_sas_data_set_comes_back_as_transport(tmp_path):
-    release = cs.run(Path(__file__).parent / "frozen/r/invented.sas7bdat", tmp_path, seed=1)
+    release = cs.run(FROZEN / "r/invented.sas7bdat", tmp_path, seed=1)
     frame, meta = pyreadstat.read_xport(release.synthetic[0], output_format="polars")
     assert release.real.to_polars().row(0) == (41, "F", date(2015, 1, 31))
     assert (frame.schema["dx"], meta.column_names_to_labels["age"]) == (pl.Date, "Age at diagnosis")

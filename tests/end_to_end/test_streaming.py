@@ -91,10 +91,10 @@ def test_a_file_read_in_blocks_gives_the_rows_and_the_notes_of_one_read_whole(tm
     path, roles = tmp_path / name, {**DATES, "event_values": ["Dead", "Emigrated"], "end_of_study": END}
     path.write_bytes(WRITERS[name](awkward().write_csv())) if name in WRITERS else awkward().write_parquet(path)
     long, whole = cs.read(path, **roles), read_whole(path, **roles)
-    assert len(long._blocks.loaders) >= 3 and len(long._table) < 700
+    assert len(long._dataset.blocks.loaders) >= 3 and len(long._table) < 700
     assert (len(long), long.types) == (ROWS - 4, whole.types)
     assert_frame_equal(long.to_polars(), whole.to_polars())
-    assert np.array_equal(long._blocks.whole(Serial()).rows, whole._table.rows)
+    assert np.array_equal(long._dataset.blocks.whole(Serial()).rows, whole._table.rows)
     assert set(whole.notes) <= set(long.notes) and "random sample" in "".join(set(long.notes) - set(whole.notes))
     for words in ("'cea': 2 cells with a limit", "repeated id in 2 rows", "in 1 row (first on ", "'sex': 2 cells"):
         assert words in "".join(long.notes)
@@ -216,14 +216,14 @@ def test_writing_in_blocks_changes_no_row(tmp_path, model, name, monkeypatch):
 def test_a_late_block_can_widen_a_parquet_type(tmp_path):
     real = cs.read(pl.DataFrame({"n": np.arange(ROWS) % 100}, schema={"n": pl.Int8}))
     late = read_whole(pl.DataFrame({"n": np.arange(100) % 50 * 1000}))._table
-    blocks = [*real._blocks.loaders, lambda: type(late)(late.columns, real._table.layout, late.spec, late.rows)]
+    blocks = [*real._dataset.blocks.loaders, lambda: type(late)(late.columns, real._table.layout, late.spec, late.rows)]
     cs.Cohort(real._dataset._replace(parts=RowBlocks(blocks, ROWS + 100))).write(tmp_path / "out.parquet")
     assert pl.read_parquet(tmp_path / "out.parquet")["n"].tail(2).to_list() == [48_000, 49_000]
 
 
 def test_the_nearest_are_found_among_all_blocks():
     real = cs.read(durations(ROWS))
-    schema, (sample, everyone) = code_tables([real._table, real._blocks.whole(Serial())])
+    schema, (sample, everyone) = code_tables([real._table, real._dataset.blocks.whole(Serial())])
     crowd = NeighbourSearch.of(schema, sample, real._dataset, np.random.default_rng(0), Serial())
     targets = sample.take(np.arange(50))
     found = crowd.answer({0: Question(targets, 3, columns=(0, 1, 3), metric="manhattan")})[0]
@@ -257,7 +257,9 @@ def test_noisy_copies_are_caught_though_the_samples_hardly_overlap(tmp_path, mon
 
 
 def test_a_long_run_says_what_is_of_a_sample_and_its_intervals_cover_the_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("cohortsynth.api.release.Auditor.audit", lambda *_: (None, []))  # test_cluster.py audits one
+    monkeypatch.setattr(
+        "cohortsynth.auditing.auditor.Auditor.audit", lambda *_: (None, [])
+    )  # test_cluster.py audits one
     real = durations(ROWS)
     real.write_csv(tmp_path / "real.csv")
     release = cs.run(tmp_path / "real.csv", tmp_path, **DURATION, seed=1, copies=2)

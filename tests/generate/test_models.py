@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from helpers import DATES, DURATION, durations, registry, synthesise
+from helpers import ANY_GAIN, DATES, DURATION, durations, registry, synthesise
 from scipy.stats import chi2_contingency
 
 import cohortsynth as cs
@@ -88,7 +88,7 @@ def test_separation_and_empty_cells_fit_and_stay_rare_over_50_data_sets(name):
         status=pl.when(sex="M", stage="Local").then(pl.lit("Alive")).otherwise("status"),
     )
     model = cs.fit(cs.read(real, **DURATION, spec={"model": {"draw_parameters": True}}), model=name)
-    assert not any("converge" in note for note in model.notes)
+    assert "not_converged" not in {note.code for note in model.notes}
     copies = [model.sample(seed=1, copy=copy, unchecked=True).to_polars() for copy in range(1, 51)]
     cells = [{"sex": "F", "site": "Prostate"}, {"sex": "F", "stage": "Distant"}]
     for cell in [*cells, {"sex": "M", "stage": "Local", "status": "Dead"}]:
@@ -137,3 +137,9 @@ def test_the_true_hazard_ratios_are_those_in_the_manual():
 
     assert (ratio(stage=2), ratio(years=1e3, stage=2)) == pytest.approx((14, 14**0.3))
     assert (ratio(age=80), ratio(age=80, stage=2) / 14) == pytest.approx((1.9, 1.25))
+
+
+def test_a_fit_that_stops_early_says_so(monkeypatch):
+    monkeypatch.setattr("cohortsynth.stats.newton._MOST_STEPS", 0)
+    model = cs.fit(cs.read(durations(100).select("age", "sex")), model=1, policy=ANY_GAIN)
+    assert ("not_converged", "sex") in {(note.code, note.column) for note in model.notes}

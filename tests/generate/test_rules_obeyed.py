@@ -10,7 +10,7 @@ from rule_cohorts import bodies, causes, dated, read, relapses, sites, stage_gro
 from scipy.stats import ks_2samp
 
 import cohortsynth as cs
-from cohortsynth.audit.alternatives import list_alternatives
+from cohortsynth.auditing.alternatives import list_alternatives
 
 C = pl.col
 
@@ -51,7 +51,7 @@ def test_a_stage_group_follows_from_tnm_and_predicts_survival(model):
     real, generator = tnm(), fitted(tnm, model)[1]
     made = without_redraw(generator)
     assert (made["stage"].to_numpy() == stage_group(made["t"], made["n"], made["m"])).all()
-    assert not any("plays" in note and "stage" in note for note in generator.notes)
+    assert "stage" in generator._generator.core.discretisers or model is None  # the ladder needs it for its terms
     for stage in ("I", "IV"):
         ours, theirs = (table.filter(stage=stage) for table in (real, made))
         assert (theirs["status"] == "Dead").mean() == pytest.approx((ours["status"] == "Dead").mean(), abs=0.1)

@@ -3,8 +3,8 @@
 import json
 
 import polars as pl
+from helpers import IMAGE, SCRIPT
 from panel_helpers import answer, make, patients, scored, share
-from test_report import IMAGE, SCRIPT, browser  # noqa: F401
 
 import cohortsynth as cs
 
@@ -33,7 +33,7 @@ def review(page, cards):
         page.keyboard.type("2112c=1, 2 or 3\n" if "F" in facts and "Prostate" in facts else "1111\n")
 
 
-def test_it_is_filled_in_reloaded_halfway_saved_and_scored(browser, tmp_path):  # noqa: F811
+def test_it_is_filled_in_reloaded_halfway_saved_and_scored(browser, tmp_path):
     real, made = (
         table.with_columns(pl.col("stage").replace("Distant", f"</script>{SCRIPT}")).rename({"cea": IMAGE})
         for table in (patients(), patients(10, 1, 0.2))
@@ -72,7 +72,7 @@ def test_it_is_filled_in_reloaded_halfway_saved_and_scored(browser, tmp_path):  
     assert events == [path.as_uri()] * 3
 
 
-def test_with_storage_blocked_it_warns_and_continues_from_a_file(browser, tmp_path):  # noqa: F811
+def test_with_storage_blocked_it_warns_and_continues_from_a_file(browser, tmp_path):
     path, other = make(tmp_path, cards=5, reviewers=2)
     context, events = browser.new_context(viewport={"width": 360, "height": 640}), []
     context.add_init_script("Object.defineProperty(window, 'localStorage', {get() { throw new Error('denied'); }})")

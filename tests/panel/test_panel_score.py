@@ -4,17 +4,14 @@ import json
 import re
 import shutil
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from helpers import DATES, command, planted
+from helpers import DATES, FROZEN, command, planted
 from panel_helpers import FAIL, PASS, UNSURE, answer, careful, key_of, make, patients, scored, share
 
 import cohortsynth as cs
-
-FROZEN = Path(__file__).parent / "frozen"
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +33,8 @@ def test_scripted_reviewers_who_wrongly_fail_a_known_share_give_the_known_grade(
         assert share(result, kind, "diagnosis") == share(result, kind) and share(result, kind, "outcome") == 1
     assert share(result) == pytest.approx(1 - errors, abs=3 * (errors * (1 - errors) / 900) ** 0.5)
     assert result["agreement"]["observed"] == pytest.approx(1 - 2 * errors * (1 - errors), abs=0.04)
-    assert abs(result["agreement"]["kappa"] or 0) < 0.08
+    kappa = result["agreement"]["kappa"]
+    assert abs(kappa) < 0.08 if errors else kappa is None  # where everyone passes every card, it is undefined
     assert (result["reviewers"], result["scripted"], result["patterns"]) == (3, 3, [])
 
 

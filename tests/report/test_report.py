@@ -1,28 +1,13 @@
 """The report, as text and in a real browser."""
 
-import os
 import re
-import shutil
 from datetime import date
 
 import numpy as np
 import polars as pl
-import pytest
-from helpers import DURATION, durations, planted, registry
-from playwright.sync_api import sync_playwright
+from helpers import DURATION, IMAGE, SCRIPT, durations, planted, registry
 
 import cohortsynth as cs
-
-SCRIPT, IMAGE = "<script>alert(1)</script>", '"><img src=x onerror=alert(2)>{{ 7*7 }}'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not path and not os.environ.get("CI"):
-        pytest.skip("needs Chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 def test_in_a_browser_it_is_offline_and_hostile_text_stays_text(browser, tmp_path):

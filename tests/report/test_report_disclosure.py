@@ -8,8 +8,8 @@ import pytest
 from helpers import DURATION, durations, findings, planted
 
 import cohortsynth as cs
-from cohortsynth.audit import figures
-from cohortsynth.audit.result import SecretLoss
+from cohortsynth.auditing import figures
+from cohortsynth.auditing.result import SecretLoss
 from cohortsynth.evaluate import propensity
 
 ROWS = 200

@@ -2,12 +2,11 @@ import json
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from helpers import DATES, END, command, kaplan_meier, planted, registry
+from helpers import DATES, END, FROZEN, command, kaplan_meier, planted, registry
 from numpy.testing import assert_allclose
 from safetensors import numpy as safetensors
 from scipy.spatial.distance import cdist
@@ -19,7 +18,6 @@ from cohortsynth.generate.discretiser import fit_discretiser
 from cohortsynth.vae import sampler
 from cohortsynth.vae.coding import Coding, fit_links
 
-FROZEN = Path(__file__).parent / "frozen"
 PANEL = [f"m{at}" for at in range(24)]
 
 

@@ -15,7 +15,7 @@ from cohortsynth.api.cohort import Cohort, paths_among, read_cohort
 from cohortsynth.api.gate import publish, refuse_real_data_in_release
 from cohortsynth.api.judging import Context, judge
 from cohortsynth.api.panel import load_panel
-from cohortsynth.audit.wording import gain_headline, loss_headline
+from cohortsynth.auditing.wording import gain_headline, loss_headline
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, local_executor, no_progress
 from cohortsynth.core.files import Staging, hash_file, stage_files

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from cohortsynth.audit.gain_limit import RISK
-from cohortsynth.audit.protection import Fitted
+from cohortsynth.auditing.gain_limit import RISK
+from cohortsynth.auditing.protection import Fitted
 from cohortsynth.core.errors import HeldBack
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy

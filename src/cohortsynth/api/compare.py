@@ -14,11 +14,11 @@ from cohortsynth.api.cohort import read_cohort
 from cohortsynth.api.gate import publish
 from cohortsynth.api.model import prepare_to_fit
 from cohortsynth.api.synthesizers import fit_synthesizer, synthesizer_of
-from cohortsynth.audit.comparison import RESAMPLING, CopyScore, Study, title_of
-from cohortsynth.audit.fits import Unmeasurable, recover_fits
-from cohortsynth.audit.measure import QUICK, Audited, measure_loss
-from cohortsynth.audit.secrets import check_secrets
-from cohortsynth.audit.shortlist import Shortlist
+from cohortsynth.auditing.comparison import RESAMPLING, CopyScore, Study, title_of
+from cohortsynth.auditing.fits import Unmeasurable, recover_fits
+from cohortsynth.auditing.measure import QUICK, Audited, measure_loss
+from cohortsynth.auditing.secrets import check_secrets
+from cohortsynth.auditing.shortlist import Shortlist
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, Serial, no_progress
 from cohortsynth.core.folder import Folder
@@ -205,7 +205,7 @@ def compare(
     Example:
         >>> comparison = cs.compare(real, "compared", secret="hormon")  # doctest: +SKIP
     """
-    from cohortsynth.audit.comparison_figures import figure_files
+    from cohortsynth.auditing.comparison_figures import figure_files
 
     if not isinstance(copies, Integral) or copies < 1:
         raise InputError("bad_option", f"{option('copies')} must be at least 1.")

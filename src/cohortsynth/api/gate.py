@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cohortsynth.audit.result import AuditResult
+from cohortsynth.auditing.result import AuditResult
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.files import Staging, hash_file, is_one_of
 from cohortsynth.core.folder import Folder

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Literal
 
-from cohortsynth.audit.objections import describe_missing_loss, loss_objections
-from cohortsynth.audit.result import Loss
+from cohortsynth.auditing.objections import describe_missing_loss, loss_objections
+from cohortsynth.auditing.result import Loss
 from cohortsynth.evaluate.charts import draw_charts
 from cohortsynth.evaluate.headlines import write_headlines
 from cohortsynth.evaluate.inputs import AssessmentInputs

@@ -13,8 +13,8 @@ from cohortsynth.api.cohort import Cohort, key_of, paths_among, read_cohort
 from cohortsynth.api.files import check_output, stage_table
 from cohortsynth.api.split_halves import fit_split_halves
 from cohortsynth.api.synthesizers import fit_synthesizer, parse_generator
-from cohortsynth.audit.membership_estimate import estimate_membership
-from cohortsynth.audit.protection import Fitted
+from cohortsynth.auditing.membership_estimate import estimate_membership
+from cohortsynth.auditing.protection import Fitted
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, Serial, local_executor, no_progress
 from cohortsynth.core.files import Staging, stage_files

@@ -14,10 +14,10 @@ from cohortsynth.api.gate import refuse_real_data_in_release
 from cohortsynth.api.judging import Context, judge
 from cohortsynth.api.model import Model, fit_for_release, prepare_to_fit, resolve_rows, stage_copies, stage_model
 from cohortsynth.api.split_halves import fit_split_halves
-from cohortsynth.audit.auditor import Auditor, open_loss_lines
-from cohortsynth.audit.membership_estimate import estimate_membership
-from cohortsynth.audit.protection import Fitted
-from cohortsynth.audit.result import Loss
+from cohortsynth.auditing.auditor import Auditor, open_loss_lines
+from cohortsynth.auditing.membership_estimate import estimate_membership
+from cohortsynth.auditing.protection import Fitted
+from cohortsynth.auditing.result import Loss
 from cohortsynth.core.executor import Executor, Progress, local_executor, no_progress
 from cohortsynth.core.files import Staging, is_one_of
 from cohortsynth.core.finding import Finding

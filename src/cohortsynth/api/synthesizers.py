@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from cohortsynth.audit.protection import Fitted, fit_protected
+from cohortsynth.auditing.protection import Fitted, fit_protected
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, no_progress
 from cohortsynth.core.record import Record

@@ -68,7 +68,7 @@ _OF_HAZARDS = _SelectionPenalty(2, -1.9, 3, 7)
 class Regression(Record):
     """`root` is a square root of the covariance, kept only by a model that draws its parameters.
     `correction` is added to the intercepts when sampling: see calibration.py. `searched` counts the last terms, which
-    the search added to the stated ones. `cap` is the most influence that a patient had: see audit/weighing.py."""
+    the search added to the stated ones. `cap` is the most influence that a patient had: see auditing/weighing.py."""
 
     predictor: Predictor
     prior: Vector  # the precision of each coefficient's normal prior

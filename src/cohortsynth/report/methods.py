@@ -1,6 +1,6 @@
 """A methods paragraph for a paper. It states only what was measured."""
 
-from cohortsynth.audit.wording import gain_headline, loss_method
+from cohortsynth.auditing.wording import gain_headline, loss_method
 from cohortsynth.evaluate.measures import CHECKS
 from cohortsynth.report.result import Result
 

@@ -4,9 +4,9 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cohortsynth.audit import figures as loss_figures
-from cohortsynth.audit import wording as loss_words
-from cohortsynth.audit.result import loss_text
+from cohortsynth.auditing import figures as loss_figures
+from cohortsynth.auditing import wording as loss_words
+from cohortsynth.auditing.result import loss_text
 from cohortsynth.core.finding import GRADES, Finding
 from cohortsynth.core.svg import shorten
 from cohortsynth.core.wording import format_count

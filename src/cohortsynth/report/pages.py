@@ -4,8 +4,8 @@ from base64 import b64encode
 from collections.abc import Mapping
 from importlib.metadata import version
 
-from cohortsynth.audit.comparison import Study, title_of
-from cohortsynth.audit.result import AuditResult
+from cohortsynth.auditing.comparison import Study, title_of
+from cohortsynth.auditing.result import AuditResult
 from cohortsynth.report.page import fill_template
 
 _CAPTIONS = {

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from cohortsynth.audit.result import Loss
+from cohortsynth.auditing.result import Loss
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.record import Record

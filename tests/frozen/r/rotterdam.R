@@ -1,4 +1,4 @@
-# Makes rotterdam.json, the answers that tests/test_against_r.py compares with. Run it in this folder:
+# Makes rotterdam.json, the answers that tests/reference/test_against_r.py compares with. Run it in this folder:
 #   Rscript rotterdam.R
 # The data are survival::rotterdam, the Rotterdam tumour bank (R package survival, LGPL >= 2).
 suppressMessages({library(survival); library(nnet); library(flexsurv); library(jsonlite)})

@@ -1,4 +1,4 @@
-# Makes survival.json, the answers that tests/test_measures.py compares with. Run it in this folder:
+# Makes survival.json, the answers that tests/evaluate/test_measures.py compares with. Run it in this folder:
 #   Rscript survival.R
 # The data are survival::gbsg, the German Breast Cancer Study Group trial (R package survival, LGPL >= 2).
 suppressMessages({library(survival); library(jsonlite)})

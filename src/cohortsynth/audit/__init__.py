@@ -1,1 +1,0 @@
-"""The local privacy loss: how much a release says about each patient's secret. Private."""

@@ -1,0 +1,135 @@
+"""Making a model meet the limit on the intruder's gain, before anything is sampled.
+
+First the regressions that carry the risk get a cap on any patient's influence. Weights cannot hide the few patients
+on whom a coefficient rests, so where the risk stays too high, the penalty is raised on the slopes that carry it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from cohortsynth.auditing.beliefs import Targets
+from cohortsynth.auditing.fits import fit_weighted
+from cohortsynth.auditing.forecast import Forecast
+from cohortsynth.auditing.influence import Fit
+from cohortsynth.auditing.penalties import refit_with_priors
+from cohortsynth.core.arrays import Floats
+from cohortsynth.core.executor import Executor, Progress
+from cohortsynth.data.dataset import Dataset
+from cohortsynth.generate.generator import Generator
+
+RISK = 0.02  # the forecast chance that a release passes the limit, which the fit aims for
+_AIM = 0.7  # of that risk, among the patients and secrets that are watched
+_HOPELESS = 0.5  # if so much risk is left, it is better to leave the model as it was and to say what would pass
+_CAP = 0.2
+_LEAST_KEPT = 0.9  # of the information. Weights for many patients would only make the others count for more.
+_MOST_BIAS = 0.2  # the squared shift that weights may cause, in standard errors, for each coefficient
+_LEAST_STEP = 0.06
+_STEP_PER_LOG = 0.1
+_LARGEST_STEP = 1.0  # of a slope's own precision, added to its penalty
+_WATCHED = 200  # patients
+_MOST_PASSES = 5
+_MOST_STEPS = 12
+
+
+class Protected(NamedTuple):
+    """`unweighted` are the fits that the weights come from. `tightened` says whether any penalty was raised."""
+
+    unweighted: list[Fit]
+    fits: list[Fit]
+    forecast: Forecast
+    tightened: bool = False
+
+
+def _bears_on_few(weighted: Fit, unweighted: Fit) -> bool:
+    kept, whole = (np.vdot(unweighted.covariance, fit.here.information) for fit in (weighted, unweighted))
+    bias = unweighted.distance_to(weighted.estimate.coefficients) ** 2
+    return bool(kept >= _LEAST_KEPT * whole and bias <= _MOST_BIAS * whole)
+
+
+def _tighter(fit: Fit, blame: Floats) -> Fit:
+    if not np.isfinite(blame).any():
+        return fit
+    steps = np.where(np.isfinite(blame), (_LEAST_STEP + _STEP_PER_LOG * blame).clip(0, _LARGEST_STEP), 0)
+    return fit.nudged(fit.prior + steps / np.diag(fit.covariance))
+
+
+@dataclass(frozen=True)
+class GainLimit:
+    """On `copies` data sets of `rows`."""
+
+    generator: Generator
+    real: Dataset
+    targets: Targets
+    secrets: Sequence[str]
+    limit: float
+    rows: int
+    copies: int
+    executor: Executor
+    narrow: bool = False  # few enough targets to trace the risk to each coefficient
+
+    def forecast(self, fits: Sequence[Fit]) -> Forecast:
+        release = self.rows, self.copies
+        return Forecast.of(self.generator, self.targets, fits, self.secrets, *release, self.executor, self.narrow)
+
+    def _exposed(self, forecast: Forecast) -> list[str]:
+        """The secrets but for those whose risks together fit in what the search leaves spare."""
+        least = (1 - _AIM) * RISK / len(self.secrets)
+        return [secret for secret, chance in forecast.chances(self.limit).items() if chance.sum() > least]
+
+    def _narrowed(self, forecast: Forecast) -> "GainLimit":
+        """To the patients and the secrets that carry nearly all of the risk."""
+        of_patients = np.sum(list(forecast.chances(self.limit).values()), axis=0)
+        watched = np.isin(np.arange(len(of_patients)), np.argsort(-of_patients, kind="stable")[:_WATCHED])
+        targets = Targets.of(self.generator, self.targets.table.filter(watched))._replace(kept={})
+        return replace(self, targets=targets, secrets=self._exposed(forecast), narrow=True)
+
+    def _blame(self, fits: Sequence[Fit], forecast: Forecast) -> list[Floats]:
+        """For each regression."""
+        slopes = [np.arange(len(fit.prior)) >= fit.real.design.predictor.intercepts for fit in fits]
+        blame = forecast.blame(self.limit, RISK / 2, np.concatenate(slopes))
+        return np.split(blame, np.cumsum([len(slope) for slope in slopes])[:-1])
+
+    def _weighted(self, now: Protected) -> Protected:
+        """With a cap in the regressions that are to blame, unless it would bear on more than a few patients."""
+        blame = self._blame(now.fits, self._narrowed(now.forecast).forecast(now.fits))
+        caps = {index: _CAP for index, blamed in enumerate(blame) if np.isfinite(blamed).any()}
+        tried = fit_weighted(self.generator, now.unweighted, caps, self.real.blocks, self.executor)
+        fits = [
+            weighted if _bears_on_few(weighted, plain) else plain
+            for weighted, plain in zip(tried, now.unweighted, strict=True)
+        ]
+        return now._replace(fits=fits, forecast=self.forecast(fits))
+
+    def _tightened(self, now: Protected) -> Protected | None:
+        """The penalties are sought on the most exposed patients, without refitting. None if no slope is to blame."""
+        watch = self._narrowed(now.forecast)
+        fits = now.fits
+        for _ in range(_MOST_STEPS):
+            forecast = watch.forecast(fits)
+            if forecast.risk(self.limit) <= _AIM * RISK and fits is not now.fits:
+                break
+            watch = replace(watch, secrets=self._exposed(forecast))
+            fits = list(map(_tighter, fits, self._blame(fits, forecast)))
+        changed = [index for index, fit in enumerate(fits) if fit is not now.fits[index]]
+        if not changed:
+            return None
+        unweighted = refit_with_priors(now.unweighted, [fit.prior for fit in fits], self.executor)
+        caps = {index: _CAP for index in changed if fits[index].weighing}
+        refitted = fit_weighted(self.generator, unweighted, caps, self.real.blocks, self.executor)
+        fits = [refitted[index] if index in changed else fit for index, fit in enumerate(now.fits)]
+        return Protected(unweighted, fits, self.forecast(fits), tightened=True)
+
+    def met(self, fits: list[Fit], may_weigh: bool, progress: Progress) -> Protected:
+        first = now = Protected(fits, fits, self.forecast(fits))
+        if may_weigh and now.forecast.risk(self.limit) > RISK:
+            progress("Limiting the gain", 0, _MOST_PASSES + 1)
+            now = self._weighted(now)
+        for done in range(_MOST_PASSES):
+            if now.forecast.risk(self.limit) <= RISK or not (further := self._tightened(now)):
+                break
+            progress("Limiting the gain", done + 1, _MOST_PASSES + 1)
+            now = further
+        return first if now.forecast.risk(self.limit) > _HOPELESS else now

@@ -1,0 +1,69 @@
+"""Giving a fitted model's regressions other penalties."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cohortsynth.auditing.alternatives import list_alternatives
+from cohortsynth.auditing.influence import Fit
+from cohortsynth.auditing.shrinkage import maximise_evidence
+from cohortsynth.core.arrays import Bools, Floats
+from cohortsynth.core.executor import Executor, local_executor
+from cohortsynth.data.table import Table
+from cohortsynth.generate.generator import Generator
+from cohortsynth.generate.regression import Regression
+
+_TIGHTEST = 1e9
+_TRIAL_ROWS = 2000
+
+
+def _refit(fit: Fit, prior: Floats, start: Floats) -> Fit:
+    """A model that draws keeps doing so; the narrowing of its draws is worked out when it is stored."""
+    refitted = Fit.of(fit.real, np.minimum(prior, _TIGHTEST), start, None)
+    return refitted if fit.narrowing is None else refitted.drawing()
+
+
+def refit_with_priors(fits: Sequence[Fit], priors: Sequence[Floats], executor: Executor) -> list[Fit]:
+    def refitted(step: tuple[Fit, Floats]) -> Fit:
+        fit, prior = step
+        return fit if np.array_equal(prior, fit.prior) else _refit(fit, prior, fit.estimate.coefficients)
+
+    return list(local_executor(executor).map(refitted, list(zip(fits, priors, strict=True))))
+
+
+def shrink_by_evidence(generator: Generator, fits: Sequence[Fit], executor: Executor, every_term: bool) -> list[Fit]:
+    """Unless `every_term`, only those that the search added: stated terms and a hazard's main effects stay."""
+
+    def shrunk(step: tuple[Regression, Fit]) -> Fit:
+        regression, fit = step
+        sizes = [term.size for term in regression.predictor.terms]
+        sizes = sizes if every_term else sizes[len(sizes) - regression.searched :]
+        if not sizes:
+            return fit
+        # The second round is about the shrunk estimate, where a sparse term has another curvature.
+        near = fit.nudged(
+            maximise_evidence(fit.here, fit.estimate.coefficients, fit.prior, sizes)
+        ).estimate.coefficients
+        return _refit(fit, maximise_evidence(fit.real(near), near, fit.prior, sizes), near)
+
+    return list(local_executor(executor).map(shrunk, list(zip(generator.likelihood.regressions(), fits, strict=True))))
+
+
+def find_involved_slopes(generator: Generator, table: Table, secrets: Sequence[str]) -> list[Bools]:
+    """For each regression, the slopes that involve a secret: all of them, where it is the outcome."""
+    some = table.filter(np.arange(len(table)) % (len(table) // _TRIAL_ROWS + 1) == 0)
+    observed = generator.observe(some)
+    moved = np.zeros(len(observed.codes), dtype=bool)
+    outcomes = np.zeros(len(observed.responses), dtype=bool)
+    for secret in secrets:
+        for _, _, other, _ in list_alternatives(generator, secret, some, observed):
+            moved |= (observed.codes != other.codes).any(axis=1)
+            outcomes |= [
+                not all(map(np.array_equal, *pair)) for pair in zip(observed.responses, other.responses, strict=True)
+            ]
+    involved = []
+    for regression, is_outcome in zip(generator.likelihood.regressions(), outcomes, strict=True):
+        terms = regression.predictor.terms
+        flags = [is_outcome or any(moved[factor.column] for factor in term.factors) for term in terms]
+        involved.append(np.repeat([False, *flags], [regression.predictor.intercepts, *(term.size for term in terms)]))
+    return involved

@@ -1,0 +1,42 @@
+"""Bounded influence: a patient who would move a regression's slopes further than a cap weighs less in its fit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cohortsynth.auditing.sums import RegressionRows, Sums
+from cohortsynth.core.arrays import Floats
+
+
+def spread(matrix: Floats, changes: Floats) -> Floats:
+    """The quadratic form of each column of `changes`."""
+    return np.asarray(np.einsum("ij,ij->j", matrix @ changes, changes))
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """A weight is a function of the row alone, so a patient with another value gets that value's weight.
+
+    A row's influence is the squared distance, in standard errors, by which its score moves the slopes of the
+    unweighted fit. Its weight brings that down to the cap.
+    """
+
+    likelihood: Sums
+    coefficients: Floats
+    information: Floats  # of the patients at full weight
+    metric: Floats
+    cap: float
+
+    @classmethod
+    def of(
+        cls, likelihood: Sums, coefficients: Floats, information: Floats, covariance: Floats, cap: float
+    ) -> "Weighing":
+        intercepts = slice(likelihood.design.predictor.intercepts)
+        metric = covariance @ information @ covariance
+        # Weights cannot hide a patient's part in the margin, since the margin is put right afterwards.
+        metric[intercepts, intercepts] -= np.linalg.pinv(information[intercepts, intercepts], 1e-10, hermitian=True)
+        return cls(replace(likelihood, blocks=(), ready=(), others=None), coefficients, information, metric, cap)
+
+    def weights(self, rows: RegressionRows) -> Floats:
+        influence = spread(self.metric, self.likelihood.scores(self.coefficients, rows))
+        return np.asarray(np.sqrt(self.cap / np.maximum(influence, self.cap)))
