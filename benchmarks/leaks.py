@@ -2,7 +2,7 @@
 
     python benchmarks/leaks.py COHORT_DIR [--seeds 5] [--clean-seeds 100] [--only NAME ...]
 
-COHORT_DIR is laid out as cohorts.py writes it. Only the checks that decide the verdict are run for leaks and false alarms.
+COHORT_DIR is laid out as cohorts.py writes it. For leaks and false alarms, only the checks are run.
 """
 
 import argparse

@@ -2,7 +2,8 @@
 
     python benchmarks/membership.py ATTACK.py COHORT_DIR [--only pbc gbsg]
 
-COHORT_DIR is laid out as cohorts.py writes it, and each cohort is used whole. `ATTACK.py split TABLE DIR` writes random halves as
+COHORT_DIR is laid out as cohorts.py writes it. Each cohort is used whole.
+`ATTACK.py split TABLE DIR` writes random halves as
 DIR/K.train.csv, and `ATTACK.py score TABLE DIR` attacks their releases, DIR/K.csv, and prints one JSON object.
 """
 

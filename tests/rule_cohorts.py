@@ -69,5 +69,5 @@ def read(frame, roles=DURATION, **rules):
 
 
 def rules_in(frame, roles=DURATION, **rules):
-    spec = read(frame, roles, **rules)._table.spec.rules
+    spec = read(frame, roles, **rules)._table.domain.rules
     return {*spec.forbid, *(f"{name} = {getattr(text, 'formula', text)}" for name, text in spec.derive.items())}

@@ -26,7 +26,12 @@ def test_the_evidence_gives_the_closed_form_for_normal_means():
 
 
 def losses(model, real, releases):
-    return np.array([cs.audit(model, real, model.sample(seed=s), secret="stage", refits=4).maximum for s in releases])
+    return np.array(
+        [
+            cs.audit(model, real, model.sample(seed=s, unchecked=True), secret="stage", refits=4).maximum
+            for s in releases
+        ]
+    )
 
 
 def test_shrinkage_lowers_the_loss_and_a_budget_is_met(real):

@@ -84,7 +84,7 @@ def test_the_default_fit_meets_the_limit_that_the_ladder_misses(gbsg):
     auto, ladder = cs.fit(gbsg), cs.fit(gbsg, model=4)
     assert max(highest(auto, seed) for seed in range(4)) <= 0.5 < max(highest(ladder, seed) for seed in range(4))
     assert "weigh less" in " ".join(auto.notes) and all(r.cap is None for r in ladder._generator.core.regressions())
-    with pytest.raises(cs.HeldBack, match="use --model auto"):
+    with pytest.raises(cs.HeldBack, match="use model='auto'"):
         ladder.sample()
 
 

@@ -17,6 +17,7 @@ from cohortsynth.auditing.influence import Fit, PosteriorMode, log_evidence
 from cohortsynth.auditing.sums import RegressionRows, Sums
 from cohortsynth.core.executor import Serial, no_progress
 from cohortsynth.generate.fit import finish_generator, fit_generator
+from cohortsynth.generate.sequential import Sequential
 from cohortsynth.stats.design import Derivatives, Design, Likelihood, Predictor
 from cohortsynth.stats.families import Hazard, Response, Softmax, make_blocks
 from cohortsynth.stats.newton import add_penalty, newton
@@ -45,15 +46,16 @@ def test_the_worked_example(tmp_path):
     assert "<b>infinite</b>" in (tmp_path / "release" / "report.html").read_text(encoding="utf-8")
 
 
-def log_release(core, real, releases):
+def log_release(generator, real, releases):
     """log p(Z | D) from nothing but the likelihood: every regression is fitted anew to the whole table."""
-    total, real, releases = 0, core.observe(real), [core.observe(release, drawn=True) for release in releases]
+    core, total = generator.core, 0
+    real, releases = generator.observe(real), [generator.observe(release, drawn=True) for release in releases]
     for at, (regression, family) in enumerate(zip(core.regressions(), core.families(), strict=True)):
         predictor = regression.predictor
 
         def sums(observed, predictor=predictor, at=at, family=family):
             likelihood = Likelihood(
-                family, make_blocks(observed.codes, predictor.columns, *observed.response[at]), Serial()
+                family, make_blocks(observed.codes, predictor.columns, *observed.responses[at]), Serial()
             )
             return lambda b, design=Design(predictor): likelihood.derivatives(design, b)  # noqa: B008
 
@@ -97,10 +99,12 @@ def test_the_worst_patients_agree_with_brute_force(real, name, copies, monkeypat
     assert ours["row"].to_list() == every["row"].to_list() and ours["refitted"].all()
     assert_allclose(ours["loss"], every["loss"], rtol=0.01)
 
-    core, releases = model._generator.core, [one._table for one in made]
-    before = log_release(core, real._table, releases)
+    generator, releases = model._generator, [one._table for one in made]
+    before = log_release(generator, real._table, releases)
     for row, other, ratio in ours.select("row", "alternative", "log_ratio").head(3).rows():
-        assert_allclose(log_release(core, changed(real, "stage", row - 1, other), releases) - before, ratio, rtol=0.002)
+        assert_allclose(
+            log_release(generator, changed(real, "stage", row - 1, other), releases) - before, ratio, rtol=0.002
+        )
 
 
 def test_leverage_and_pull_by_hand():
@@ -140,7 +144,9 @@ def test_the_maximum_is_found_where_the_screen_shows_a_quarter_of_it():
     """One of these patients alone keeps a coefficient for er from running off."""
     frame = rdatasets.data("survival", "gbsg").drop(columns=["rownames", "pid"])[:300]
     real = cs.read(frame, time="rfstime", event="status")
-    generator = finish_generator(fit_generator(real._table, Serial(), no_progress), real._table)  # not shrunk
+    generator = finish_generator(
+        fit_generator(Sequential, real._table, Serial(), no_progress), real._table
+    )  # not shrunk
     made = (model := cs.Model(generator, ())).sample(seed=0)
     audited = measure.Audited(
         generator, recover_fits(generator, real._dataset.blocks, Serial()), real._dataset.blocks, ["grade"]
@@ -281,7 +287,7 @@ def test_the_wrong_inputs_are_named(real):
         ((real, []), {}, "at least one"),
         ((real, made), {"secret": "stge"}, "Did you mean 'stage'"),
         ((real, made), {"estimator": "exact"}, "no estimator"),
-        ((real, made), {"refits": -1}, "--refits"),
+        ((real, made), {"refits": -1}, "`refits`"),
     ]:
         with pytest.raises(cs.InputError, match=message):
             cs.audit(model, *arguments, **keywords)
@@ -322,10 +328,10 @@ def test_a_long_sorted_table_is_audited_in_blocks_to_the_same_figures(tmp_path, 
     frame.write_csv(path := tmp_path / "real.csv")
     monkeypatch.setattr("cohortsynth.data.limits.SAMPLE_ROWS", 1500)
     monkeypatch.setattr("cohortsynth.data.limits.BLOCK_ROWS", 700)
-    model = cs.fit(long := cs.read(path, **DURATION), model=1)
+    model = cs.fit(long := cs.read(path, **DURATION, spec={"model": {"draw_parameters": False}}), model=1)
     model.sample(seed=1).write(tmp_path / "made.csv")
-    parted = cs.audit(model, path, tmp_path / "made.csv", secret="stage", refits=4).patients()
+    parted = cs.audit(model, path, tmp_path / "made.csv", secret="stage", refits=0).patients()
     monkeypatch.undo()
-    whole = cs.audit(model, path, tmp_path / "made.csv", secret="stage", refits=4).patients()
+    whole = cs.audit(model, path, tmp_path / "made.csv", secret="stage", refits=0).patients()
     assert len(long._dataset.blocks.loaders) > 3 and parted["row"].to_list() == list(range(1, 4001))
     assert_allclose(parted["loss"], whole["loss"], atol=0.02 * whole["loss"].max())

@@ -218,7 +218,7 @@ def test_each_process_draws_a_seed_of_its_own():
 def test_it_needs_neither_pandas_nor_the_network():
     said = python(
         "import sys",
-        "sys.modules.update(pandas=None, pyarrow=None)",
+        "sys.modules.update(pandas=None)",
         "sys.addaudithook(lambda event, _: event.startswith('socket.') and print(event))",
         "import cohortsynth as cs",
         "model = cs.run('real.csv', 'out', seed=1).model",

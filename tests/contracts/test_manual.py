@@ -32,7 +32,7 @@ def blocks(page, *languages):
 
 def run_python(source, names):
     """As a doctest without expected output, so that only an exception fails it."""
-    example = doctest.Example(f"if True:\n{re.sub('(?m)^', '    ', source)}", "...")
+    example = doctest.Example(f"if True:\n{re.sub('(?m)^', '    ', source)}print('done')", "...done")
     test = doctest.DocTest([example], names, "manual", None, 0, None)
     assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test, clear_globs=False).failed
     names.update(test.globs)

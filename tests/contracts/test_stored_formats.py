@@ -38,6 +38,8 @@ def holds(opened, stored):
     """Whether all that was stored is there, whatever has been added."""
     if isinstance(stored, dict):
         return all(key == "format" or holds(opened[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(opened) == len(stored) and all(map(holds, opened, stored))
     return opened == stored
 
 
@@ -104,6 +106,6 @@ def test_the_public_names():
     assert public["Comparison"] == {"recommended", "summary", "to_dict"}
     assert public["Geometry"] == {"dimensions", "draw", "encode", "distance", "geodesic", "interpolate"}
     assert public["PanelScore"] == {"summary", "to_dict"}
-    assert public["Cohort"] == {"types", "notes", "summary", "write", "to_polars", "to_pandas"}
-    assert public["Assessment"] == {"passed", "summary", "to_dict", "save", "save_report"}
+    assert public["Cohort"] == {"columns", "shape", "types", "notes", "summary", "write", "to_polars", "to_pandas"}
+    assert public["Assessment"] == {"passed", "findings", "summary", "to_dict", "save", "save_report"}
     assert public["Model"] == {"notes", "summary", "sample", "save"}

@@ -32,7 +32,7 @@ def test_a_map_within_a_map_runs_on_its_own_thread():
             threads = {*executor.map(lambda _: threading.get_ident(), range(5))}
             return threads | {*nested.map(lambda _: threading.get_ident(), range(5))} == {threading.get_ident()}
 
-    with workers(2) as executor, workers() as same:
+    with workers(2) as executor, workers(cluster=executor) as same:
         assert same is executor and all(executor.map(inner, range(6)))
 
 

@@ -81,7 +81,7 @@ def test_without_a_common_end_no_exit_passes_the_latest_that_five_reached():
 
 def test_an_exit_left_empty_for_survivors_needs_the_end_and_comes_back_empty():
     real = registry().drop("days").with_columns(last=pl.when(~ALIVE).then("last"))
-    with pytest.raises(cs.InputError, match="--end-of-study"):
+    with pytest.raises(cs.InputError, match="`end_of_study`"):
         cs.read(real, **DATES)
     made = synthesise(real, **DATES, end_of_study=END)
     assert made.select((pl.col("last").is_null() == ALIVE).all()).item()

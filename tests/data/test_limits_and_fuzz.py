@@ -19,6 +19,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import cohortsynth as cs
+from cohortsynth.core.settings import load_settings
 from cohortsynth.core.spec import ColumnSpec, Spec
 from cohortsynth.core.spec_text import spec_text
 from cohortsynth.data import limits
@@ -209,9 +210,7 @@ def change_one(content, data, value):
 @accepting(3)
 @given(st.data(), VALUES)
 def test_a_spec_with_any_value_changed(folder, data, value):
-    spec = Spec.model_validate(tomllib.loads((FROZEN / "spec-1.toml").read_text(encoding="utf-8"))).model_dump(
-        mode="json"
-    )
+    spec = load_settings(Spec, FROZEN / "spec-1.toml").model_dump(mode="json")
     change_one(spec, data, value)
     SMALL.write_csv(folder / "real.csv")
     goes_through_or_is_refused(folder / "real.csv", folder / "out.csv", spec=spec)
@@ -257,4 +256,4 @@ def test_a_model_with_any_value_changed_and_its_checksum_forged(folder, data, va
         for name, content in (parts | {"manifest.json": json.dumps(manifest)}).items():
             archive.writestr(name, content)
     with accepted_or_refused():
-        assert cs.sample(folder / "model.zip", folder / "out.csv", rows=200, seed=1)[0].stat().st_size
+        assert cs.sample(folder / "model.zip", folder / "out.csv", rows=200, seed=1, overwrite=True)[0].stat().st_size

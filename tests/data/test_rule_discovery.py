@@ -55,7 +55,7 @@ def test_formulas_and_bands():
 def test_a_ratio_of_values_that_were_rounded_later_gets_a_tolerance():
     frame, lost = bodies(), np.random.default_rng(1).uniform(-0.5, 0.5, (2, 300))
     frame = frame.with_columns(bmi=(1e4 * (frame["weight"] + lost[0]) / (frame["height"] + lost[1]) ** 2).round(1))
-    assert 0.3 < read(frame, {})._table.spec.rules.derive["bmi"].within < 0.8
+    assert 0.3 < read(frame, {})._table.domain.rules.derive["bmi"].within < 0.8
 
 
 def test_orders_and_what_goes_with_follow_up():
@@ -96,12 +96,12 @@ def test_no_rule_names_a_level_of_few_patients(tmp_path):
 
 def test_init_lists_the_rules_with_their_support_and_they_can_be_edited(tmp_path):
     frame, path = planted(sites(800), sex=["F"], site=["Prostate"], gleason=[7]), tmp_path / "spec.toml"
-    found = cs.init(frame, path, **DURATION)._table.spec.rules
+    found = cs.init(frame, path, **DURATION)._table.domain.rules
     text = path.read_text()
     assert "broken by fewer than 5 of 800 patients" in text and "holds for all 800 patients" in text
     chance = (frame["sex"] == "M").mean() * (frame["site"] == "Ovary").sum()
     stated = text.split("\"sex = 'M' AND site = 'Ovary'\"")[0].rsplit("about ", 1)[1].split()[0]
     assert int(stated) == pytest.approx(chance, rel=0.1)
-    assert cs.read(frame, spec=path)._table.spec.rules == found
+    assert cs.read(frame, spec=path)._table.domain.rules == found
     path.write_text(text.replace("\"sex = 'M' AND site = 'Ovary'\",", ""))
-    assert set(cs.read(frame, spec=path)._table.spec.rules.forbid) == SITES - {"sex = 'M' AND site = 'Ovary'"}
+    assert set(cs.read(frame, spec=path)._table.domain.rules.forbid) == SITES - {"sex = 'M' AND site = 'Ovary'"}

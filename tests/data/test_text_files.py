@@ -211,7 +211,7 @@ AMBIGUOUS = [f"{n % 12 + 1:02}/{n % 11 + 1:02}/2020" for n in range(40)]
 
 
 def test_an_ambiguous_date_is_refused_until_something_settles_it(tmp_path):
-    with pytest.raises(cs.InputError, match=r"'x'.*day.*month.*--date-order"):
+    with pytest.raises(cs.InputError, match=r"'x'.*day.*month.*`date_order`"):
         one_column(tmp_path, AMBIGUOUS)
     assert one_column(tmp_path, AMBIGUOUS, date_order="dmy").to_polars()["x"][11] == date(2020, 1, 12)
     spec = {"columns": {"x": {"date_format": "%m/%d/%Y"}}}
@@ -230,7 +230,7 @@ def test_dates_in_two_orders_or_against_the_stated_one_are_refused(tmp_path):
 
 def test_an_ambiguous_number_is_refused_until_the_mark_is_stated(tmp_path):
     values = [f"{n % 9 + 1},{100 + n % 17}" for n in range(40)]
-    with pytest.raises(cs.InputError, match=r"'x'.*--decimal"):
+    with pytest.raises(cs.InputError, match=r"'x'.*`decimal`"):
         one_column(tmp_path, values)
     assert [one_column(tmp_path, values, decimal=mark).to_polars()["x"][0] for mark in ",."] == [1.1, 1100]
 
@@ -255,5 +255,5 @@ def test_a_broken_file_is_refused_with_its_line(tmp_path, rows, below, message):
 def test_stated_encoding_separator_and_header_row(tmp_path):
     path = save(tmp_path / "real.csv", [["město", "n"], *[["Plzeň", "1"]] * 30], "~", "cp1250", above='a~"b\n')
     assert cs.read(path, encoding="cp1250", separator="~", header_row=2).to_polars()["město"][0] == "Plzeň"
-    with pytest.raises(cs.InputError, match="--encoding"):
+    with pytest.raises(cs.InputError, match="`encoding`"):
         cs.read(path, encoding="utf-8")

@@ -4,6 +4,7 @@ import gc
 import gzip
 import io
 import re
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -213,11 +214,15 @@ def test_writing_in_blocks_changes_no_row(tmp_path, model, name, monkeypatch):
     assert_frame_equal(cs.read(long).to_polars(), cs.read(whole).to_polars())
 
 
-def test_a_late_block_can_widen_a_parquet_type(tmp_path):
-    real = cs.read(pl.DataFrame({"n": np.arange(ROWS) % 100}, schema={"n": pl.Int8}))
-    late = read_whole(pl.DataFrame({"n": np.arange(100) % 50 * 1000}))._table
-    blocks = [*real._dataset.blocks.loaders, lambda: type(late)(late.columns, real._table.layout, late.spec, late.rows)]
-    cs.Cohort(real._dataset._replace(parts=RowBlocks(blocks, ROWS + 100))).write(tmp_path / "out.parquet")
+def test_a_rule_can_take_a_late_block_out_of_a_narrow_parquet_type(tmp_path):
+    frame = pl.DataFrame({"m": np.arange(ROWS) % 100, "n": np.arange(ROWS) % 100}, schema_overrides={"n": pl.Int8})
+    real = cs.read(frame, spec={"rules": {"derive": {"n": "m"}}})
+    wide = read_whole(
+        pl.DataFrame(dict.fromkeys("mn", np.arange(50) * 1000)), spec={"columns": {"m": {"type": "number"}}}
+    )
+    late = replace(wide._table, layout=real._table.layout)
+    blocks = RowBlocks([*real._dataset.blocks.loaders, lambda: late], ROWS + 50)
+    cs.Cohort(real._dataset._replace(blocks=blocks)).write(tmp_path / "out.parquet")
     assert pl.read_parquet(tmp_path / "out.parquet")["n"].tail(2).to_list() == [48_000, 49_000]
 
 

@@ -19,7 +19,7 @@ BEYOND = "copies_beyond_chance"
 def checked(real, *made):
     """(measure, subject) -> finding."""
     whole = cs.read(real, spec={"rules": {"find": False}})._dataset
-    first, *others = (read_aligned(frame, whole.table, "synthetic") for frame in made)
+    first, *others = (read_aligned(frame, whole.table, "synthetic", Serial()) for frame in made)
     further = {str(at): other.blocks for at, other in enumerate(others, 2)}
     rows, identifiers = copies.find_copies(whole, first, further, 0.99, Serial())
     return {(finding.measure, finding.subject): finding for finding in (*rows, *identifiers)}
@@ -65,7 +65,9 @@ def test_copies_of_rows_that_repeat_are_seen_and_strangers_are_not(times):
     blocks = [whole.table.filter(repeats > already) for already in range(max(times))]
     real = Dataset.of(Table.joined(blocks))  # after reading, which may take repeats out
     for made, copied in ((once, True), (durations(300, 1), False)):
-        (share, beyond, *_), _ = copies.find_copies(real, read_aligned(made, whole.table, ""), {}, 0.99, Serial())
+        (share, beyond, *_), _ = copies.find_copies(
+            real, read_aligned(made, whole.table, "", Serial()), {}, 0.99, Serial()
+        )
         assert bool(beyond.value) == copied
         assert share.interval is None or (share.interval[0] > 0.01) == copied
 

@@ -11,15 +11,14 @@ from helpers import DATES, DURATION, command, durations, findings, planted, regi
 
 import cohortsynth as cs
 from cohortsynth.api.split_halves import fit_split_halves
+from cohortsynth.auditing import protection
 from cohortsynth.core.executor import Serial
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.evaluate.verdict import decide, summarise_grades
-from cohortsynth.generate import generator
 from cohortsynth.generate.clearance import MembershipEstimate
 from cohortsynth.generate.constraints.redraw import Drawn
-from cohortsynth.generate.generator import Sampler
-from cohortsynth.generate.sequential import Sequential
+from cohortsynth.generate.generator import Generator, Sampler
 
 REAL, HOLDOUT, STRANGERS = durations(800, 0), durations(300, 1), durations(800, 2)
 ATTACKS = {"membership", "membership_precision", "attribute_inference", "singling_out", "linkability"}
@@ -213,14 +212,14 @@ def test_run_rehearses_and_holds_back_a_release_if_any_copy_leaks(tmp_path, monk
 
 
 def test_the_rehearsal_catches_a_generator_that_memorises(tmp_path, monkeypatch):
-    learnt, honest = {}, generator.fit_sequential
+    learnt, honest = {}, protection.fit_generator
 
-    def parrot(table, *rest):
+    def parrot(synthesizer, table, *rest):
         learnt[len(table)] = table
-        return honest(table, *rest)
+        return honest(synthesizer, table, *rest)
 
-    monkeypatch.setattr(generator, "fit_sequential", parrot)
-    monkeypatch.setattr(Sequential, "draw", lambda self, size, *_: learnt[size].columns)
+    monkeypatch.setattr(protection, "fit_generator", parrot)
+    monkeypatch.setattr(Generator, "draw_core", lambda self, size, _: learnt[size].columns)
     assert "membership" in alarms(cs.run(REAL, tmp_path, **DURATION, seed=1, jobs=1).assessment)
 
 

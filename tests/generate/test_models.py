@@ -14,7 +14,7 @@ def terms(model, step):
     """(columns, basis) -> parameters, for a column's step or for the hazard of death."""
     generator = model._generator.core
     regressions = {s.name: s.bin or s.kind for s in generator.steps}
-    regressions |= {cause.status: cause.regression for cause in generator.follow_up.transitions}
+    regressions |= {cause.to_state: cause.regression for cause in generator.follow_up.transitions}
     return {
         (":".join(generator.steps[factor.column].name for factor in term.factors), term.basis.name): term.size
         for term in regressions[step].predictor.terms

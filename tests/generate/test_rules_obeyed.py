@@ -133,7 +133,7 @@ def test_a_condition_that_cannot_be_met_is_an_error(condition, said, tmp_path, c
 
 def test_given_is_refused_under_a_budget():
     model = cs.fit(read(durations(200).drop("cea")), model=1, secret="sex", max_loss=50)
-    with pytest.raises(cs.InputError, match="--max-loss"):
+    with pytest.raises(cs.InputError, match="`max_loss`"):
         model.sample(50, seed=1, given="age > 70")
 
 
@@ -163,7 +163,7 @@ def changes(make, secret):
     """For each alternative: its label, who could have had it, and their levels before and after."""
     cohort, model = fitted(make)
     generator, table = model._generator, cohort._table
-    observed = generator.core.observe(generator.reduced(table))
+    observed = generator.observe(table)
 
     def levels(codes):
         steps = zip(generator.core.steps, codes, strict=True)
@@ -172,7 +172,7 @@ def changes(make, secret):
         )
 
     for label, possible, other, _ in list_alternatives(generator, secret, table, observed):
-        assert all(seen.counts[possible].all() for seen in other.response[: len(generator.core.steps)])
+        assert all(seen.counts[possible].all() for seen in other.responses[: len(generator.core.steps)])
         yield label, possible, levels(observed.codes).filter(possible), levels(other.codes).filter(possible)
 
 
@@ -202,7 +202,7 @@ def test_no_rule_leaves_a_patient_without_an_alternative():
     for make, secret in ((dated, "born"), (dated, "treated"), (causes, "cause")):
         cohort, model = fitted(make)
         generator = model._generator
-        observed = generator.core.observe(generator.reduced(cohort._table))
+        observed = generator.observe(cohort._table)
         assert (reached(list_alternatives(generator, secret, cohort._table, observed)) > 5).all()
 
 

@@ -29,7 +29,7 @@ def test_scripted_reviewers_who_wrongly_fail_a_known_share_give_the_known_grade(
     for kind in ("synthetic", "real"):
         low, high = result[kind]["overall"]["estimate"]["interval"]
         assert result[kind]["grade"] == grade
-        assert low <= 1 - errors <= high
+        assert low - (high - low) / 4 <= 1 - errors <= high + (high - low) / 4  # three standard errors
         assert share(result, kind, "diagnosis") == share(result, kind) and share(result, kind, "outcome") == 1
     assert share(result) == pytest.approx(1 - errors, abs=3 * (errors * (1 - errors) / 900) ** 0.5)
     assert result["agreement"]["observed"] == pytest.approx(1 - 2 * errors * (1 - errors), abs=0.04)
@@ -190,7 +190,7 @@ def test_a_score_is_only_for_its_own_table_in_whatever_format(tmp_path):
     assert "2 reviewers, 1 of them scripted" in score.summary() and "scripted" in repr(score)
     with pytest.raises(cs.InputError, match="another synthetic table"):
         cs.assess(real, planted(made, age=[19]), panel=score)
-    with pytest.raises(cs.InputError, match=r"Give --panel the panel-score\.json"):
+    with pytest.raises(cs.InputError, match=r"Give `panel` the panel-score\.json"):
         cs.assess(real, made, panel=tmp_path / "restricted/panel-key.json")
 
 

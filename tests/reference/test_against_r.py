@@ -51,7 +51,7 @@ def test_hazard_coefficients_match_a_poisson_glm(rotterdam, monkeypatch):
     reference = {"decade": 4, "grade": 2, "meno": 0, "hormon": 0, "size": "<=20"}
     step = {"terms": ["decade", "grade", "size", ["meno", "hormon"]], "df": {"decade": 1}}
     generator = fitted(rotterdam, list(reference), steps={"death": step})
-    death = next(cause for cause in generator.follow_up.transitions if cause.status == "1")
+    death = next(cause for cause in generator.follow_up.transitions if cause.to_state == "1")
 
     def log_hazard(**changes):
         return death.regression.eta(codes(generator, {k: [v] for k, v in (reference | changes).items()}))[:, 0]
@@ -75,7 +75,7 @@ def test_hazard_coefficients_match_a_poisson_glm(rotterdam, monkeypatch):
 def test_predicted_survival_matches_flexsurv(rotterdam):
     order = ["age", "grade", "size", "hormon"]
     generator = fitted(rotterdam, order, steps={"death": {"terms": order, "df": {"age": 1}, "df_baseline": 5}})
-    death = next(cause for cause in generator.follow_up.transitions if cause.status == "1")
+    death = next(cause for cause in generator.follow_up.transitions if cause.to_state == "1")
     eta = death.regression.eta(codes(generator, {name: R["survival"][name] for name in order}))
     exposure = time_at_risk(death.starts, death.stops, np.array(R["survival"]["time"]) + 1.0)
     ours = np.exp(-(np.exp(eta) * exposure).sum(axis=0))

@@ -174,7 +174,7 @@ cs.fit(made, method="vae")
 @pytest.mark.parametrize(
     "columns, spec, message",
     [
-        (["age"], {"model": {"name": 3}}, "Leave out --model"),
+        (["age"], {"model": {"name": 3}}, "Leave out `model`"),
         ([], {}, "nothing to learn"),
         (["age"], {"vae": {"target": "posterior"}}, "vae.target"),
         (["age"], {"vae": {"dimensions": 1}}, "vae.dimensions"),

@@ -156,7 +156,9 @@ def make_panel(
         "panel",
         f"The pages hold {format_count(order.real_cards, 'real patient')}: only people cleared to see them may review.",
     )
-    announce(*[*aligned.notes, *(Note("panel", text) for text in deck.notes), *([blind] if order.real_cards else [])])
+    announce(*aligned.notes, *(Note("panel", text) for text in deck.notes))
+    if order.real_cards:
+        announce(blind)
     return paths
 
 

@@ -120,7 +120,7 @@ class Auditor:
         self,
         generator: Generator,
         real: Dataset,
-        exposures: Sequence[LogRatioExpansion],
+        expansions: Sequence[LogRatioExpansion],
         copies: Sequence[RowBlocks],
         write: Lines,
     ) -> Loss:
@@ -135,9 +135,9 @@ class Auditor:
         if not secrets:
             why = "is too large to screen unasked" if beyond else "has no category"
             return Loss(note=f"the table {why}; name a column with --secret", budget=generator.budget)
-        fits = [exposure.fit for exposure in exposures]
+        fits = [expansion.fit for expansion in expansions]
         audited = Audited(generator, fits, real.blocks, secrets, self._effort(bool(named), fits), self.estimator)
-        loss = measure_loss(audited, copies, self.seed, self.executor, self.progress, write, exposures)
+        loss = measure_loss(audited, copies, self.seed, self.executor, self.progress, write, expansions)
         note = (
             f"Not measured, being past the cap on work: {format_names(beyond)}. Name them with --secret."
             if beyond
@@ -160,14 +160,14 @@ class Auditor:
                     "tables_differ", f"Give the real table exactly as it was given to fit or run: {reason}."
                 ) from None
             return Loss(note=str(reason), budget=generator.budget), [Finding(measure="gain", note=str(reason))]
-        exposures = expand_log_ratios(generator, fits, copies, self.executor)
+        expansions = expand_log_ratios(generator, fits, copies, self.executor)
         targets = choose_targets(generator, fits, real, secrets, self.executor)
         limit = self.policy.limits.gain
-        gains = measure_gains(generator, targets, exposures, secrets, limit, self.executor, self.progress)
+        gains = measure_gains(generator, targets, expansions, secrets, limit, self.executor, self.progress)
         note = (
             f"of the {len(targets.table):,} patients with most leverage"
             if len(targets.table) < real.blocks.rows
             else ""
         )
-        loss = self._loss(generator, real, exposures, copies, partial(_with_gains, write, targets, gains))
+        loss = self._loss(generator, real, expansions, copies, partial(_with_gains, write, targets, gains))
         return loss, [_gain_finding(gain, note) for gain in gains]

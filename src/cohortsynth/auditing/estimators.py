@@ -73,10 +73,10 @@ class Screen:
     curvatures: Sequence[Floats]
 
     @classmethod
-    def of(cls, exposures: Sequence[LogRatioExpansion], columns: Sequence[list[int]]) -> "Screen":
-        influences = Influences([exposure.fit for exposure in exposures], columns)
+    def of(cls, expansions: Sequence[LogRatioExpansion], columns: Sequence[list[int]]) -> "Screen":
+        influences = Influences([expansion.fit for expansion in expansions], columns)
         return cls(
-            influences, [exposure.slope for exposure in exposures], [exposure.curvature for exposure in exposures]
+            influences, [expansion.slope for expansion in expansions], [expansion.curvature for expansion in expansions]
         )
 
     def _variance_per_leverage(self, index: int) -> float:
@@ -115,17 +115,19 @@ class Importance:
 
     @classmethod
     def of(
-        cls, exposures: Sequence[LogRatioExpansion], columns: Sequence[list[int]], rng: np.random.Generator
+        cls, expansions: Sequence[LogRatioExpansion], columns: Sequence[list[int]], rng: np.random.Generator
     ) -> "Importance":
         draws = []
-        logs = np.zeros((len(exposures[0].releases), DRAWS))
-        for exposure in exposures:
-            centre, precision, _ = exposure.fit.estimate
-            values, axes = np.linalg.eigh(precision + (0 if exposure.fit.narrowing is None else exposure.fit.narrowing))
+        logs = np.zeros((len(expansions[0].releases), DRAWS))
+        for expansion in expansions:
+            centre, precision, _ = expansion.fit.estimate
+            values, axes = np.linalg.eigh(
+                precision + (0 if expansion.fit.narrowing is None else expansion.fit.narrowing)
+            )
             draws.append(centre + rng.standard_normal((DRAWS, len(centre))) @ (axes / np.sqrt(values.clip(1e-8))).T)
-            logs += [[release(draw, curved=False).loglik for draw in draws[-1]] for release in exposure.releases]
+            logs += [[release(draw, curved=False).loglik for draw in draws[-1]] for release in expansion.releases]
         return cls(
-            Influences([exposure.fit for exposure in exposures], columns), draws, logs - _log_sum(logs.T)[:, None]
+            Influences([expansion.fit for expansion in expansions], columns), draws, logs - _log_sum(logs.T)[:, None]
         )
 
     @property

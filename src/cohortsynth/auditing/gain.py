@@ -56,7 +56,7 @@ def _weighty(beliefs: Beliefs, patient: int) -> Ints:
 class _Refitter:
     generator: Generator
     targets: Targets
-    exposures: Sequence[LogRatioExpansion]
+    expansions: Sequence[LogRatioExpansion]
     executor: Executor
     _without: dict[tuple[int, int], Floats] = field(default_factory=dict)  # by patient and regression
 
@@ -67,12 +67,12 @@ class _Refitter:
 
         def in_one_regression(change: tuple[int, RegressionRows, RegressionRows]) -> tuple[float, float]:
             index, old, new = change
-            fit = self.exposures[index].fit
+            fit = self.expansions[index].fit
             if (patient, index) not in self._without:
                 self._without[patient, index] = fit.refitted(old).coefficients
             both = np.array([self._without[patient, index], fit.estimate.coefficients])
             left_out, fitted = (fit.real.each(both, new) - fit.real.each(both, old))[:, 0]
-            return left_out - fitted, self.exposures[index].log_ratio(old, new)
+            return left_out - fitted, self.expansions[index].log_ratio(old, new)
 
         changes = list(find_touched(before, pair.observed, columns_of(self.generator)))
         left_out, log_ratio = np.sum([(0, 0), *local_executor(self.executor).map(in_one_regression, changes)], axis=0)
@@ -88,7 +88,7 @@ class _Refitter:
 def measure_gains(
     generator: Generator,
     targets: Targets,
-    exposures: Sequence[LogRatioExpansion],
+    expansions: Sequence[LogRatioExpansion],
     secrets: Sequence[str],
     limit: float,
     executor: Executor,
@@ -96,15 +96,15 @@ def measure_gains(
 ) -> list[Gains]:
     """For each secret that has an alternative. Patients are refitted in order of the gain that they might have: a few
     while that is above the highest so far, and more while it is also above the limit."""
-    slopes = [exposure.slope for exposure in exposures]
-    curvatures = [exposure.curvature for exposure in exposures]
-    intruder = Intruder(generator, targets, [exposure.fit for exposure in exposures], slopes, curvatures)
+    slopes = [expansion.slope for expansion in expansions]
+    curvatures = [expansion.curvature for expansion in expansions]
+    intruder = Intruder(generator, targets, [expansion.fit for expansion in expansions], slopes, curvatures)
     beliefs = intruder.about(secrets, executor, progress)
     if not beliefs:
         return []
     names = list(beliefs)
     reach = np.array([_highest_possible(belief) for belief in beliefs.values()])
-    refitter = _Refitter(generator, targets, exposures, executor)
+    refitter = _Refitter(generator, targets, expansions, executor)
     highest = -np.inf
     pairs_of = cache(partial(targets.pairs, generator))
     for done, place in enumerate(np.argsort(-reach, axis=None, kind="stable")[:_REFITS_FOR_THE_LIMIT]):

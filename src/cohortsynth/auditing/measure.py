@@ -61,10 +61,10 @@ class Audited(NamedTuple):
     estimator: EstimatorName = "refit"
 
 
-def _log_likelihood(exposures: Sequence[LogRatioExpansion]) -> float:
-    values = [found.value for exposure in exposures for found in exposure.evidence]
+def _log_likelihood(expansions: Sequence[LogRatioExpansion]) -> float:
+    values = [found.value for expansion in expansions for found in expansion.evidence]
     if not np.isfinite(values).all() or any(
-        release.is_barred() for exposure in exposures for release in exposure.releases
+        release.is_barred() for expansion in expansions for release in expansion.releases
     ):
         raise InputError(
             "tables_differ",
@@ -73,9 +73,9 @@ def _log_likelihood(exposures: Sequence[LogRatioExpansion]) -> float:
     return float(sum(values))
 
 
-def _is_foreign(exposures: Sequence[LogRatioExpansion], rows: int) -> bool:
+def _is_foreign(expansions: Sequence[LogRatioExpansion], rows: int) -> bool:
     """The allowance for each row is for what the likelihood leaves out, such as the rounding of times."""
-    return any(exposure.misfit > 3 * len(exposure.slope) + 30 + rows / 100 for exposure in exposures)
+    return any(expansion.misfit > 3 * len(expansion.slope) + 30 + rows / 100 for expansion in expansions)
 
 
 def _warnings(loss: Loss, asked: bool, foreign: bool) -> tuple[str, ...]:
@@ -112,15 +112,15 @@ def measure_loss(
     executor: Executor,
     progress: Progress,
     write: Lines | None = None,
-    exposures: Sequence[LogRatioExpansion] = (),
+    expansions: Sequence[LogRatioExpansion] = (),
 ) -> Loss:
-    """`write` gets the patients' lines, a block at a time. `exposures` are those of the copies, if they are known."""
+    """`write` gets the patients' lines, a block at a time. `expansions` are those of the copies, if they are known."""
     generator, fits, real, secrets, (worst, cap, asked), name = audited
     columns = columns_of(generator)
-    exposures = exposures or expand_log_ratios(generator, fits, copies, executor)
-    log_likelihood = _log_likelihood(exposures)
-    sampler = Importance.of(exposures, columns, stream(seed, Purpose.IMPORTANCE)) if name == "importance" else None
-    sweep = Sweep(generator, secrets, sampler or Screen.of(exposures, columns), max(2 * cap, _FEWEST_KEPT))
+    expansions = expansions or expand_log_ratios(generator, fits, copies, executor)
+    log_likelihood = _log_likelihood(expansions)
+    sampler = Importance.of(expansions, columns, stream(seed, Purpose.IMPORTANCE)) if name == "importance" else None
+    sweep = Sweep(generator, secrets, sampler or Screen.of(expansions, columns), max(2 * cap, _FEWEST_KEPT))
 
     kept: list[Swept] = []
     pressing: list[Changes | None] = [None] * len(secrets)
@@ -132,7 +132,7 @@ def measure_loss(
         kept = [*kept, swept._replace(pressing=[])] if cells <= _MOST_KEPT else []
         progress("Screening", done, real.rows)
 
-    refitter = Refitter(exposures, columns, len(generator.likelihood.steps))
+    refitter = Refitter(expansions, columns, len(generator.likelihood.steps))
     totals = []
     for index, (secret, changes) in enumerate(zip(secrets, pressing, strict=True)):
         progress("Refitting", index, len(secrets))
@@ -163,4 +163,4 @@ def measure_loss(
         effective_draws=sampler.effective_draws if sampler else None,
         budget=generator.budget,
     )
-    return loss._replace(warnings=_warnings(loss, asked, _is_foreign(exposures, sum(copy.rows for copy in copies))))
+    return loss._replace(warnings=_warnings(loss, asked, _is_foreign(expansions, sum(copy.rows for copy in copies))))

@@ -18,8 +18,8 @@ _BATCH = 2  # at first. It does not follow the number of threads, so that the re
 _TIE = 1.003
 _ALIKE = 0.1
 _MOST_LEVERAGE = 0.9
-_MAINSTAYS = 10
-_MAINSTAY_FROM = 0.6  # patients, and their leverage plus pull
+_MOST_INFLUENTIAL = 10
+_INFLUENTIAL_FROM = 0.6  # patients, and their leverage plus pull
 _CHANGES_EACH = 3
 _AT_ONCE = 4
 
@@ -36,27 +36,27 @@ def _refit(task: tuple[LogRatioExpansion, RegressionRows, RegressionRows]) -> fl
     return task[0].log_ratio(*task[1:])
 
 
-def _of_mainstays(patient: Floats, support: Floats) -> Ints:
+def _find_influential(patient: Floats, support: Floats) -> Ints:
     """The first few changes of the patients on whom a regression rests most, in that order. Without such a patient a
     coefficient may run off, several times further than any screen shows."""
     order = np.argsort(-support, kind="stable")
-    heavy = support > _MAINSTAY_FROM
-    patients = [*dict.fromkeys(patient[order[heavy[order]]])][:_MAINSTAYS]
+    heavy = support > _INFLUENTIAL_FROM
+    patients = [*dict.fromkeys(patient[order[heavy[order]]])][:_MOST_INFLUENTIAL]
     return np.array(
-        [person for index in patients for person in np.flatnonzero(heavy & (patient == index))[:_CHANGES_EACH]], int
+        [index for person in patients for index in np.flatnonzero(heavy & (patient == person))[:_CHANGES_EACH]], int
     )
 
 
-class _Ledger:
+class _Bounds:
     """What is known of each change: its best value, and a scale for how far off that may be."""
 
     def __init__(self, changes: Changes, width: int, drawn: bool, leverage: Floats, pull: Floats) -> None:
         before, after = changes.sides(width)
         statuses = [response.counts.astype(np.int64) for side in (before, after) for response in side.responses]
-        self.kin = distinct([*before.codes, *after.codes, *statuses], len(changes.key))[1]  # alike but for the time
+        self.group = distinct([*before.codes, *after.codes, *statuses], len(changes.key))[1]  # alike but for the time
         self.screened = changes.screened
         self.value = changes.screened.copy()
-        self.suspects = _of_mainstays(changes.patient, leverage + pull)
+        self.suspects = _find_influential(changes.patient, leverage + pull)
         variance = (changes.priority - np.abs(changes.screened)) / DOUBT
         leverage = leverage.clip(0, _MOST_LEVERAGE)
         # With drawn parameters the screen also leaves out how the patient changes their covariance.
@@ -77,7 +77,9 @@ class _Ledger:
         self.doubt = max(self.doubt, 1.5 * (abs(ratio) - abs(screened)) / max(scale, 1e-3))
         apart = np.abs(self.screened - screened) / max(abs(screened), 1e-9)
         apart += np.abs(self.scale - scale) / max(scale, 1e-9)
-        alike = (self.kin == self.kin[index]) & ~self.exact & (apart < _ALIKE) & (2 * apart * self.scale < self.unsure)
+        alike = (
+            (self.group == self.group[index]) & ~self.exact & (apart < _ALIKE) & (2 * apart * self.scale < self.unsure)
+        )
         self.value[alike] = self.screened[alike] + ratio - screened
         self.unsure[alike] = 2 * apart[alike] * self.scale[alike]
 
@@ -92,7 +94,7 @@ class _Ledger:
 
 @dataclass(frozen=True)
 class Refitter:
-    exposures: Sequence[LogRatioExpansion]
+    expansions: Sequence[LogRatioExpansion]
     columns: Sequence[list[int]]
     width: int  # the model's columns
     known: dict[bytes, float] = field(default_factory=dict)  # many changes are the same to one regression
@@ -108,7 +110,7 @@ class Refitter:
                 parts = (part.ravel() for side in (before, after) for part in (side.codes, *side.response))
                 keys.append(np.concatenate([[step], *parts]).tobytes())
                 if keys[-1] not in self.known:
-                    tasks[keys[-1]] = self.exposures[step], before, after
+                    tasks[keys[-1]] = self.expansions[step], before, after
         self.known.update(zip(tasks, executor.map(_refit, list(tasks.values())), strict=True))
         return [sum(self.known[key] for key in keys) for keys in wanted]
 
@@ -119,28 +121,28 @@ class Refitter:
             moved = np.any(
                 [*(before.codes != after.codes), *map(np.not_equal, before.response, after.response)], axis=0
             )
-            highest = np.maximum(highest, moved * self.exposures[step].fit.influence(before))
+            highest = np.maximum(highest, moved * self.expansions[step].fit.influence(before))
         return highest
 
     def settle(self, changes: Changes, worst: int | None, cap: int, executor: Executor, tie: float = _TIE) -> Refitted:
         """Stops when no change that is left could pass the `worst` patients, even if the screen understated it by
         more than any so far. With None, it goes on to the cap. A factor of `tie` counts as a tie."""
-        ledger = _Ledger(changes, self.width, self.exposures[0].fit.narrowing is not None, *self._influence(changes))
+        bounds = _Bounds(changes, self.width, self.expansions[0].fit.narrowing is not None, *self._influence(changes))
         while True:
-            done = np.flatnonzero(ledger.exact)
-            done = done[np.argsort(-np.abs(ledger.value[done]), kind="stable")]
-            losses = np.abs(ledger.value[done[np.sort(np.unique(changes.patient[done], return_index=True)[1])]])
+            done = np.flatnonzero(bounds.exact)
+            done = done[np.argsort(-np.abs(bounds.value[done]), kind="stable")]
+            losses = np.abs(bounds.value[done[np.sort(np.unique(changes.patient[done], return_index=True)[1])]])
             bar = losses[worst - 1] if worst and len(losses) >= worst else -0.5
-            open_ = ledger.open_above(tie * bar)
+            open_ = bounds.open_above(tie * bar)
             if not len(open_) or len(done) >= cap:
                 break
             # One of a kind at a time, while there are other kinds: it may settle the rest of its own.
-            repeat = ~np.isin(np.arange(len(open_)), np.unique(ledger.kin[open_[: 8 * _BATCH]], return_index=True)[1])
+            repeat = ~np.isin(np.arange(len(open_)), np.unique(bounds.group[open_[: 8 * _BATCH]], return_index=True)[1])
             batch = open_[np.argsort(repeat, kind="stable")][: min(max(_BATCH, len(done) // 4), cap - len(done))]
             for index, ratio in zip(batch, self._log_ratios(changes, batch, executor), strict=True):
-                ledger.enter(index, ratio)
+                bounds.enter(index, ratio)
         ratios, corrected = (
-            dict(zip(changes.key[kind], ledger.value[kind], strict=True))
-            for kind in (ledger.exact, ~ledger.exact & (ledger.value != ledger.screened))
+            dict(zip(changes.key[kind], bounds.value[kind], strict=True))
+            for kind in (bounds.exact, ~bounds.exact & (bounds.value != bounds.screened))
         )
-        return Refitted(ratios, corrected, bool(len(losses)) and not len(ledger.open_above(tie * losses[0])))
+        return Refitted(ratios, corrected, bool(len(losses)) and not len(bounds.open_above(tie * losses[0])))

@@ -32,7 +32,7 @@ class Repairs:
             self._patterns, pattern = np.unique(classes, axis=1, return_inverse=True)
             self._pattern = pattern.ravel()
             free = [classes for column, (_, classes) in self._shared.items() if column not in {index, *self._fixed}]
-            self._ways = min(_MOST_WAYS, prod(len(column_index) - 1 or 1 for column_index in free))
+            self._ways = min(_MOST_WAYS, prod(len(classes) - 1 or 1 for classes in free))
 
     def _broken(self, state: dict[int, int], changed: Collection[int]) -> Mask | None:
         """What a real patient broke already, in columns that stay, is not for this change to mend."""

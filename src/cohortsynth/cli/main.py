@@ -10,11 +10,11 @@ def main() -> None:
     prepare(arguments)
     import typer
 
-    from cohortsynth.cli.app import app
+    from cohortsynth.cli import commands
     from cohortsynth.cli.outcome import BAD_INPUT, Failure, print_json
 
     try:  # with --json, arguments that cannot be parsed are reported like any other error
-        status = app(arguments, prog_name="cohortsynth", standalone_mode="--json" not in arguments)
+        status = commands.app(arguments, prog_name="cohortsynth", standalone_mode="--json" not in arguments)
     except typer.TyperException as error:
         print_json(Failure(BAD_INPUT, "usage", error.format_message()), [])
         status = BAD_INPUT

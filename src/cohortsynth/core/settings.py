@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.files import require_file
 from cohortsynth.core.record import Record
-from cohortsynth.core.text import decode
+from cohortsynth.core.text import detect_encoding
 from cohortsynth.core.versions import upgrade
 from cohortsynth.core.wording import only_if
 
@@ -43,10 +43,11 @@ def load_settings(kind: type[_Settings], given: str | os.PathLike[str] | Mapping
     require_file(path)
     if path.stat().st_size > _MOST_BYTES:
         raise InputError("bad_settings", f"{path} is too large to hold settings. Name a TOML file.")
-    decoded = decode(path.read_bytes())
-    if decoded is None:
+    raw = path.read_bytes()
+    encoding = detect_encoding(raw)
+    if encoding is None:
         raise InputError("bad_settings", f"{path} is not UTF-8 text. Save it as UTF-8.")
-    text = str(decoded)
+    text = raw.decode(encoding)
     try:
         content = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

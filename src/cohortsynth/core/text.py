@@ -1,9 +1,18 @@
 """From bytes to text."""
 
-from charset_normalizer import CharsetMatch, from_bytes
+from contextlib import suppress
+
+from charset_normalizer import from_bytes
 
 
-def decode(content: bytes) -> CharsetMatch | None:
-    """As UTF-8, UTF-16 or cp1252. Given more code pages to choose from, detection garbles cp1252."""
-    encodings = ["utf_16", "utf_16_le", "utf_16_be"] if 0 in content else ["utf_8", "cp1252"]
-    return from_bytes(content, cp_isolation=encodings, threshold=0.5).best()
+def detect_encoding(content: bytes) -> str | None:
+    """UTF-8, UTF-16 or cp1252. Given more code pages to choose from, detection garbles cp1252.
+
+    Valid UTF-8 is taken at its word, since detection can prefer cp1252 for a table of numbers with one accent.
+    """
+    with suppress(UnicodeError):
+        if "\0" not in content.decode():
+            return "utf-8-sig"
+    candidates = ["utf_16", "utf_16_le", "utf_16_be"] if 0 in content else ["cp1252"]
+    best = from_bytes(content, cp_isolation=candidates, threshold=0.5).best()
+    return best.encoding if best else None

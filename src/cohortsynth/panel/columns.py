@@ -32,7 +32,8 @@ class CardColumns:
     def notes(self) -> list[str]:
         played = {"age": self.age, "stage": self.stage, "period": self.period}
         found = [f"{name!r} as {part}" for part, name in played.items() if name]
-        found += [f"{format_names(self.treatment)} as treatment"] if self.treatment else []
+        if self.treatment:
+            found.append(f"{format_names(self.treatment)} as treatment")
         notes = [f"The pages take {', '.join(found)}."] if found else []
         if not self.stage:
             notes.append("No column is taken as stage. To name one, set stage under [model] in the spec.")

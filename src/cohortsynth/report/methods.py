@@ -41,5 +41,6 @@ def methods_paragraph(result: Result) -> str:
     text += gain_headline(result.findings)
     text.append(f"The decision under the custodian's policy was: {result.verdict.title.lower()}.")
     text.append("These tests are not a guarantee against disclosure.")
-    text += [loss_method(result.loss)] if result.loss else []
+    if result.loss:
+        text.append(loss_method(result.loss))
     return " ".join([*text, result.panel.sentence() if result.panel else "Clinical reliability was not assessed."])

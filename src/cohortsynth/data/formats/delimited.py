@@ -18,7 +18,7 @@ import polars as pl
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import FileSpec
-from cohortsynth.core.text import decode
+from cohortsynth.core.text import detect_encoding
 from cohortsynth.core.wording import only_if, option
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import unguard_formulas
@@ -59,7 +59,7 @@ def _pieces(path: Path) -> Iterator[bytes]:
             yield piece
 
 
-def _detect_encoding(path: Path) -> str:
+def _detect_file_encoding(path: Path) -> str:
     """From the file's start or, if that is plain ASCII, from the first lines that are not."""
     pieces = _pieces(path)
     telling = next(pieces, b"")
@@ -67,21 +67,21 @@ def _detect_encoding(path: Path) -> str:
         telling = next((piece.partition(b"\n")[2] or piece for piece in pieces if not piece.isascii()), telling)
     if 0 not in telling and len(telling) > _PIECE // 2:
         telling = telling.rpartition(b"\n")[0] or telling  # so that no character is cut
-    decoded = decode(telling)
-    if decoded is None:
+    encoding = detect_encoding(telling)
+    if encoding is None:
         raise InputError(
             "unreadable_file",
             f"{path} is not a text table in UTF-8, UTF-16 or cp1252. Name its encoding with {option('encoding')}, or "
             "save it as CSV, Excel, Parquet, Stata, SPSS or SAS.",
         )
-    return decoded.encoding
+    return encoding
 
 
 def _choose_encoding(path: Path, stated: str | None) -> tuple[str, bool]:
     """The codec, and whether the file starts with a byte order mark, which overrules the stated one."""
     start = next(_pieces(path), b"")
     marked = next((name for mark, name in _BYTE_ORDER_MARKS.items() if start.startswith(mark)), None)
-    encoding = marked or stated or _detect_encoding(path)
+    encoding = marked or stated or _detect_file_encoding(path)
     try:
         "".encode(encoding)  # refuses a codec that is not for text
         encoding = codecs.lookup(encoding).name.removesuffix("-sig")

@@ -120,7 +120,8 @@ class RuleEvidence:
         common = self.table.control.levels_shown(texts)
         constants = [level_of(self.table, name, level) for level in common]
         states = [call("=", levels(name), constant) for constant in constants]
-        states += [call("missing", levels(name))] if texts.null_count() >= self.least else []
+        if texts.null_count() >= self.least:
+            states.append(call("missing", levels(name)))
         places = {level: index for index, level in enumerate(common)}
         codes = texts.replace_strict(places, default=len(states), return_dtype=pl.Int64).to_numpy(writable=True)
         codes[texts.is_null().to_numpy()] = len(common)

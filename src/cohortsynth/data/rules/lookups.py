@@ -195,5 +195,6 @@ def find_lookups(evidence: RuleEvidence) -> list[Rule]:
         rule = _from_categories(evidence, target, rows, tolerated)
         if not rule and len(target.constants) <= _MOST_BANDS:
             rule = _from_bands(evidence, target, rows, tolerated, orders)
-        found += [rule] if rule else []
+        if rule:
+            found.append(rule)
     return found

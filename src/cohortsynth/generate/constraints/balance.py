@@ -63,13 +63,13 @@ def fit_balance(real: Table, pool: Mapping[str, Column], names: Sequence[str], r
     factors = [np.ones(len(shares)) for shares in wanted]
     weights = np.ones(len(pooled[0]))
     for _ in range(_ROUNDS):
-        for columns, shares, factor in zip(pooled, wanted, factors, strict=True):
+        for pool_groups, shares, factor in zip(pooled, wanted, factors, strict=True):
             top = float(min(np.quantile(weights, 0.999), _MOST_EFFORT * np.median(weights)))
-            kept = np.bincount(columns, np.minimum(weights, top), len(shares))
-            weights /= factor[columns]
+            kept = np.bincount(pool_groups, np.minimum(weights, top), len(shares))
+            weights /= factor[pool_groups]
             factor[:] = (factor * shares / np.maximum(kept / kept.sum(), 1e-9)).clip(1 / _WIDEST, _WIDEST)
-            weights *= factor[columns]
-    pool_groups = (
+            weights *= factor[pool_groups]
+    by_column = (
         Weights(name=n, discretiser=s, factors=f[groups]) for (n, s, groups), f in zip(found, factors, strict=True)
     )
-    return Balance(weights=tuple(pool_groups), top=top)
+    return Balance(weights=tuple(by_column), top=top)

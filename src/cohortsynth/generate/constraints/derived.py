@@ -69,17 +69,17 @@ class Derived(Record):
         )
 
     def restore(self, columns: Mapping[str, Column], column_format: ColumnFormat, rng: np.random.Generator) -> Column:
-        made = self.computed(columns, column_format)
+        derived = self.computed(columns, column_format)
         if self.whole:
-            return made
-        derived = columns[self.name]
+            return derived
+        modelled = columns[self.name]
         drawn = columns[self.name].levels()
         marked = (drawn == DERIVED).fill_null(False)
-        replaced = marked | (derived.values.is_not_null() & made.levels().is_not_null())
-        values = made.values.zip_with(replaced, derived.values)
-        if made.marks is None or derived.marks is None:
+        replaced = marked | (modelled.values.is_not_null() & derived.levels().is_not_null())
+        values = derived.values.zip_with(replaced, modelled.values)
+        if derived.marks is None or modelled.marks is None:
             return Column(values)
-        return Column(values, made.marks.zip_with(replaced, derived.marks))
+        return Column(values, derived.marks.zip_with(replaced, modelled.marks))
 
 
 class Solved(Record):

@@ -123,11 +123,8 @@ def build_masks(
             for (index, (_, c, n)), i in grid
         }
         barred = np.pad(Cells(columns).truth(expr).reshape(shape), (0, 1))
-        masks += (
-            [_simplest(Mask({index: classes for index, (classes, _, _) in found.items()}, barred))]
-            if barred.any()
-            else []
-        )
+        if barred.any():
+            masks.append(_simplest(Mask({index: classes for index, (classes, _, _) in found.items()}, barred)))
     return masks
 
 

@@ -54,13 +54,13 @@ def _formulas(
                 fixed.update(sources)
                 outside.add(solved.name)
                 yield solved
-        derived = table.columns[name].levels()
-        common = tuple(table.control.levels_generated(derived)) if table.format_of(name).categories else None
-        real_levels = Derived(name=name, rule=rule, whole=whole, in_core="itself", allowed=common)
+        real_levels = table.columns[name].levels()
+        common = tuple(table.control.levels_generated(real_levels)) if table.format_of(name).categories else None
+        derived = Derived(name=name, rule=rule, whole=whole, in_core="itself", allowed=common)
         if not masked and name not in wanted:
             outside.add(name)
-            real_levels = real_levels._replace(in_core="nothing" if whole else "mark")
-        yield real_levels
+            derived = derived._replace(in_core="nothing" if whole else "mark")
+        yield derived
 
 
 def _limits(table: Table, rules: Sequence[Rule]) -> dict[str, list[Limit]]:

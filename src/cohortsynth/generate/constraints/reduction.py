@@ -135,7 +135,8 @@ class Reduction(Record):
             marked = Expr(op="text", text=DERIVED)
             if step.in_core == "itself":
                 found.append(step.rule.breach.rewritten(self._for_core))
-                found += [call("<>", call("missing", step_levels), unknown)] if step.whole else []
+                if step.whole:
+                    found.append(call("<>", call("missing", step_levels), unknown))
             elif step.in_core == "mark" and all(node.op not in _TOLERANT for node in formula.nodes()):
                 found.append(call("and", call("=", step_levels, marked), unknown))
         return found
