@@ -16,7 +16,7 @@ from scipy import stats
 from scipy.optimize import minimize
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.neighbors import KDTree
 
 MOST_LEVELS = 6  # a column of numbers with no more is a category
@@ -83,7 +83,9 @@ class Judge:
         x = np.column_stack([both[self.numbers], *(self.grouped(both, name) for name in self.levels)])
         is_synthetic = both.index >= len(self.holdout)
         booster = HistGradientBoostingClassifier(max_iter=60, random_state=0)
-        return roc_auc_score(is_synthetic, cross_val_predict(booster, x, is_synthetic, method="predict_proba")[:, 1])
+        folds = StratifiedKFold(shuffle=True, random_state=0)
+        scores = cross_val_predict(booster, x, is_synthetic, cv=folds, method="predict_proba")[:, 1]
+        return roc_auc_score(is_synthetic, scores)
 
     def membership(self, synthetic):
         targets = pd.concat([self.real, self.holdout], ignore_index=True)

@@ -1,6 +1,7 @@
 """The audit, against answers that are known without it."""
 
 import json
+from dataclasses import replace
 from math import exp, inf, lgamma, log
 
 import numpy as np
@@ -79,7 +80,7 @@ def log_release(generator, real, releases):
 def changed(cohort, name, row, value):
     columns = dict(cohort._table.columns)
     columns[name] = type(columns[name])(columns[name].values.clone().scatter(row, value))
-    return type(cohort._table)(columns, cohort._table.layout, cohort._table.spec, cohort._table.rows)
+    return replace(cohort._table, columns=columns)
 
 
 @pytest.fixture(scope="module")

@@ -115,7 +115,7 @@ def test_no_format_records_the_time_of_writing(folder, suffix):
         (f"run real.csv {ROLES} --time-unit weeks", "'days', 'months' or 'years'"),
         ("run real.csv --model 6", "'marginals'"),
         ("run real.csv --method trees", "no method"),
-        ("run real.csv --method vae --max-loss 1", "the VAE lacks"),
+        ("run real.csv --method vae --max-loss 1", "the method vae lacks"),
         ("run real.csv --min-count 60", "too small"),
         ("run real.csv --copies 0", "at least 1"),
         ("run real.csv --rows 0", "at least 1"),

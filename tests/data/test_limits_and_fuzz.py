@@ -243,7 +243,7 @@ def test_a_mangled_model_file_is_refused_or_unharmed(folder, where, length, scra
         assert made.equals(cs.load(FROZEN / "model-1.zip").sample(20, seed=1).to_polars())
 
 
-@accepting(3)
+@accepting(1)
 @given(st.data(), VALUES)
 def test_a_model_with_any_value_changed_and_its_checksum_forged(folder, data, value):
     with zipfile.ZipFile(FROZEN / "model-1.zip") as archive:

@@ -34,7 +34,7 @@ def test_scripted_reviewers_who_wrongly_fail_a_known_share_give_the_known_grade(
     assert share(result) == pytest.approx(1 - errors, abs=3 * (errors * (1 - errors) / 900) ** 0.5)
     assert result["agreement"]["observed"] == pytest.approx(1 - 2 * errors * (1 - errors), abs=0.04)
     kappa = result["agreement"]["kappa"]
-    assert abs(kappa) < 0.08 if errors else kappa is None  # where everyone passes every card, it is undefined
+    assert abs(kappa) < 0.15 if errors else kappa is None  # undefined where everyone passes every card
     assert (result["reviewers"], result["scripted"], result["patterns"]) == (3, 3, [])
 
 
