@@ -262,7 +262,7 @@ def test_links_say_never_without_any_rule_and_keep_no_small_count():
     def links(odd):
         sex = pl.Series(["F"] * 60 + ["M"] * 40)
         site = pl.Series(["Ovary"] * 30 + ["Colon"] * (40 - odd) + ["Ovary"] * odd + ["Prostate"] * 30)
-        scales = [fit_discretiser("", "category", Column(values), 5, False)[0] for values in (sex, site)]
+        scales = [fit_discretiser("", "category", Column(values), 5)[0] for values in (sex, site)]
         coding, codes = Coding(scales), [scales[0].encode(Column(sex)), scales[1].encode(Column(site))]
         found = fit_links(coding, coding.kinds(np.array(codes)), 5)
         assert found.parents == (0, 0)

@@ -160,7 +160,7 @@ def summarise(clearance: Clearance | None) -> list[str]:
     if clearance is None:
         return []
     if clearance.held:
-        return [f"held back, so that sample needs {option('unchecked', True)}:", *map(with_flags, clearance.held)]
+        return ["held back, so that sample needs --unchecked:", *map(with_flags, clearance.held)]
     most = (
         "any number of rows"
         if clearance.most_rows is None

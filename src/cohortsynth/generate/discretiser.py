@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from datetime import date
-from typing import Literal, Self
+from functools import partial
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -11,12 +12,15 @@ from pydantic import model_validator
 from cohortsynth.core.arrays import Floats, Ints, Vector
 from cohortsynth.core.notes import Note
 from cohortsynth.core.record import Record, expect
-from cohortsynth.core.wording import format_count
-from cohortsynth.data.column import Column, count_levels, day_number, day_of, nulls
+from cohortsynth.core.wording import format_count, only_if
+from cohortsynth.data.column import Column, count_levels, day_number, day_of, nulls, number_text
 from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.generate.scores import Score, fit_score
 from cohortsynth.stats import cuts
 from cohortsynth.stats.lattice import Lattice, find_lattice
 from cohortsynth.stats.margin import Margin, fit_margin
+
+_NOTABLE_SHIFT = 0.1  # of a mean, in standard errors
 
 
 class Discretiser(Record):
@@ -29,12 +33,14 @@ class Discretiser(Record):
     levels: tuple[str | None, ...]
     margin: Margin | None = None
     lattice: Lattice = Lattice()
+    score: Score | None = None
     shares: Vector
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         expect(len(self.shares) == self.bins + len(self.levels) > 0, "codes and shares")
         expect((self.shares > 0).all(), "the shares")
+        expect(not self.score or len(self.score.shifts) == self.size, "a score and its levels")
         return self
 
     @property
@@ -46,11 +52,27 @@ class Discretiser(Record):
         return len(self.shares)
 
     def encode(self, column: Column) -> Ints:
-        """A level that the scale lacks counts as missing or, where nothing is, as the typical value."""
-        fallback = _fallback(self.levels, self.bins, self.shares)
-        return _codes(self.type, column, self.levels, self.margin, self.lattice, fallback)
+        """A level that the scale lacks counts as its neighbouring score, as missing or else as the typical value."""
+        return self._codes(column, _fallback(self.levels, self.bins, self.shares))
+
+    def _codes(self, column: Column, fallback: int) -> Ints:
+        known = {level: self.bins + index for index, level in enumerate(self.levels) if level is not None}
+        codes = np.full(len(column.values), fallback, dtype=np.int64)
+        if known:
+            texts = _texts(self.type, column)
+            if self.score:
+                rare = set(texts.drop_nulls().unique()) - known.keys()
+                known |= {level: known[near] for level, near in self.score.find_neighbours(rare, self.levels).items()}
+            codes = texts.replace_strict(known, default=fallback, return_dtype=pl.Int64).to_numpy(writable=True)
+        if self.margin:
+            numbers = column.numbers()
+            present = ~np.isnan(numbers)
+            codes[present] = self.margin.bin_of(self.lattice.ticks(numbers[present]))
+        return codes
 
     def draw_numbers(self, codes: Ints, rng: np.random.Generator) -> Floats:
+        if self.score:
+            return self.score.draw(codes, self.levels, rng)
         numbers = np.full(len(codes), np.nan)
         binned = codes < self.bins
         if self.margin:
@@ -59,6 +81,8 @@ class Discretiser(Record):
 
     def column(self, codes: Ints, numbers: Floats, column_format: ColumnFormat) -> Column:
         levels = pl.Series([None] * self.bins + list(self.levels), dtype=pl.String).gather(codes)
+        if self.score:
+            levels = number_text(pl.Series(numbers, nan_to_null=True)).fill_null(levels)
         if self.type == "category":
             return Column.of_levels(levels, column_format)
         return Column.of_numbers(numbers, column_format, levels if column_format.marks else None)
@@ -76,27 +100,6 @@ def _texts(kind: str, column: Column) -> pl.Series:
     return nulls(len(column.values)) if column.marks is None else column.marks
 
 
-def _codes(
-    kind: str,
-    column: Column,
-    levels: tuple[str | None, ...],
-    margin: Margin | None,
-    lattice: Lattice,
-    fallback: int,
-) -> Ints:
-    bins = len(margin.starts) if margin else 0
-    known = {level: bins + index for index, level in enumerate(levels) if level is not None}
-    codes = np.full(len(column.values), fallback, dtype=np.int64)
-    if known:
-        mapped = _texts(kind, column).replace_strict(known, default=fallback, return_dtype=pl.Int64)
-        codes = mapped.to_numpy(writable=True)
-    if margin:
-        numbers = column.numbers()
-        present = ~np.isnan(numbers)
-        codes[present] = margin.bin_of(lattice.ticks(numbers[present]))
-    return codes
-
-
 def _period_cuts(ticks: Ints, lattice: Lattice, dates: bool, min_count: int) -> list[int]:
     """Where each two-year period starts."""
     low, high = lattice.values(np.array(cuts.bounds(np.sort(ticks), min_count)))
@@ -106,67 +109,97 @@ def _period_cuts(ticks: Ints, lattice: Lattice, dates: bool, min_count: int) -> 
     return [int(tick) for tick in np.ceil(lattice.position(years) - 1e-6)]
 
 
-def fit_discretiser(
-    name: str,
-    kind: Literal["category", "number", "date"],
-    column: Column,
-    min_count: int,
-    periods: bool,
-    edges: Sequence[tuple[float, bool]] = (),
+class Binning(NamedTuple):
+    """What a column's bins must respect. `edges` are values that a bin should start at, or just above, and `masses`
+    get a bin each. With `only_edges` there are no other bins."""
+
+    periods: bool = False
+    edges: Sequence[tuple[float, bool]] = ()
+    masses: Sequence[float] = ()
+    only_edges: bool = False
+
+
+def fit_category(
+    name: str, column: Column, min_count: int, ordered: bool = False, keeps_mean: bool = False
 ) -> tuple[Discretiser, list[Note]]:
-    """The scale, and what was done to rare values. `edges` are values that a bin should start at, or just above."""
-    notes = []
+    """The scale, and what was done to rare levels."""
+    counts = count_levels(column.levels())
+    common = [level for level, count in counts.items() if count >= min_count]
+    score = fit_score(counts, common, keeps_mean) if ordered and len(common) < len(counts) else None
+    neighbours = score.find_neighbours(counts.keys() - set(common), common) if score else {}
+    joined = sum(counts[level] for level in neighbours)
+    absent = column.levels().null_count()
+    rare = len(column.values) - absent - joined - sum(counts[level] for level in common)
+    levels, notes = _withhold(name, common, rare, absent, min_count)
+    if score and joined:
+        score = score._replace(shifts=np.pad(score.shifts, (0, len(levels) - len(common))))
+        fate = "were pooled with a neighbouring score" + only_if(score.shifts.any(), ", keeping their mean")
+        notes.append(Note("scores_pooled", f"{name!r}: rare scores of {format_count(joined, 'patient')} {fate}.", name, joined))
+    empty = Discretiser.model_construct(type="category", levels=levels, score=score if joined else None)
+    return _with_shares(empty, column), notes
+
+
+def _withhold(
+    name: str, common: Sequence[str], rare: int, absent: int, min_count: int
+) -> tuple[tuple[str | None, ...], list[Note]]:
+    """The levels, with one for missing if enough patients are `absent` or `rare`."""
+    if absent + rare >= min_count:
+        note = Note("rare_values", f"{name!r}: rare values of {format_count(rare, 'patient')} made missing.", name, rare)
+        return (*common, None), [note] if rare else []
+    message = f"{name!r}: rare or missing values of {format_count(absent + rare, 'patient')} taken as typical."
+    return tuple(common), [Note("taken_as_typical", message, name, absent + rare)] if absent + rare else []
+
+
+def _with_shares(empty: Discretiser, column: Column) -> Discretiser:
+    size = empty.bins + len(empty.levels)
+    codes = empty._codes(column, size - 1 if None in empty.levels else size)
+    return Discretiser(**dict(empty), shares=np.bincount(codes, minlength=size)[:size] / len(codes))
+
+
+def _fit_bins(
+    ticks: Ints, lattice: Lattice, dates: bool, min_count: int, binning: Binning
+) -> tuple[Margin, Ints]:
+    places = ((lattice.position(np.array([value]))[0], above) for value, above in binning.edges)
+    wanted = [int(np.floor(place + 1e-6) + 1 if above else np.ceil(place - 1e-6)) for place, above in places]
+    masses = lattice.ticks(np.array(binning.masses, dtype=float)).tolist()
+    fit = partial(fit_margin, ticks, min_count, dates=dates, masses=masses)
+    if binning.only_edges:
+        return fit(bin_cuts=wanted)
+    margin, moves = fit(bin_cuts=_period_cuts(ticks, lattice, dates, min_count) if binning.periods else None)
+    return fit(bin_cuts=wanted + margin.starts.tolist()) if wanted else (margin, moves)
+
+
+def describe_limiting(name: str, ticks: Ints, moves: Ints) -> list[Note]:
+    """Nothing, where the mean hardly moves. The effect is told coarsely, since it rests on very few patients."""
+    shift = float(moves.mean()) / (float(ticks.std()) / len(ticks) ** 0.5 or 1)
+    if abs(shift) < _NOTABLE_SHIFT:
+        return []
+    moved = int(np.count_nonzero(moves))
+    effect = f"{'raises' if shift > 0 else 'lowers'} the mean by {'over' if abs(shift) > 0.5 else 'under'}"
+    message = f"{name!r}: extreme values of {format_count(moved, 'patient')} pulled in, which {effect} half a standard error."
+    return [Note("extremes_pulled_in", message, name, moved)]
+
+
+def fit_discretiser(
+    name: str, kind: Literal["category", "number", "date"], column: Column, min_count: int, binning: Binning | None = None
+) -> tuple[Discretiser, list[Note]]:
+    """The scale, and what was done to rare values."""
+    if kind == "category":
+        return fit_category(name, column, min_count)
     counts = count_levels(_texts(kind, column))
-    levels: list[str | None] = [level for level, count in counts.items() if count >= min_count]
     rare = sum(count for count in counts.values() if count < min_count)
+    numbers = column.numbers()[~np.isnan(column.numbers())]
     margin = None
     lattice = Lattice()
-    numbers = np.empty(0) if kind == "category" else column.numbers()
-    numbers = numbers[~np.isnan(numbers)]
+    notes = []
     if len(numbers) >= 2 * min_count:
         lattice = lattice if kind == "date" else find_lattice(numbers, min_count)
         ticks = lattice.ticks(numbers)
-        bin_cuts = _period_cuts(ticks, lattice, kind == "date", min_count) if periods else None
-        margin, moved = fit_margin(ticks, min_count, dates=kind == "date", bin_cuts=bin_cuts)
-        places = ((lattice.position(np.array([value]))[0], above) for value, above in edges)
-        if wanted := [
-            int(np.floor(position + 1e-6) + 1 if above else np.ceil(position - 1e-6)) for position, above in places
-        ]:
-            margin, _ = fit_margin(ticks, min_count, dates=kind == "date", bin_cuts=wanted + margin.starts.tolist())
-        if moved:
-            notes.append(
-                Note(
-                    "extremes_pulled_in",
-                    f"{name!r}: extreme values of {format_count(moved, 'patient')} pulled in.",
-                    name,
-                    count=moved,
-                )
-            )
+        margin, moves = _fit_bins(ticks, lattice, kind == "date", min_count, binning or Binning())
+        notes = describe_limiting(name, ticks, moves)
     else:
         rare += len(numbers)
     absent = len(column.values) - sum(counts.values()) - len(numbers)
-    if absent + rare >= min_count:
-        levels.append(None)
-        if rare:
-            notes.append(
-                Note(
-                    "rare_values",
-                    f"{name!r}: rare values of {format_count(rare, 'patient')} made missing.",
-                    name,
-                    count=rare,
-                )
-            )
-    elif absent + rare:
-        notes.append(
-            Note(
-                "rare_values",
-                f"{name!r}: rare or missing values of {format_count(absent + rare, 'patient')} taken as typical.",
-                name,
-                count=absent + rare,
-            )
-        )
-    bins = len(margin.starts) if margin else 0
-    size = bins + len(levels)
-    codes = _codes(kind, column, tuple(levels), margin, lattice, size - 1 if None in levels else size)
-    shares = np.bincount(codes, minlength=size)[:size] / len(codes)
-    return Discretiser(type=kind, levels=tuple(levels), margin=margin, lattice=lattice, shares=shares), notes
+    levels, withheld = _withhold(name, [mark for mark, n in counts.items() if n >= min_count], rare, absent, min_count)
+    empty = Discretiser.model_construct(type=kind, levels=levels, margin=margin, lattice=lattice)
+    return _with_shares(empty, column), notes + withheld

@@ -23,8 +23,9 @@ from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.masks import Mask, build_masks, find_edges
 from cohortsynth.generate.constraints.planning import plan_reduction
 from cohortsynth.generate.constraints.reduction import Reduction
-from cohortsynth.generate.discretiser import Discretiser, fit_discretiser
+from cohortsynth.generate.discretiser import Binning, Discretiser, fit_category, fit_discretiser
 from cohortsynth.generate.plan import Plan, make_plan
+from cohortsynth.generate.scores import is_score
 from cohortsynth.generate.time_scale import DrawnSpells, TimeScale, fit_time_scale
 
 
@@ -55,7 +56,7 @@ class Encoding:
     def masks(self) -> list[Mask]:
         """What the rules bar among the codes."""
         discretisers = list(self.discretisers.values())
-        return build_masks(self.reduction.forbidden(), list(self.discretisers), discretisers, self._reduced_formats)
+        return build_masks(self.reduction.forbidden, list(self.discretisers), discretisers, self._reduced_formats)
 
     def encode(self, table: Table) -> Encoded:
         reduced = self.reduction.reduced(table)
@@ -94,26 +95,30 @@ class Encoding:
         return self.reduction.restored(decoded, self.formats, rng)
 
 
+def _fit_covariate(reduced: Table, name: str, reduction: Reduction, plan: Plan) -> tuple[Discretiser, list[Note]]:
+    kind = reduced.type_of(name)
+    assert kind not in ("id", "omit")
+    column = reduced.columns[name]
+    min_count = reduced.thresholds.min_count
+    if is_score(reduced, name):
+        # A formula among categories knows only their common levels.
+        looked_up = any(name in rule.columns() for rule in reduction.rules if rule.target and not rule.lattice)
+        keeps_mean = reduced.format_of(name).holds == "number" and not looked_up
+        return fit_category(name, column, min_count, ordered=True, keeps_mean=keeps_mean)
+    binning = Binning(plan.by_periods(name), find_edges(name, reduction.forbidden))
+    return fit_discretiser(name, kind, column, min_count, binning)
+
+
 def fit_encoding(table: Table, progress: Progress) -> tuple[Encoding, Plan, list[Note]]:
     """The plan gives the order of the covariates, and the notes say what was done to rare values."""
     reduction = plan_reduction(table)
     reduced = reduction.reduced(table)
-    forbidden = reduction.forbidden()
     plan = make_plan(reduced)
     notes = plan.notes()
     discretisers: dict[str, Discretiser] = {}
     for name in plan.order:
         progress("Binning", len(discretisers), len(plan.order))
-        kind = reduced.type_of(name)
-        assert kind not in ("id", "omit")
-        discretisers[name], withheld = fit_discretiser(
-            name,
-            kind,
-            reduced.columns[name],
-            table.thresholds.min_count,
-            plan.by_periods(name),
-            find_edges(name, forbidden),
-        )
+        discretisers[name], withheld = _fit_covariate(reduced, name, reduction, plan)
         notes += withheld
     time_scale = None
     if plan.event:

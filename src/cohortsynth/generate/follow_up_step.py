@@ -15,12 +15,13 @@ from cohortsynth.core.wording import format_count, option
 from cohortsynth.data.column import day_of
 from cohortsynth.data.domain import Roles
 from cohortsynth.data.event_history import INITIAL_STATE, EventHistory
-from cohortsynth.generate.discretiser import Discretiser
+from cohortsynth.generate.discretiser import Discretiser, describe_limiting
 from cohortsynth.generate.encoding import Encoding
 from cohortsynth.generate.hazards import Transition, fit_transition, share_lived, time_within_tick
 from cohortsynth.generate.regression import Fitting, Regression
 from cohortsynth.generate.time_scale import DrawnSpells, TimeScale
 from cohortsynth.stats.families import Response, draw_outcomes, invert_hazard
+from cohortsynth.stats.tails import limit_extremes
 
 _REDRAWS = 20
 
@@ -45,7 +46,8 @@ class CensoringLimits(NamedTuple):
         slack = 0 if time_scale.exits else time_scale.span.slack(dated=True)
         beyond = (recorded > time_scale.last) | (recorded > end_tick + slack)
         at_limit = (recorded >= time_scale.last) | (recorded >= end_tick - slack)
-        capped = (recorded == time_scale.last) & (end_tick - slack > time_scale.last)
+        cap = time_scale.last + bool(time_scale.tail)
+        capped = (recorded == cap) & (end_tick - slack > cap)
         return cls(recorded, time_scale.limit(entry), beyond, at_limit, capped)
 
     def at_risk(
@@ -53,13 +55,15 @@ class CensoringLimits(NamedTuple):
     ) -> tuple[Floats, Bools]:
         """Each patient's time at risk, and who was still followed when follow-up stopped."""
         stays = (self.beyond & bool(closing)) | (self.at_limit & history.to_state.is_in(list(closing)).to_numpy())
+        stays |= (self.recorded > time_scale.last) & bool(time_scale.tail)
         ticks = self.recorded.clip(time_scale.first, time_scale.last)
         share = time_within_tick(ticks, ~stays) if lived is None else np.interp(ticks, *lived)
         return np.where(stays, self.limit, np.minimum(ticks + share, self.limit)), stays
 
 
 class FollowUpStep(Record):
-    """`closing` are the statuses of those still followed when follow-up stops.
+    """`closing` are the statuses of those still followed when follow-up stops. Those who reach the tail of the time
+    scale get one of the `late` statuses instead, so that the longest times keep their share of events.
 
     Where survivors always reach the end of the study, one who entered too early to do so within the longest
     follow-up is moved to `earliest_survivor`.
@@ -69,16 +73,19 @@ class FollowUpStep(Record):
     transitions: tuple[Transition, ...]
     closing: tuple[str, ...]
     closing_shares: Vector
+    late: tuple[str, ...] = ()
+    late_shares: Vector | None = None
     earliest_survivor: float | None = None
     lived: Lived = Field(default=None, exclude=True, repr=False)  # real times, so never stored
 
     @property
     def statuses(self) -> list[str]:
-        return [*(transition.to_state for transition in self.transitions), *self.closing]
+        return [*(transition.to_state for transition in self.transitions), *self.closing, *self.late]
 
     def check(self, earlier: Sequence[Discretiser]) -> None:
         expect(self.statuses and len(self.closing) == len(self.closing_shares), "the statuses")
         expect((self.closing_shares > 0).all(), "the closing shares")
+        expect(len(self.late) == (0 if self.late_shares is None else len(self.late_shares)), "the late statuses")
         for transition in self.transitions:
             transition.regression.check(len(transition.starts), earlier)
 
@@ -147,12 +154,23 @@ class FollowUpStep(Record):
             last = len(etas) + draw_outcomes(np.log(self.closing_shares)[:, None], rng.random(rows))
         else:
             last = draw_outcomes(np.array([eta[-1] for eta in etas]), rng.random(rows))
-        if self.earliest_survivor is not None:
-            entry = np.where(stays, np.maximum(entry, self.earliest_survivor), entry)
-            limit = self.time_scale.limit(entry)
-        ticks = np.floor(np.where(stays, limit, times.min(axis=0))).astype(np.int64)
-        at_end = stays & (self.time_scale.until_end(entry) < self.time_scale.last + 1) & bool(self.closing)
         status = np.where(stays, last, times.argmin(axis=0))
+        survives = stays & bool(self.closing)
+        stop = np.where(stays, self.time_scale.last + 1 - 1e-3, times.min(axis=0))
+        if self.time_scale.tail and self.late_shares is not None:
+            is_late = stays & (self.time_scale.until_end(entry) >= self.time_scale.last + 1)
+            late = draw_outcomes(np.log(self.late_shares)[:, None], rng.random(rows))
+            status = np.where(is_late, len(etas) + len(self.closing) + late, status)
+            survives &= ~is_late | np.isin(self.late, self.closing)[late]
+            late_stop = self.time_scale.tail.draw(np.zeros(rows, dtype=np.int64), rng)
+            if self.earliest_survivor is not None:
+                late_stop = np.where(survives, self.time_scale.longest, late_stop)
+            stop = np.where(is_late, late_stop + 1 - 1e-3, stop)
+        if self.earliest_survivor is not None:
+            entry = np.where(survives, np.maximum(entry, self.earliest_survivor), entry)
+        until_end = self.time_scale.until_end(entry)
+        ticks = np.floor(np.minimum(stop, until_end)).astype(np.int64)
+        at_end = survives & (until_end < np.floor(stop) + 1)
         return DrawnSpells(pl.Series(self.statuses).gather(status), ticks, entry, at_end)
 
     def summary(self, roles: Roles) -> list[str]:
@@ -171,6 +189,13 @@ def _find_closing_statuses(censored: dict[str, Bools], at_limit: Bools, min_coun
     return tied or {max(closed, key=lambda status: closed[status]): 1} if closed else {}
 
 
+def _share_late_statuses(moves: dict[str, Bools], is_late: Bools) -> Floats:
+    """With one more patient, who is spread over the statuses as all are, so that no status is certain."""
+    everyone = np.array([rows.sum() for rows in moves.values()])
+    late = np.array([(rows & is_late).sum() for rows in moves.values()]) + everyone / everyone.sum()
+    return np.asarray(late / late.sum())
+
+
 def fit_follow_up(fitting: Fitting) -> FollowUpStep:
     roles = fitting.encoding.roles
     time_scale = fitting.encoding.time_scale
@@ -186,7 +211,11 @@ def fit_follow_up(fitting: Fitting) -> FollowUpStep:
     closing = _find_closing_statuses(censorings, limits.at_limit, min_count)
     stop, stays = limits.at_risk(time_scale, history, closing)
     leaving = {status: rows & ~stays for status, rows in moves.items()}
-    leaving = {status: rows for status, rows in leaving.items() if fitting.control.count(rows) >= min_count}
+    leaving = {
+        status: rows
+        for status, rows in leaving.items()
+        if fitting.control.count(rows) >= (min_count if status in censorings else 1)
+    }
     if not leaving and not closing:
         raise InputError(
             "too_few_patients",
@@ -210,22 +239,21 @@ def fit_follow_up(fitting: Fitting) -> FollowUpStep:
         closing_shares=np.array(list(closing.values())) / max(sum(closing.values()), 1),
         earliest_survivor=earliest_survivor,
     )
-    outside = (limits.recorded < time_scale.first) | (limits.recorded > time_scale.last)
-    pulled_in = fitting.control.count(outside | (limits.beyond & bool(closing)))
+    if time_scale.tail:
+        is_late = limits.recorded > time_scale.last
+        step = step._replace(late=tuple(moves), late_shares=_share_late_statuses(moves, is_late))
+    ticks = np.sort(limits.recorded)
+    fitting.notes.extend(describe_limiting(roles.exit or roles.time or "", ticks, limit_extremes(ticks, min_count) - ticks))
     rare = fitting.control.count(~history.to_state.is_in(step.statuses).to_numpy())
-    fitting.notes.extend(_write_notes(step, fitting.encoding, pulled_in, rare))
+    fitting.notes.extend(_write_notes(step, fitting.encoding, rare))
     return step
 
 
-def _write_notes(step: FollowUpStep, encoding: Encoding, pulled_in: int, rare: int) -> Iterator[Note]:
+def _write_notes(step: FollowUpStep, encoding: Encoding, rare: int) -> Iterator[Note]:
     roles = encoding.roles
-    if pulled_in:
-        column = roles.exit or roles.time
-        message = f"{column!r}: extreme values of {format_count(pulled_in, 'patient')} pulled in."
-        yield Note("extremes_pulled_in", message, column, pulled_in)
     if rare:
         message = f"{roles.event!r}: a rare status of {format_count(rare, 'patient')} counted as censored."
-        yield Note("rare_values", message, roles.event, rare)
+        yield Note("taken_as_censored", message, roles.event, rare)
     if not set(step.statuses) & set(roles.event_values):
         message = f"{roles.event!r} has no events, or too few to model, so no synthetic patient has one."
         yield Note("no_events", message, roles.event)

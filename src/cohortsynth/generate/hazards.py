@@ -17,6 +17,9 @@ from cohortsynth.stats import cuts
 from cohortsynth.stats.design import Basis, Likelihood, Predictor
 from cohortsynth.stats.families import Hazard, Response, make_spell_blocks
 
+_INTERVALS_PER_ROOT = 2.5  # of the number of events
+_MOST_INTERVALS = 60
+
 
 class Transition(Record):
     from_state: str = INITIAL_STATE
@@ -92,7 +95,8 @@ def _move_strays_to_spikes(ticks: Ints, spikes: Ints, min_count: int) -> Ints:
 
 def _make_grid(ticks: Ints, spikes: Ints, first: int, last: int, min_count: int) -> tuple[Floats, Floats]:
     """Starts and stops of intervals with enough events each. A spike is one, and an empty stretch is a gap."""
-    wanted = cuts.quantile_cuts(ticks, cuts.tail_heavy_shares(int(np.clip(1.2 * len(ticks) ** 0.5, 1, 60))), min_count)
+    parts = int(np.clip(_INTERVALS_PER_ROOT * len(ticks) ** 0.5, 1, _MOST_INTERVALS))
+    wanted = cuts.quantile_cuts(ticks, cuts.tail_heavy_shares(parts), min_count)
     edges: list[tuple[int, int]] = []
     for start, stop in pairwise(sorted({first, *spikes.tolist(), *(spikes + 1).tolist(), last + 1})):
         inside = ticks[(ticks >= start) & (ticks < stop)]

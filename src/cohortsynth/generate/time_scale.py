@@ -19,6 +19,8 @@ from cohortsynth.generate.discretiser import Discretiser
 from cohortsynth.stats import cuts
 from cohortsynth.stats.heaping import Grid, calendar_grids
 from cohortsynth.stats.lattice import Lattice, find_lattice
+from cohortsynth.stats.margin import Margin, fit_tail
+from cohortsynth.stats.tails import find_reach, limit_extremes
 
 Tick = Annotated[int, Field(ge=-(10**17), le=10**17)]
 
@@ -54,7 +56,7 @@ class Exits(Record):
 
 
 class TimeScale(Record):
-    """`first` and `last` are the shortest and the longest follow-up that enough patients reached.
+    """The hazards run from the tick `first` to `last`. Whoever outlasts them gets a time from the `tail`, if there is one.
     `end` closes the study, on the scale of the entry, and `span` turns the time left until then into ticks."""
 
     span: Conversion
@@ -62,11 +64,16 @@ class TimeScale(Record):
     last: Tick
     end: float | None = None
     exits: Exits | None = None
+    tail: Margin | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         expect(self.first <= self.last and (self.end is not None or not self.exits), "the bounds of follow-up")
         return self
+
+    @property
+    def longest(self) -> int:
+        return int(self.tail.ends()[1].max()) if self.tail else self.last
 
     def until_end(self, entry: Floats) -> Floats:
         if self.end is None:
@@ -81,7 +88,7 @@ class TimeScale(Record):
         """The first entry from which the end of the study lies within the longest follow-up."""
         if self.end is None or not discretiser.margin:
             return None
-        longest = self.span.lattice.values(np.array([self.last]))[0]
+        longest = self.span.lattice.values(np.array([self.longest]))[0]
         longest = (longest + (0.5 - self.span.shift - 1e-4) * self.span.lattice.spacing) * self.span.length
         tick = discretiser.margin.next_from(
             int(np.ceil(discretiser.lattice.position(np.array([self.end - longest]))[0]))
@@ -95,7 +102,7 @@ class TimeScale(Record):
         time = self.span.lattice.values(ticks)
         if not self.exits or self.end is None:
             return time, None
-        shortest, longest = self.span.lattice.values(np.array([self.first, self.last]))
+        shortest, longest = self.span.lattice.values(np.array([self.first, self.longest]))
         low = np.minimum(entry + shortest, self.end)
         high = np.minimum(entry + longest, self.end)
         leaving = np.where(at_end, self.end, self.exits.place(entry + time, low, high, rng.random(len(time))))
@@ -105,11 +112,11 @@ class TimeScale(Record):
 
 
 def _latest(values: Floats, lattice: Lattice, entry: Discretiser, min_count: int) -> float:
-    """The latest value that enough patients reached, and no earlier than the last entry that can be drawn."""
+    """The end of the values' tail, and no earlier than the last entry that can be drawn."""
     assert entry.margin
     last_entry = entry.lattice.values(entry.margin.ends()[1]).max(keepdims=True)
     floor = int(np.ceil(lattice.position(last_entry)[0] - 1e-3))
-    tick = max(cuts.upper_bound(np.sort(lattice.ticks(values)), min_count), floor)
+    tick = max(find_reach(np.sort(lattice.ticks(values)), min_count)[1], floor)
     return float(lattice.values(np.array([tick]))[0])
 
 
@@ -118,7 +125,7 @@ def _fit_exits(table: Table, history: EventHistory, lattice: Lattice, end: float
     min_count = table.thresholds.min_count
     assert history.exit is not None
     ticks = lattice.ticks(history.exit)
-    earliest = float(lattice.values(np.array(cuts.bounds(np.sort(ticks), min_count)))[0])
+    earliest = float(lattice.values(np.array(find_reach(np.sort(ticks), min_count)))[0])
     exits = Exits(lattice=lattice, earliest=min(earliest, end), open_ended=bool(history.open_ended.any()))
     free = ticks[history.exit < end]
     if dated and len(free) >= 4 * min_count:
@@ -139,13 +146,22 @@ def _fit_exits(table: Table, history: EventHistory, lattice: Lattice, end: float
     return exits
 
 
+def _fit_ticks(ticks: Ints, lattice: Lattice, min_count: int) -> TimeScale:
+    """If any time passes the one that enough patients reached, all who reached it are pooled in a tail."""
+    first, longest = find_reach(ticks, min_count)
+    cap = cuts.bounds(ticks, min_count)[1]
+    if ticks[-1] <= cap or cap <= first:
+        return TimeScale(span=Conversion(lattice=lattice), first=first, last=cap)
+    tail = fit_tail(limit_extremes(ticks, min_count)[ticks >= cap], cap, longest)
+    return TimeScale(span=Conversion(lattice=lattice), first=first, last=cap - 1, tail=tail)
+
+
 def fit_time_scale(table: Table, history: EventHistory, entry: Discretiser | None) -> TimeScale:
     roles = table.roles
     min_count = table.thresholds.min_count
     dated = entry is not None and entry.type == "date"
     lattice = Lattice() if dated and roles.exit else find_lattice(history.stop, min_count)
-    first, last = cuts.bounds(np.sort(lattice.ticks(history.stop)), min_count)
-    time_scale = TimeScale(span=Conversion(lattice=lattice), first=first, last=last)
+    time_scale = _fit_ticks(np.sort(lattice.ticks(history.stop)), lattice, min_count)
     if entry is None or history.entry is None:
         return time_scale
     end = float(day_number(roles.end_of_study)) if roles.end_of_study else None

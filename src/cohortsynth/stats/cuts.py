@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 from cohortsynth.core.arrays import Floats, Ints
 
 _MOST_SPIKES = 40
+_WIDE_GAP = 0.15  # of the range
+_NEIGHBOURHOODS_IN_A_GAP = 4
 
 
 def roundest(low: int, high: int) -> int:
@@ -76,6 +78,20 @@ def group_starts(ticks: Ints, first: int, cuts: list[int], min_count: int) -> In
             starts.append(cut)
             below.insert(index, rank)
     return np.array(sorted(starts), dtype=np.int64)
+
+
+def gaps(ticks: Ints, min_count: int) -> list[tuple[int, int]]:
+    """The first tick of each wide and empty stretch between two clusters of patients, and the first after it."""
+    near = 2 * min_count
+    low, high = bounds(ticks, min_count)
+    found = []
+    for index in np.flatnonzero(np.diff(ticks) > _WIDE_GAP * (high - low)).tolist():
+        if near <= index < len(ticks) - near - 1:
+            before, after = int(ticks[index]), int(ticks[index + 1])
+            margin = max(before - int(ticks[index - near]), int(ticks[index + 1 + near]) - after, 1)
+            if after - before > _NEIGHBOURHOODS_IN_A_GAP * margin:
+                found.append((roundest(before + 1, before + margin), roundest(after - margin + 1, after)))
+    return found
 
 
 def count_at(ticks: NDArray[Any], points: NDArray[Any]) -> Ints:

@@ -50,7 +50,7 @@ def fit_outcomes(fitting: Fitting, covariates: Covariates) -> Outcomes:
     latent: tuple[Discretiser, ...] = ()
     if fitting.history.event.sum() < _EVENTS_PER_COLUMN * len(plan.order):
         columns = _coordinates(covariates.encode(fitting.codes))
-        latent = tuple(fit_discretiser("", "number", column, plan.settings.min_count, False)[0] for column in columns)
+        latent = tuple(fit_discretiser("", "number", column, plan.settings.min_count)[0] for column in columns)
     unused = "_" * max(map(len, fitting.encoding.formats))
     fitting = replace(
         fitting,

@@ -48,7 +48,7 @@ def _groups(table: Table, names: Sequence[str], parts: int) -> Iterator[tuple[st
     for name in names:
         kind = table.type_of(name)
         assert kind not in ("id", "omit")
-        discretiser, _ = fit_discretiser(name, kind, table.columns[name], table.thresholds.min_count, False)
+        discretiser, _ = fit_discretiser(name, kind, table.columns[name], table.thresholds.min_count)
         groups = np.where(discretiser.shares > 0.01, np.arange(discretiser.size) + parts + 1, parts)
         binned = discretiser.shares[: discretiser.bins]
         groups[: discretiser.bins] = (np.cumsum(binned) - binned / 2) / max(binned.sum(), 1e-9) * parts

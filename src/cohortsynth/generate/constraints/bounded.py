@@ -22,6 +22,7 @@ from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.value_grid import ValueGrid
 from cohortsynth.stats import cuts
+from cohortsynth.stats.tails import find_reach
 
 TIES = ("(at its lower limit)", "(at its upper limit)")
 _TIED_SHARE = 0.05
@@ -158,7 +159,7 @@ def spread(values: Floats) -> float:
 def _uncut(gaps: Floats, low: Floats, high: Floats, min_count: int) -> tuple[Floats, Floats]:
     """Knots, and the share below each, by maximum likelihood for values seen only within their own intervals."""
     ticks = np.sort(gaps.astype(np.int64))
-    (first, last) = cuts.bounds(ticks, min_count)
+    first, last = find_reach(ticks, min_count)
     spikes = cuts.spikes(ticks, min_count)
     wanted = [int(tick) + side for tick in spikes for side in (0, 1)]
     wanted += cuts.quantile_cuts(ticks, cuts.tail_heavy_shares(int(np.clip(len(ticks) ** 0.5, 2, 40))), min_count)
@@ -197,7 +198,7 @@ def fit_bounded(table: Table, name: str, limits: Sequence[Limit]) -> Bounded | N
         return bounded
     lower, upper, plain = (spread((ranks - np.nan_to_num(o, nan=middle))[free]) for o in (*room[:2], room.origin))
     if min(lower, upper) < plain * (1.25 if table.type_of(name) == "date" else 0.8):  # a gap in time means something
-        farthest = float(cuts.bounds(known, min_count)[lower <= upper])
+        farthest = float(find_reach(known, min_count)[lower <= upper])
         bounded = bounded._replace(origin="lower" if lower <= upper else "upper", centre=middle, farthest=farthest)
     room = bounded._room(table.columns)
     low, high = bounded._interval(room, ranks)

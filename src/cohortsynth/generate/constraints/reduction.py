@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -123,6 +124,7 @@ class Reduction(Record):
             return _UNTOLD if step.rule.lattice or expr.op == "column" else step.rule.expr.rewritten(self._for_core)
         return expr if expr.op == "missing" else _UNTOLD
 
+    @cached_property
     def forbidden(self) -> list[Expr]:
         """What the core should not draw, in its own columns. A rule that they cannot tell names one it lacks."""
         found = [rule.expr.rewritten(self._for_core) for rule in self.rules if rule.target is None]
