@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from cohortsynth.core.keys import derive_key
 from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.options import READING, PathLike, apply_overrides, select_options, takes_options
 from cohortsynth.core.settings import load_settings
-from cohortsynth.core.spec import Spec
+from cohortsynth.core.spec import RulesSpec, Spec
 from cohortsynth.core.spec_text import spec_text
 from cohortsynth.core.wording import format_count, format_names
 from cohortsynth.core.workers import workers
@@ -28,6 +29,8 @@ from cohortsynth.data.formats import frames
 from cohortsynth.data.reading import read_dataset
 from cohortsynth.data.rules.resolve import describe_support
 from cohortsynth.data.table import Table
+from cohortsynth.generate.self_check import fit_checked
+from cohortsynth.generate.sequential import Sequential
 from cohortsynth.stats.hashing import number_bits
 
 _MOST_NAMED = 16  # columns of one type, in the summary
@@ -205,6 +208,18 @@ def already_says(path: Path, spec: Spec, inputs: Iterable[Path]) -> bool:
     return is_one_of(path, inputs) and path.suffix == ".toml" and load_settings(Spec, path) == spec
 
 
+def _complete_rules(dataset: Dataset, progress: Progress) -> RulesSpec:
+    """With those that only a trial fit shows. A spec is written even for a table that cannot be fitted yet."""
+    table = dataset.sample_with_coverage_rows()
+    if not table.spec.rules.find:
+        return table.domain.rules
+    with suppress(InputError), workers() as executor:
+        generator, rules = fit_checked(Sequential, table, executor, progress)
+        announce(*(note for note in generator.notes if note.code == "rules_found"))
+        return rules
+    return table.domain.rules
+
+
 @takes_options(*READING)
 def init(data: Any, out: PathLike, *, progress: Progress | None = None, **options: Any) -> Cohort:
     """Read a table, and write what was declared and inferred as a commented spec.
@@ -220,10 +235,11 @@ def init(data: Any, out: PathLike, *, progress: Progress | None = None, **option
     """
     cohort = read(data, progress=progress, **options)
     path = Path(out)
-    spec = cohort._table.domain.written_into(cohort._table.spec)
+    table = cohort._table.with_domain(rules=_complete_rules(cohort._dataset, progress or no_progress))
+    spec = table.domain.written_into(table.spec)
     if already_says(path, spec, cohort._inputs):
         return cohort
-    content = render_spec(cohort._table, spec)
+    content = render_spec(table, spec)
     with stage_files(cohort._inputs, overwrite=True) as staging:
         staging.path_for(path, private=True).write_bytes(content)
         if path.exists() and path.read_bytes() != content:

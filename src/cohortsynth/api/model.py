@@ -245,7 +245,9 @@ def fit(
         membership = estimate_membership(fitted)
         if membership.auc(rows * copies) > applied.limits.membership:  # a rough estimate, so it is measured
             seed = mix_with_key(0, fitted.generator.key)
-            halves = fit_split_halves(real, membership, rows, copies, True, seed, local_executor(executor), progress)
+            halves = fit_split_halves(
+                fitted.real, membership, rows, copies, True, seed, local_executor(executor), progress
+            )
             attacked = run_calibrated_attack(real.table, halves, applied, seed, executor)
             membership = clearance.anchor_estimate(membership, attacked, rows * copies)
         cleared = clearance.clear_fit(fitted, membership, applied, rows * copies)

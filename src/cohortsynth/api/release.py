@@ -1,7 +1,7 @@
 """The whole job, stage by stage: read, fit, sample, audit, assess and publish."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -257,6 +257,7 @@ def run(
 
         held_out = stages.read_holdout(holdout)
         fitted = stages.fit()
+        stages = replace(stages, real=fitted.real)
         membership = estimate_membership(fitted)
         controls = stages.fit_controls(membership, held_out)
         with folder.staged(paths_among(cohort, holdout, policy)) as staging:

@@ -58,7 +58,7 @@ def fit_split_halves(
     A budget and the limit on the gain would bear harder on a half than on the release, and so are left out. That errs
     towards more leakage.
     """
-    table = replace(real.table, spec=real.table.spec._replace(audit=AuditSpec()))
+    table = replace(real.table, spec=real.table.spec._replace(audit=AuditSpec(), rules=real.table.domain.rules))
     due = membership.auc(rows * copies) >= _CALIBRATED_FROM
     pairs = next((pairs for patients, pairs in _PAIRS if len(table) <= patients), 2)
     rows = min(max(rows * len(table) // real.blocks.rows // 2, 10), _MOST_ROWS_EACH * len(table) // 2)

@@ -111,7 +111,7 @@ def _spans(step: FollowUpStep, table: Table, observed: Observed) -> Iterator[_Sp
     hazards = _Hazards(step, observed.codes)
     limits = CensoringLimits.of(step.time_scale, history)
     own_time, stays = limits.at_risk(step.time_scale, history, step.closing)
-    censoring = [transition.to_state not in table.roles.event_values for transition in step.transitions]
+    censoring = [transition.to_state not in table.roles.events for transition in step.transitions]
 
     def observed_until(time: Floats, cumulative: Floats) -> Bools:
         return np.asarray((time <= own_time) | (cumulative[censoring].sum(axis=0) < _SURELY_CENSORED))

@@ -18,10 +18,11 @@ from cohortsynth.core.executor import Executor, Progress, local_executor
 from cohortsynth.core.notes import Note
 from cohortsynth.core.wording import format_count, option
 from cohortsynth.data.dataset import Dataset
-from cohortsynth.generate.fit import finish_generator, fit_generator
+from cohortsynth.generate.fit import finish_generator
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.refit import refit_on_all_rows
 from cohortsynth.generate.regression import Regression
+from cohortsynth.generate.self_check import fit_checked
 from cohortsynth.generate.synthesizer import Synthesizer
 from cohortsynth.stats.draws import covariance_root
 from cohortsynth.stats.newton import Solution
@@ -31,6 +32,7 @@ class Fitted(NamedTuple):
     """A generator, with what its fit showed of the exposure, if it has a likelihood."""
 
     generator: Generator
+    real: Dataset  # with any rules that the fit added
     fits: Sequence[Fit] = ()
     forecast: Forecast | None = None
 
@@ -92,13 +94,14 @@ def fit_protected(
     """As the table's spec asks, for a release of `copies` data sets of `rows`. `auto` is shrunk by evidence and made to
     meet the limit on the gain. The ladder stays as published, so its gain is only forecast."""
     _check_request(synthesizer, real)
+    generator, rules = fit_checked(synthesizer, real.sample_with_coverage_rows(), local_executor(executor), progress)
+    real = real.with_settings(real.table.spec, real.table.domain._replace(rules=rules))
     table = real.table
-    settings = real.table.spec.model
-    generator = fit_generator(synthesizer, real.sample_with_coverage_rows(), local_executor(executor), progress)
+    settings = table.spec.model
     if real.is_sample:
         generator = refit_on_all_rows(generator, table, real.blocks, executor, progress)
     if not generator.core.has_likelihood or not generator.likelihood.regressions():
-        return Fitted(finish_generator(generator, real.sample_with_coverage_rows()))
+        return Fitted(finish_generator(generator, real.sample_with_coverage_rows()), real)
     progress("Shrinking", 0, 1)
     timed = generator.timed_by(table)
     is_auto = settings.name == "auto"
@@ -130,4 +133,4 @@ def fit_protected(
     generator = finish_generator(generator, real.sample_with_coverage_rows())
     if budget and (reason := generator.unauditable()):
         raise InputError("bad_option", f"{option('max_loss')} cannot be used here: {reason}. Leave it out.")
-    return Fitted(generator, fits, forecast)
+    return Fitted(generator, real, fits, forecast)

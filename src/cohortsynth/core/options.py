@@ -58,6 +58,7 @@ OPTIONS = {
     "copies": Option(int, "M", "Independent data sets."),
     "seed": Option(int, "S", "Repeats the random numbers, together with your private key."),
     "given": Option(str, "RULE", 'A condition that every patient meets, such as "age > 70".'),
+    "balanced": Option(bool, "", "A sample with the model's own margins, for a small table."),
     "holdout": Option(Path, "FILE", "Real patients whom the generator never saw: the controls."),
     "policy": Option(Path, "FILE", "The custodian's limits, in place of the default ones."),
     "panel": Option(Path, "FILE", "A panel's score of this synthetic table."),
@@ -74,7 +75,7 @@ OPTIONS = {
     "cluster": Option(str, "ADDRESS", "A Dask scheduler to join, or 'local' to start one."),
     "progress": Option(None, "", "Called with the task, the parts done and their total."),
 }
-READING = tuple(keyword for keyword, option in OPTIONS.items() if option.group in ("Follow-up", "Reading"))
+READING = tuple(keyword for keyword, option in OPTIONS.items() if option.group in ("Follow-up", "Reading", "Analysis"))
 MODELLING = tuple(keyword for keyword, option in OPTIONS.items() if option.group == "Model")
 
 

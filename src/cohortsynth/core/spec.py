@@ -27,7 +27,7 @@ class Setting:
     example: str
     keyword: str = ""
     metavar: str = ""
-    group: Literal["Follow-up", "Reading", "Model"] = "Model"
+    group: Literal["Follow-up", "Reading", "Analysis", "Model"] = "Model"
 
 
 def _role(help: str, example: str, keyword: str, metavar: str = "COL") -> Setting:
@@ -68,6 +68,7 @@ def _iso_only(value: Any) -> Any:
 
 
 Texts = Annotated[tuple[Annotated[str, BeforeValidator(_as_text)], ...], BeforeValidator(_as_list)]
+Status = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_distinct)]
 Term = Annotated[Names, Field(min_length=1, max_length=3)]
 Position = Annotated[int, Field(ge=1)]
@@ -91,6 +92,13 @@ class FollowUpSpec(Record):
         BeforeValidator(_iso_only),
         _role("Date on which all follow-up stopped.", "2021-12-31", "end_of_study", "YYYY-MM-DD"),
     ] = None
+    other_event: Annotated[
+        Status | None, Setting("The status that events of too few patients are pooled under.", '"Other event"')
+    ] = None
+    empty_status: Annotated[Status | None, Setting("The status that an empty cell stands for.", '"0"')] = None
+    omit_unusable: Annotated[
+        bool, Setting("Leave out rows with incomplete or impossible follow-up, however many.", "true")
+    ] = False
     infer: Annotated[bool, Setting("Look in the data for roles and an end of study that are not set here.", "true")] = (
         True
     )
@@ -124,7 +132,7 @@ class ColumnSpec(Record):
     type: ColumnType | None = None
     date_format: str | None = None
     missing: Texts | None = None
-    keep_case: bool = False
+    keep_case: bool | None = None
 
 
 class Terms(Record):
@@ -173,6 +181,7 @@ class ModelSpec(Terms):
     sex: Annotated[str | None, Setting("Likewise sex.", '"sex"')] = None
     stage: Annotated[str | None, Setting("Likewise stage.", '"stage"')] = None
     period: Annotated[str | None, Setting("Date or year that gives the two-year period.", '"year"')] = None
+    weight: Annotated[str | None, Setting("The survey weight, if its name does not say so.", '"wt"')] = None
     steps: dict[str, StepSpec] = Field(default_factory=dict)
 
 
@@ -222,6 +231,13 @@ class AssessSpec(Record):
     subsets: dict[str, dict[str, Range | Texts]] = Field(default_factory=dict)
 
 
+class AnalysisSpec(Record):
+    subgroups: Annotated[
+        Names,
+        Setting("Categories whose levels are assessed side by side.", '["ethnicity"]', "subgroup", "COL", "Analysis"),
+    ] = ()
+
+
 class Spec(Record):
     format: Literal[2] = 2
     key: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None = Field(default=None, repr=False)
@@ -232,6 +248,7 @@ class Spec(Record):
     vae: VaeSpec = Field(default_factory=VaeSpec)
     rules: RulesSpec = Field(default_factory=RulesSpec)
     audit: AuditSpec = Field(default_factory=AuditSpec)
+    analysis: AnalysisSpec = Field(default_factory=AnalysisSpec)
     assess: AssessSpec = Field(default_factory=AssessSpec)
     columns: dict[str, ColumnSpec] = Field(default_factory=dict)
 

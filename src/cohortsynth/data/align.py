@@ -16,6 +16,7 @@ from cohortsynth.data.cells.readings import Reading
 from cohortsynth.data.column import Column, count_levels, nulls
 from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.data.domain import Domain
+from cohortsynth.data.follow_up import fill_empty_statuses
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.source import Source, SourceBlocks, make_unique_names
 from cohortsynth.data.source_sample import draw_sample, load_blocks
@@ -28,7 +29,10 @@ def _column_spec(real: Table, name: str, follow_dialect: bool) -> ColumnSpec:
     column_format = real.format_of(name)
     stated = real.spec.columns.get(name, ColumnSpec())
     if column_format.holds == "text":
-        return stated._replace(type="category", missing=(*(stated.missing or ()), column_format.missing))
+        levels = real.columns[name].levels().unique()
+        keep_case = bool(stated.keep_case) or levels.str.to_lowercase().n_unique() < len(levels)
+        missing = (*(stated.missing or ()), column_format.missing)
+        return stated._replace(type="category", missing=missing, keep_case=keep_case)
     kind = column_format.holds if real.type_of(name) == column_format.holds else None
     return stated._replace(type=kind, date_format=column_format.date_format if follow_dialect else None)
 
@@ -78,7 +82,7 @@ def _conform(table: Table, real: Table, role: str) -> Table:
                     f"Column {name!r} holds {kind}s in the real table, but not in the {role} one. Correct it.",
                 )
             columns[name] = Column(nulls(len(table), wanted), column.levels())
-    return replace(table, columns=columns, spec=real.spec, domain=real.domain)
+    return fill_empty_statuses(replace(table, columns=columns, spec=real.spec, domain=real.domain))
 
 
 def _check_columns(found: list[str], real: Table, role: str) -> list[Note]:

@@ -9,7 +9,7 @@ from cohortsynth.core.spec import ColumnSpec, ColumnType, RulesSpec, Spec, TimeU
 Origin = Literal["declared", "inferred"]
 FOLLOW_UP_ROLES = ("time", "event", "entry", "exit")
 COVARIATE_ROLES = ("age", "sex", "stage", "period")
-_OF_FOLLOW_UP = (*FOLLOW_UP_ROLES, "event_values", "time_unit", "end_of_study")
+_OF_FOLLOW_UP = (*FOLLOW_UP_ROLES, "event_values", "other_event", "time_unit", "end_of_study")
 
 
 class Roles(Record):
@@ -20,12 +20,19 @@ class Roles(Record):
     entry: str | None = None
     exit: str | None = None
     event_values: tuple[str, ...] = ()
+    other_event: str | None = None
     time_unit: TimeUnit | None = None
     end_of_study: date | None = None
     age: str | None = None
     sex: str | None = None
     stage: str | None = None
     period: str | None = None
+    weight: str | None = None
+
+    @property
+    def events(self) -> tuple[str, ...]:
+        """Every status that is an event, in the real table or a synthetic one."""
+        return tuple(dict.fromkeys([*self.event_values, *filter(None, [self.other_event])]))
 
     @property
     def follow_up(self) -> dict[str, str]:
@@ -53,7 +60,7 @@ class Domain(Record):
     @classmethod
     def declared(cls, spec: Spec) -> "Domain":
         roles = {key: getattr(spec.follow_up, key) for key in _OF_FOLLOW_UP}
-        roles |= {role: getattr(spec.model, role) for role in COVARIATE_ROLES}
+        roles |= {role: getattr(spec.model, role) for role in (*COVARIATE_ROLES, "weight")}
         types = {name: column.type for name, column in spec.columns.items() if column.type}
         return cls(types=types, roles=Roles(**roles), rules=spec.rules)
 

@@ -37,7 +37,7 @@ class EventHistory:
         """Where it is not known whether `survivors_lack_exit`, these patients show it."""
         assert roles.event
         status = columns[roles.event].levels()
-        event = status.is_in(list(roles.event_values)).fill_null(False).to_numpy()
+        event = status.is_in(list(roles.events)).fill_null(False).to_numpy()
         entry = columns[roles.entry].numbers() if roles.entry else None
         exit_ = None
         open_ended = np.zeros_like(event)

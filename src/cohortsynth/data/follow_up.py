@@ -1,6 +1,10 @@
 """Follow-up, validated once: the roles, the event codes, and the rows whose time cannot be used."""
 
+import itertools
+import re
 import unicodedata
+from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,12 +13,16 @@ from cohortsynth.core.arrays import Bools, Ints
 from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.core.notes import CountingNote, Note
 from cohortsynth.core.wording import format_names, option
-from cohortsynth.data.column import count_levels, day_number, number_text
+from cohortsynth.data.column import Column, count_levels, day_number, number_text
 from cohortsynth.data.domain import Roles
 from cohortsynth.data.event_history import EventHistory
 from cohortsynth.data.table import Table
 
-_MOST_IMPOSSIBLE = 0.1
+WITHHELD_STATUS = "(withheld status "
+_MOST_LEFT_OUT = 0.05  # of the rows
+_MOST_OF_A_STATUS = 0.25
+_OTHER_EVENT = "Other event"
+_OMIT = "set omit_unusable = true under [follow_up] in the spec"
 
 
 def check_roles(roles: Roles, columns: list[str]) -> None:
@@ -48,6 +56,51 @@ def _fold_case(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def withheld_status(status: str, statuses: Iterable[str]) -> str:
+    """How a model file names a rare event: by its place among the statuses, which only the real table can tell."""
+    return f"{WITHHELD_STATUS}{sorted(statuses).index(status) + 1})"
+
+
+def fill_empty_statuses(table: Table) -> Table:
+    """With the status that the spec says an empty cell stands for."""
+    event = table.roles.event
+    meaning = table.spec.follow_up.empty_status
+    if not event or meaning is None:
+        return table
+    column = table.columns[event]
+    if column.values.dtype == pl.String:
+        return replace(table, columns=table.columns | {event: Column(column.values.fill_null(meaning))})
+    if not re.fullmatch(r"-?[0-9]+", meaning):
+        raise InputError(
+            "bad_settings", f"{event!r} holds numbers, so empty_status in the spec must be a whole number."
+        )
+    filled = Column.of_levels(column.levels().fill_null(meaning), table.format_of(event))
+    return replace(table, columns=table.columns | {event: filled})
+
+
+def _name_other_event(table: Table) -> Table:
+    """Rare events are pooled under a status of their own or, if they are too few together, join the commonest."""
+    roles = table.roles
+    assert roles.event
+    counts = table.control.count_levels(table.columns[roles.event].levels())
+    least = table.thresholds.min_count
+    rare = sum(count for status, count in counts.items() if status in roles.event_values and count < least)
+    common = [status for status, count in counts.items() if status in roles.event_values and count >= least]
+    holds_text = table.format_of(roles.event).holds == "text"
+    if roles.other_event:
+        is_censoring = roles.other_event in counts.keys() - set(roles.event_values)
+        if is_censoring or not (holds_text or re.fullmatch(r"-?[0-9]+", roles.other_event)):
+            raise InputError(
+                "bad_settings",
+                f"other_event in the spec must be an event, or a new value that {roles.event!r} can hold.",
+            )
+        return table
+    if rare < least:
+        return table.with_roles(other_event=common[0]) if rare and common else table
+    names = (f"{_OTHER_EVENT}{'+' * tried}" if holds_text else "99" + "9" * tried for tried in itertools.count())
+    return table.with_roles(other_event=next(name for name in names if name not in counts))
+
+
 def _resolve_event_values(table: Table, statuses: pl.Series | None) -> Table:
     roles = table.roles
     assert roles.event
@@ -73,7 +126,11 @@ def _resolve_event_values(table: Table, statuses: pl.Series | None) -> Table:
             f"0/1 and true/false are assumed. {choices}",
         )
     values: list[str] = []
+    withheld = {withheld_status(level, seen): level for level in seen}
     for stated in roles.event_values:
+        if stated.startswith(WITHHELD_STATUS):
+            values += filter(None, [withheld.get(stated)])
+            continue
         as_number = number_text(pl.Series([stated.replace(",", ".")]).cast(pl.Float64, strict=False))[0]
         key = _fold_case(stated)
         matches = (
@@ -101,7 +158,7 @@ def infer_follow_up(table: Table, lines: Ints | None, statuses: pl.Series | None
         raise InputError(
             "bad_roles", f"{option('end_of_study')} needs dates, but {roles.entry!r} holds numbers. Leave it out."
         )
-    table = _resolve_event_values(table, statuses)
+    table = _resolve_event_values(fill_empty_statuses(table), statuses)
     history = table.history
     censored = ~history.event & ~history.to_state.is_null().to_numpy()
     if history.exit is not None and np.isnan(history.exit[censored]).sum() > censored.sum() / 2:
@@ -110,14 +167,42 @@ def infer_follow_up(table: Table, lines: Ints | None, statuses: pl.Series | None
             f"{roles.exit!r} is empty for most patients without an event. If they were followed to a closing "
             f"date, give it with {option('end_of_study')}.",
         )
-    for fault, rows in _find_impossible(roles, history).items():
-        if rows.mean() > _MOST_IMPOSSIBLE:
-            raise InputError(
-                "impossible_follow_up",
-                f"{_where(fault, rows, table, lines, '')}, too many to leave out. Check the roles and the end of "
-                "the study, or correct the rows.",
-            )
-    return drop_unusable_rows(table, lines)
+    if not table.spec.follow_up.omit_unusable:
+        _refuse_biased_omission(table, lines)
+    return _name_other_event(drop_unusable_rows(table, lines))
+
+
+def _refuse_biased_omission(table: Table, lines: Ints | None) -> None:
+    """Leaving out more than a few rows, or much of one status, would change survival."""
+    history = table.history
+    event = table.roles.event
+    faults = _find_unusable(table)
+    unusable = np.any(list(faults.values()), axis=0)
+    is_empty = history.to_state.is_null().to_numpy()
+    is_one_sided = history.event[~is_empty].all() or not history.event.any()
+    if is_empty.mean() > _MOST_LEFT_OUT or (is_empty.any() and is_one_sided):
+        raise InputError(
+            "impossible_follow_up",
+            f"{_where(f'{event!r} is empty', is_empty, table, lines, '')}, and leaving them out could change survival. "
+            'If empty stands for a status, such as alive, say which under [follow_up] in the spec: empty_status = "0". '
+            f"If it is unknown, {_OMIT}.",
+        )
+    lost = table.control.count_levels(history.to_state.filter(unusable))
+    totals = table.control.count_levels(history.to_state)
+    declared = table.format_of(event or "").declares_missing
+    depleted = [
+        status
+        for status, count in lost.items()
+        if count >= table.thresholds.min_shown and count > _MOST_OF_A_STATUS * totals[status] and not declared(status)
+    ]
+    if unusable.mean() > _MOST_LEFT_OUT or depleted:
+        fault, rows = max(faults.items(), key=lambda item: item[1].sum())
+        harm = f"much of the status {format_names(depleted)}" if depleted else "too many"
+        raise InputError(
+            "impossible_follow_up",
+            f"{_where(fault, rows, table, lines, '')}, {harm} to leave out. Check the roles and the end of the study, "
+            f"or correct the rows. To leave them out all the same, {_OMIT}.",
+        )
 
 
 def _find_impossible(roles: Roles, history: EventHistory) -> dict[str, Bools]:
@@ -134,8 +219,7 @@ def _where(fault: str, rows: Bools, table: Table, lines: Ints | None, after: str
     return CountingNote("follow_up_unusable", f"{fault} in ", int(rows.sum()), "row", after, f" (first on {place})")
 
 
-def drop_unusable_rows(table: Table, lines: Ints | None) -> Table:
-    """Without the rows whose follow-up is incomplete or impossible, and with a note on each kind."""
+def _find_unusable(table: Table) -> dict[str, Bools]:
     roles = table.roles
     history = table.history
     column_format = table.format_of(roles.event or "")
@@ -144,7 +228,13 @@ def drop_unusable_rows(table: Table, lines: Ints | None) -> Table:
     if history.entry is not None and table.type_of(roles.entry or "") == "date":
         absent |= np.isnan(history.entry)
     incomplete = f"Follow-up is incomplete ({format_names(roles.follow_up.values())})"
-    faults = {incomplete: absent} | _find_impossible(roles, history)
+    return {incomplete: absent} | _find_impossible(roles, history)
+
+
+def drop_unusable_rows(table: Table, lines: Ints | None) -> Table:
+    """Without the rows whose follow-up is incomplete or impossible, and with a note on each kind."""
+    table = fill_empty_statuses(table)
+    faults = _find_unusable(table)
     table = table.noting(
         *(_where(fault, rows, table, lines, ", left out.") for fault, rows in faults.items() if rows.any())
     )

@@ -1,11 +1,15 @@
 """Which columns play age, sex, stage and period. The model, the assessment and the panel all take them from here."""
 
+import numpy as np
+
 from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.data.cells import names
 from cohortsynth.data.domain import COVARIATE_ROLES
 from cohortsynth.data.table import Table
 
 _OF_THE_OUTCOME = names.vocabulary("death died dead exit out last end")  # as in 'age at death'
+_WEIGHT = names.vocabulary("weights wght pw ipw iptw gewicht poids peso vekt vikt vægt paino waga")
+_LEAST_VARIATION = 0.35  # the SD of survey weights over their mean
 _VOCABULARY = {"age": names.AGE, "sex": names.SEX, "stage": names.STAGE}
 _USUAL_TYPE = {"age": "number", "sex": "category", "stage": "category"}
 
@@ -36,10 +40,26 @@ def _suggest_period(table: Table, candidates: list[str]) -> str | None:
     return next((name for word in ("period", "year") for name in candidates if name.casefold() == word), None)
 
 
+def _suggest_weight(table: Table, candidates: list[str]) -> str | None:
+    """Survey weights vary far more than the weights of bodies do."""
+    for name in candidates:
+        named = any(
+            word in _WEIGHT or word.startswith("wt") or word.endswith(("weight", "wgt", "wt"))
+            for word in words_of(table, name)
+        )
+        if named and table.format_of(name).holds == "number":
+            values = table.columns[name].numbers()
+            values = values[~np.isnan(values)]
+            if len(values) and values.min() >= 0 and values.std() > _LEAST_VARIATION * values.mean():
+                return name
+    return None
+
+
 def infer_covariate_roles(table: Table) -> Table:
     covariates = [name for name in table.modelled() if name not in table.roles.outcome]
     played = table.roles.covariates
-    for role, name in played.items():
+    weight = table.roles.weight
+    for role, name in (played | ({"weight": weight} if weight else {})).items():
         require_column(name, table.columns, f"model.{role} in the spec")
         if name not in covariates:
             raise InputError(
@@ -52,4 +72,8 @@ def infer_covariate_roles(table: Table) -> Table:
         free = [name for name in covariates if name not in played.values()]
         if suggested := _suggest_period(table, free) if role == "period" else _suggest(table, role, free):
             played[role] = suggested
-    return table.with_roles(**played)
+    if weight and table.format_of(weight).holds != "number":
+        raise InputError(
+            "bad_settings", f"model.weight in the spec names {weight!r}, which holds no numbers. Correct it."
+        )
+    return table.with_roles(**played, weight=weight or _suggest_weight(table, covariates))

@@ -98,9 +98,7 @@ def plan_survival(schema: Schema, real: Patients, model: CoxModel) -> SurvivalPl
         strata=strata,
         groups={"": lambda p: np.ones(len(p), dtype=bool)} | level_subsets(schema, without=schema.roles.outcome),
         causes={
-            label: _of_cause(status, c)
-            for c, label in enumerate(category.labels)
-            if category.levels[c] in roles.event_values
+            label: _of_cause(status, c) for c, label in enumerate(category.labels) if category.levels[c] in roles.events
         },
     )
 

@@ -3,7 +3,7 @@
 Each has a `scale`, and the prior SD of a coefficient is proportional to the product of its tables' scales.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -74,6 +74,15 @@ def predictor_bases(discretiser: Discretiser, df: int | None, periods: bool) -> 
         return CandidateBases(main=_parts(table, (f"spline of {df} df", 0, df, 0.4 / df**0.5)), flags=marks)
     finer = _parts(table, ("curve", 1, 2, 0.3), ("spline", 2, 5, 0.2))
     return CandidateBases(main=_parts(table, ("score", 0, 1, 0.4)), flags=marks, finer=finer + masses)
+
+
+def with_value(bases: CandidateBases, discretiser: Discretiser) -> CandidateBases:
+    """A fit that has a term for a survey weight itself gives back the weighted shares of its outcomes."""
+    if not discretiser.margin:
+        return bases
+    table = _spline(discretiser.margin.centres(), discretiser.shares[: discretiser.bins], df=1)
+    value = _parts(np.pad(table, ((0, len(discretiser.levels)), (0, 0))), ("value", 0, 1, 0.8))
+    return replace(bases, flags=bases.flags + value)
 
 
 def bin_bases(weights: Floats, masses: tuple[int, ...]) -> CandidateBases:

@@ -134,7 +134,9 @@ def fit_category(
     if score and joined:
         score = score._replace(shifts=np.pad(score.shifts, (0, len(levels) - len(common))))
         fate = "were pooled with a neighbouring score" + only_if(score.shifts.any(), ", keeping their mean")
-        notes.append(Note("scores_pooled", f"{name!r}: rare scores of {format_count(joined, 'patient')} {fate}.", name, joined))
+        notes.append(
+            Note("scores_pooled", f"{name!r}: rare scores of {format_count(joined, 'patient')} {fate}.", name, joined)
+        )
     empty = Discretiser.model_construct(type="category", levels=levels, score=score if joined else None)
     return _with_shares(empty, column), notes
 
@@ -144,7 +146,9 @@ def _withhold(
 ) -> tuple[tuple[str | None, ...], list[Note]]:
     """The levels, with one for missing if enough patients are `absent` or `rare`."""
     if absent + rare >= min_count:
-        note = Note("rare_values", f"{name!r}: rare values of {format_count(rare, 'patient')} made missing.", name, rare)
+        note = Note(
+            "rare_values", f"{name!r}: rare values of {format_count(rare, 'patient')} made missing.", name, rare
+        )
         return (*common, None), [note] if rare else []
     message = f"{name!r}: rare or missing values of {format_count(absent + rare, 'patient')} taken as typical."
     return tuple(common), [Note("taken_as_typical", message, name, absent + rare)] if absent + rare else []
@@ -156,9 +160,7 @@ def _with_shares(empty: Discretiser, column: Column) -> Discretiser:
     return Discretiser(**dict(empty), shares=np.bincount(codes, minlength=size)[:size] / len(codes))
 
 
-def _fit_bins(
-    ticks: Ints, lattice: Lattice, dates: bool, min_count: int, binning: Binning
-) -> tuple[Margin, Ints]:
+def _fit_bins(ticks: Ints, lattice: Lattice, dates: bool, min_count: int, binning: Binning) -> tuple[Margin, Ints]:
     places = ((lattice.position(np.array([value]))[0], above) for value, above in binning.edges)
     wanted = [int(np.floor(place + 1e-6) + 1 if above else np.ceil(place - 1e-6)) for place, above in places]
     masses = lattice.ticks(np.array(binning.masses, dtype=float)).tolist()
@@ -176,12 +178,18 @@ def describe_limiting(name: str, ticks: Ints, moves: Ints) -> list[Note]:
         return []
     moved = int(np.count_nonzero(moves))
     effect = f"{'raises' if shift > 0 else 'lowers'} the mean by {'over' if abs(shift) > 0.5 else 'under'}"
-    message = f"{name!r}: extreme values of {format_count(moved, 'patient')} pulled in, which {effect} half a standard error."
+    message = (
+        f"{name!r}: extreme values of {format_count(moved, 'patient')} pulled in, which {effect} half a standard error."
+    )
     return [Note("extremes_pulled_in", message, name, moved)]
 
 
 def fit_discretiser(
-    name: str, kind: Literal["category", "number", "date"], column: Column, min_count: int, binning: Binning | None = None
+    name: str,
+    kind: Literal["category", "number", "date"],
+    column: Column,
+    min_count: int,
+    binning: Binning | None = None,
 ) -> tuple[Discretiser, list[Note]]:
     """The scale, and what was done to rare values."""
     if kind == "category":

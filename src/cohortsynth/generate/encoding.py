@@ -68,13 +68,13 @@ class Encoding:
     def decode_covariates(self, codes: Ints, rngs: Sequence[np.random.Generator]) -> tuple[dict[str, Column], Floats]:
         """With a value drawn within each bin; and each patient's entry, or 0 where the table has none."""
         columns = {}
-        entry = np.zeros(codes.shape[1])
         for (name, discretiser), column_codes, rng in zip(self.discretisers.items(), codes, rngs, strict=True):
             numbers = discretiser.draw_numbers(column_codes, rng)
             columns[name] = discretiser.column(column_codes, numbers, self._reduced_formats[name])
-            if name == self.roles.entry:
-                entry = numbers
-        return columns, entry
+        for name, rng in zip(self.discretisers, rngs, strict=True):
+            if calendar := self.reduction.free_calendar(name):
+                columns[name] = calendar.restore(columns, self._reduced_formats[name], rng)
+        return columns, columns[self.roles.entry].numbers() if self.roles.entry else np.zeros(codes.shape[1])
 
     def decode_follow_up(
         self, covariates: Mapping[str, Column], spells: DrawnSpells, rng: np.random.Generator
@@ -106,6 +106,10 @@ def _fit_covariate(reduced: Table, name: str, reduction: Reduction, plan: Plan) 
         keeps_mean = reduced.format_of(name).holds == "number" and not looked_up
         return fit_category(name, column, min_count, ordered=True, keeps_mean=keeps_mean)
     binning = Binning(plan.by_periods(name), find_edges(name, reduction.forbidden))
+    if calendar := reduction.free_calendar(name):
+        binning = binning._replace(masses=calendar.shared_days)
+        if "month" in calendar.parts:  # the season is the month's to tell
+            binning = Binning(edges=[(start, False) for start in calendar.starts[1:-1]], only_edges=True)
     return fit_discretiser(name, kind, column, min_count, binning)
 
 
@@ -114,7 +118,7 @@ def fit_encoding(table: Table, progress: Progress) -> tuple[Encoding, Plan, list
     reduction = plan_reduction(table)
     reduced = reduction.reduced(table)
     plan = make_plan(reduced)
-    notes = plan.notes()
+    notes = plan.notes() + (reduction.pooled_events.describe(table) if reduction.pooled_events else [])
     discretisers: dict[str, Discretiser] = {}
     for name in plan.order:
         progress("Binning", len(discretisers), len(plan.order))

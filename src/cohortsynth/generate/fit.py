@@ -9,6 +9,7 @@ from cohortsynth.core.executor import Executor, Progress
 from cohortsynth.core.spec import AssessSpec, Spec
 from cohortsynth.core.streams import stream
 from cohortsynth.data.column import Column
+from cohortsynth.data.follow_up import withheld_status
 from cohortsynth.data.identifiers import FreshIds
 from cohortsynth.data.layout import Layout
 from cohortsynth.data.rules.resolve import rules_to_spec
@@ -42,7 +43,12 @@ def _withhold_rare_levels(
         if name in ids:
             formats[name] = ids[name].adapt_format(formats[name])
     roles = table.roles
-    events = tuple(value for value in roles.event_values if value in generated[roles.event or ""])
+    statuses = table.control.count_levels(table.history.to_state) if roles.event else {}
+    events = tuple(
+        status if status in generated[roles.event or ""] else withheld_status(status, statuses)
+        for status in roles.event_values
+        if status in statuses
+    )
     spec = table.with_roles(event_values=events).domain.written_into(table.spec)
     spec = spec._replace(seed=None, key=None, assess=AssessSpec())
     return spec, table.layout._replace(formats=formats)

@@ -174,7 +174,7 @@ class FollowUpStep(Record):
         return DrawnSpells(pl.Series(self.statuses).gather(status), ticks, entry, at_end)
 
     def summary(self, roles: Roles) -> list[str]:
-        kinds = dict.fromkeys(roles.event_values, "event")
+        kinds = dict.fromkeys(roles.events, "event")
         named = [
             f"{transition.to_state!r} ({kinds.get(transition.to_state, 'censoring')})"
             for transition in self.transitions
@@ -207,7 +207,7 @@ def fit_follow_up(fitting: Fitting) -> FollowUpStep:
     moves = {
         status: history.moves(INITIAL_STATE, status) for status in fitting.control.levels_generated(history.to_state)
     }
-    censorings = {status: rows for status, rows in moves.items() if status not in roles.event_values}
+    censorings = {status: rows for status, rows in moves.items() if status not in roles.events}
     closing = _find_closing_statuses(censorings, limits.at_limit, min_count)
     stop, stays = limits.at_risk(time_scale, history, closing)
     leaving = {status: rows & ~stays for status, rows in moves.items()}
@@ -225,7 +225,7 @@ def fit_follow_up(fitting: Fitting) -> FollowUpStep:
     formula = fitting.plan.formula(roles.event)
     start = np.where(history.start > 0, time_scale.span.lattice.position(history.start), -np.inf)
     transitions = [
-        fit_transition(fitting, formula, time_scale, status, start, stop, rows, status in roles.event_values)
+        fit_transition(fitting, formula, time_scale, status, start, stop, rows, status in roles.events)
         for status, rows in leaving.items()
     ]
     earliest_survivor = None
@@ -243,7 +243,9 @@ def fit_follow_up(fitting: Fitting) -> FollowUpStep:
         is_late = limits.recorded > time_scale.last
         step = step._replace(late=tuple(moves), late_shares=_share_late_statuses(moves, is_late))
     ticks = np.sort(limits.recorded)
-    fitting.notes.extend(describe_limiting(roles.exit or roles.time or "", ticks, limit_extremes(ticks, min_count) - ticks))
+    fitting.notes.extend(
+        describe_limiting(roles.exit or roles.time or "", ticks, limit_extremes(ticks, min_count) - ticks)
+    )
     rare = fitting.control.count(~history.to_state.is_in(step.statuses).to_numpy())
     fitting.notes.extend(_write_notes(step, fitting.encoding, rare))
     return step
@@ -254,7 +256,7 @@ def _write_notes(step: FollowUpStep, encoding: Encoding, rare: int) -> Iterator[
     if rare:
         message = f"{roles.event!r}: a rare status of {format_count(rare, 'patient')} counted as censored."
         yield Note("taken_as_censored", message, roles.event, rare)
-    if not set(step.statuses) & set(roles.event_values):
+    if not set(step.statuses) & set(roles.events):
         message = f"{roles.event!r} has no events, or too few to model, so no synthetic patient has one."
         yield Note("no_events", message, roles.event)
     if roles.entry and encoding.discretisers[roles.entry].type == "date" and not roles.end_of_study:

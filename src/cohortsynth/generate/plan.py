@@ -54,6 +54,7 @@ class Plan:
     order: Names
     played_by: dict[str, str]
     event: str | None
+    weight: str | None  # the survey weight, which every step of `auto` has a term for
 
     @property
     def on_ladder(self) -> bool:
@@ -110,6 +111,7 @@ class Plan:
                 model.time_varying,
                 ladder_model and played(tuple((p,) for p in ladder_model.time_varying)),
             )
+            terms += ((self.weight,),) if self.weight else ()
         varying = varying if name == self.event else ()
         return StepFormula(
             name=name,
@@ -188,7 +190,8 @@ def make_plan(table: Table) -> Plan:
         )
     _check_names(table, modelled)
     played = roles.covariates
-    order = tuple(dict.fromkeys([*model.order, *played.values(), *modelled]))
+    weight = roles.weight if roles.weight in modelled and model.name == "auto" else None
+    order = tuple(dict.fromkeys([*model.order, *filter(None, [weight]), *played.values(), *modelled]))
     for name, step in model.steps.items():
         used = {column for term in (step.terms or ()) + (step.interactions or ()) for column in term}
         if name in order and (late := used - set(order[: order.index(name)])):
@@ -197,4 +200,4 @@ def make_plan(table: Table) -> Plan:
                 f"The step for {name!r} uses {format_names(sorted(late))}, not drawn before it. Change its terms, or "
                 "the order under [model].",
             )
-    return Plan(model, order, played, roles.event)
+    return Plan(model, order, played, roles.event, weight)

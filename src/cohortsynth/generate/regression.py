@@ -19,7 +19,7 @@ from cohortsynth.core.spec import Spec
 from cohortsynth.core.wording import option
 from cohortsynth.data.disclosure_control import DisclosureControl
 from cohortsynth.data.event_history import EventHistory
-from cohortsynth.generate.bases import CandidateBases, predictor_bases
+from cohortsynth.generate.bases import CandidateBases, predictor_bases, with_value
 from cohortsynth.generate.discretiser import Discretiser
 from cohortsynth.generate.encoding import Encoding
 from cohortsynth.generate.plan import Plan, StepFormula
@@ -127,9 +127,10 @@ class Fitting:
         keys = {index: (index, formula.df.get(self.plan.order[index])) for index in used}
         for index, df in keys.values():
             if (index, df) not in self._column_bases:
-                self._column_bases[index, df] = predictor_bases(
-                    self.discretisers[index], df, self.plan.by_periods(self.plan.order[index])
-                )
+                name = self.plan.order[index]
+                bases = predictor_bases(self.discretisers[index], df, self.plan.by_periods(name))
+                is_weight = name == self.plan.weight
+                self._column_bases[index, df] = with_value(bases, self.discretisers[index]) if is_weight else bases
         return {index: self._column_bases[key] for index, key in keys.items()}
 
 

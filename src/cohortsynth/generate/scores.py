@@ -95,7 +95,10 @@ def fit_score(counts: Mapping[str, int], common: Sequence[str], keeps_mean: bool
     shifts = np.zeros(len(common))
     for index, level in enumerate(common if keeps_mean else ()):
         joining = [rare for rare, neighbour in neighbours.items() if neighbour == level]
-        distances = np.array([int(rare) - int(level) for rare in joining if _is_whole(rare, level) for _ in range(counts[rare])], np.int64)
+        distances = np.array(
+            [int(rare) - int(level) for rare in joining if _is_whole(rare, level) for _ in range(counts[rare])],
+            np.int64,
+        )
         above, below = (np.sort(side[side > 0]) for side in (distances, -distances))
         total = limit_excess(above, _MOST_STEPS * step).sum() - limit_excess(below, _MOST_STEPS * step).sum()
         shifts[index] = total / step / (counts[level] + len(distances))

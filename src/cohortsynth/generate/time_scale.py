@@ -56,7 +56,7 @@ class Exits(Record):
 
 
 class TimeScale(Record):
-    """The hazards run from the tick `first` to `last`. Whoever outlasts them gets a time from the `tail`, if there is one.
+    """The hazards run from the tick `first` to `last`, and whoever outlasts them gets a time from any `tail`.
     `end` closes the study, on the scale of the entry, and `span` turns the time left until then into ticks."""
 
     span: Conversion

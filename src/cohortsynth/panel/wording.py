@@ -28,7 +28,7 @@ def level_text(real: Table, name: str, level: str | None) -> str:
         return MISSING
     roles = real.roles
     if name == roles.event and is_bare_code(real, name):
-        return f"{level} ({'event' if level in roles.event_values else 'no event'})"
+        return f"{level} ({'event' if level in roles.events else 'no event'})"
     return column_format.value_labels.get(level) or level
 
 

@@ -124,7 +124,13 @@ def fit_tail(pooled: Ints, first: int, last: int) -> Margin:
     weights = tails.tilt_to_mean(lengths / lengths.sum(), (edges[:-1] + edges[1:] - 1) / 2, pooled)
     zeros = np.zeros(len(lengths), dtype=np.int64)
     return Margin(
-        starts=edges[:1], masses=(), grids=(Grid(),), bin=zeros, grid=zeros, first=edges[:-1], length=lengths,
+        starts=edges[:1],
+        masses=(),
+        grids=(Grid(),),
+        bin=zeros,
+        grid=zeros,
+        first=edges[:-1],
+        length=lengths,
         weight=weights,
     )
 

@@ -9,7 +9,7 @@ import polars as pl
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import ColumnSpec, Spec
 from cohortsynth.data.cells import names
-from cohortsynth.data.cells.categories import padded_spellings, tidied, usual_spellings
+from cohortsynth.data.cells.categories import case_matters, padded_spellings, tidied, usual_spellings
 from cohortsynth.data.cells.dates import (
     ISO,
     TIME_OF_DAY,
@@ -196,8 +196,12 @@ class _Scan:
             if bool(habits.missing) and self.spec.missing is None and not self.cells.has_nulls()
             else []
         )
-        usual = usual_spellings([cell for cell in self.all_counts if cell not in blanks], self.spec.keep_case)
-        reading = TextReading(self.name, self.spec.missing, tuple(blanks), self.spec.keep_case, usual)
+        counts = {cell: count for cell, count in self.all_counts.items() if cell not in blanks}
+        keep_case = self.spec.keep_case
+        if keep_case is None:
+            keep_case = self.spec.type not in ("id", "omit") and case_matters(self.name, counts)
+        usual = usual_spellings(list(counts), keep_case)
+        reading = TextReading(self.name, self.spec.missing, tuple(blanks), keep_case, usual)
         column = reading.read(self.raw, notes)
         column_format = self.column_format._replace(
             holds="text",

@@ -173,7 +173,9 @@ class Binder:
                 return Typed(call(op, subject or self._as("text", args[0]), args[1]), "truth")
             case "+" | "-":
                 return self._sum(op, args)
-            case "year" | "month" | "years_between":
+            case "partly_missing":
+                return Typed(call(op, *(self._typed(call("missing", arg)).expr.args[0] for arg in args)), "truth")
+            case "year" | "month" | "weekday" | "years_between":
                 return Typed(call(op, *(self._as("date", arg) for arg in args)), "number")
             case "case":
                 places = [index for index in range(len(args)) if index % 2 or index == len(args) - 1]

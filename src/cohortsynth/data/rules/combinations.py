@@ -75,7 +75,7 @@ def _of_status(evidence: RuleEvidence, facets: Sequence[Facet], blocks: list[_Bl
         return blocks
     other, status = sorted(pair, key=lambda facet: facet.columns == (roles.event,))
     counts = crossed(other, status)[:-1, :-1]
-    died = counts[:, [constant.text in roles.event_values for constant in status.constants]].sum(axis=1)
+    died = counts[:, [constant.text in roles.events for constant in status.constants]].sum(axis=1)
     tells = np.minimum(died, counts.sum(axis=1) - died).sum() <= evidence.tolerated(died.sum())
     return blocks if tells or other.of_presence else []
 

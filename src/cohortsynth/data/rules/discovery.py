@@ -9,6 +9,7 @@ from cohortsynth.data.rules.evidence import RuleEvidence, bar, entropy
 from cohortsynth.data.rules.expression import Expr, call, joined, levels
 from cohortsynth.data.rules.formulas import FoundFormula, find_formulas
 from cohortsynth.data.rules.lookups import find_lookups
+from cohortsynth.data.rules.merging import find_missing_together, merge_combinations, merge_orders
 from cohortsynth.data.rules.orders import find_orders
 from cohortsynth.data.rules.rule import Rule, in_order
 from cohortsynth.data.table import Table
@@ -89,6 +90,18 @@ def find_rules(table: Table, stated: Sequence[Rule] = ()) -> list[Rule]:
             tied |= {frozenset((rule.target, name)): True for name in table.columns}
     orders, ties = find_orders(evidence, tied)
     facets = [facet for name in table.modelled() for facet in evidence.facets(name)]
-    found = [*formulas, *orders, *find_combinations(evidence, [*facets, *ties], tied)]
-    found += [extra for rule in formulas if rule not in whole for extra in _completeness(evidence, rule)]
-    return [rule for rule in found if rule not in stated]
+    told = {rule.target for rule in whole if rule.lattice}  # missing just where a source is
+    together, facets = find_missing_together(
+        evidence, [f for f in facets if not (f.of_presence and f.columns[0] in told)]
+    )
+    tied = {
+        frozenset(rule.columns()): False for rule in orders if not evidence.categories.keys() & rule.columns()
+    } | tied
+    combinations = find_combinations(evidence, [*facets, *ties], tied)
+    combinations += [extra for rule in formulas if rule not in whole for extra in _completeness(evidence, rule)]
+    known = {part for rule in stated for part in rule.split()}
+
+    def new(rules: Sequence[Rule]) -> list[Rule]:
+        return [rule for rule in rules if not known.issuperset(rule.split())]
+
+    return [*new(formulas), *merge_orders(new(orders)), *new(together), *merge_combinations(new(combinations))]

@@ -15,6 +15,7 @@ from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.table import Table
 from cohortsynth.stats.lattice import Lattice, find_lattice
 
+_FRIDAY = 5
 _CHANCE = 0.002  # of finding any rule of one kind among independent columns
 
 
@@ -145,12 +146,23 @@ class RuleEvidence:
             states=category.states[: len(category.constants)],
         )
 
-    def facets(self, name: str) -> Iterator[Facet]:
-        """Missing or not; and then the levels or, in a count with many zeros, zero or not."""
+    def _presence(self, name: str) -> Facet:
+        """Rare levels are made missing, so where there are enough of them, no rule may count on their being there."""
         absent = call("missing", levels(name))
+        facet = self.facet((name,), [absent, call("not", absent)])
+        category = self.categories.get(name)
+        if category is None or category.unnamed < self.least or facet.size < 2:
+            return facet
+        return replace(facet, codes=(category.codes < len(category.constants)).astype(np.int64))
+
+    def facets(self, name: str) -> Iterator[Facet]:
+        """Missing or not; for a date, weekend or not; and the levels or, in a count with many zeros, zero or not."""
         values = self.numbers.get(name, np.ones(1))
         if self.table.columns[name].values.has_nulls():
-            yield self.facet((name,), [absent, call("not", absent)])
+            yield self._presence(name)
+        if self.table.type_of(name) == "date" and name in self.numbers and name != self.table.roles.exit:
+            weekday = call("weekday", column(name))
+            yield self.facet((name,), [call(">", weekday, _FRIDAY), call("<=", weekday, _FRIDAY)])
         if name in self.categories:
             yield self.levels(name)
         elif np.count_nonzero(values == 0) >= 0.05 * len(values) and np.nanmin(values) == 0 and name not in self.roles:

@@ -14,10 +14,11 @@ COMPARISONS = ("=", "<>", "<", "<=", ">", ">=")
 MIRRORED = {"=": "=", "<>": "<>", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 # The fewest and the most arguments.
 FUNCTIONS = {
-    **dict.fromkeys(("abs", "ceil", "exp", "floor", "ln", "sqrt", "year", "month"), (1, 1)),
+    **dict.fromkeys(("abs", "ceil", "exp", "floor", "ln", "sqrt", "year", "month", "weekday"), (1, 1)),
     **dict.fromkeys(("power", "years_between"), (2, 2)),
     **dict.fromkeys(("coalesce", "greatest", "least"), (1, MANY)),
     "round": (1, 2),
+    "partly_missing": (2, MANY),
 }
 _ARGUMENTS = {
     **dict.fromkeys(("column", "levels", "text", "number", "date", "null"), (0, 0)),
@@ -92,6 +93,19 @@ def joined(op: str, parts: Sequence[Expr]) -> Expr:
     """The parts under one AND or one OR."""
     flat = [arg for part in parts for arg in (part.args if part.op == op else (part,))]
     return call(op, *flat) if len(flat) > 1 else flat[0]
+
+
+def clauses(condition: Expr) -> list[Expr]:
+    """The separate things that a rule forbids, each about as few columns as it can be."""
+    if condition.op == "partly_missing":
+        first, *others = (call("missing", arg) for arg in condition.args)
+        return [call("and", a, call("not", b)) for other in others for a, b in ((first, other), (other, first))]
+    if condition.op == "or":
+        return [clause for part in condition.args for clause in clauses(part)]
+    choices = [part for part in condition.args if part.op == "or" and len(part.columns()) > 1]
+    if condition.op != "and" or len(choices) != 1:
+        return [condition]
+    return [joined("and", [choice if p == choices[0] else p for p in condition.args]) for choice in choices[0].args]
 
 
 def spelled_name(name: str) -> str:

@@ -16,6 +16,7 @@ from cohortsynth.data.column import Column
 from cohortsynth.data.rules.evidence import RuleEvidence, spread_out
 from cohortsynth.data.rules.expression import Expr, call, column
 from cohortsynth.data.rules.rule import Rule
+from cohortsynth.data.rules.validation import beats_typical_value, gives_every_level, split_patients
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.study_end import DAYS_IN
 
@@ -201,12 +202,14 @@ def _best(
 
 def _formula(evidence: RuleEvidence, target: str, names: Sequence[str], logs: bool) -> FoundFormula | None:
     rows = np.flatnonzero(~np.isnan(sum(evidence.numbers[name] for name in (target, *names))))
-    rows = spread_out(rows, _GLANCE)
+    if len(rows) < 20:
+        return None
+    rows, held_out = split_patients(evidence.numbers[target], spread_out(rows, _GLANCE * 3 // 2))
     both = np.array([evidence.numbers[name][rows] for name in (*names, target)])
     y = both[-1]
     fitted = np.log(both[:, (both > 0).all(axis=0)]) if logs else both
     # Patients at the commonest value, such as 0, fit any formula.
-    if len(y) < 20 or min(len(y) - np.unique(y, return_counts=True)[1].max(), fitted.shape[1]) < 15 + 3 * len(names):
+    if min(len(y) - np.unique(y, return_counts=True)[1].max(), fitted.shape[1]) < 15 + 3 * len(names):
         return None
     blur = np.array([evidence.lattice(name).spacing for name in (*names, target)])
     blur *= np.exp(-fitted.clip(-50)).mean(axis=1) if logs else 1
@@ -214,7 +217,9 @@ def _formula(evidence: RuleEvidence, target: str, names: Sequence[str], logs: bo
         return None
     cells = _cells(dict(zip(names, both, strict=False)))
     options = _product(names, slopes, cells, y) if logs else _linear(evidence, target, names, slopes)
-    return _best(evidence, target, list(options), cells, rows)
+    found = _best(evidence, target, list(options), cells, rows)
+    predicts = found and beats_typical_value(evidence, found.rule, held_out) and gives_every_level(evidence, found.rule)
+    return found if predicts else None
 
 
 def find_formulas(evidence: RuleEvidence) -> list[FoundFormula]:

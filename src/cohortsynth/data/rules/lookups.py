@@ -11,6 +11,7 @@ from cohortsynth.data.rules.evidence import Facet, RuleEvidence, bar, crossed, e
 from cohortsynth.data.rules.expression import Expr, call, column, joined, levels, number
 from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.rules.small_groups import lookup_exposes
+from cohortsynth.data.rules.validation import gives_every_level
 from cohortsynth.stats.cuts import roundest
 
 _CANDIDATES = 7
@@ -195,6 +196,6 @@ def find_lookups(evidence: RuleEvidence) -> list[Rule]:
         rule = _from_categories(evidence, target, rows, tolerated)
         if not rule and len(target.constants) <= _MOST_BANDS:
             rule = _from_bands(evidence, target, rows, tolerated, orders)
-        if rule:
+        if rule and gives_every_level(evidence, rule):
             found.append(rule)
     return found

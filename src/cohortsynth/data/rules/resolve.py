@@ -178,24 +178,24 @@ def rules_to_spec(rules: Sequence[Rule]) -> RulesSpec:
     return RulesSpec(find=False, forbid=tuple(_spelled(rule.expr) for rule in rules if not rule.target), derive=derive)
 
 
+def add_rules(spec: RulesSpec, found: Sequence[Rule]) -> RulesSpec:
+    """The result asks for no more."""
+    added = rules_to_spec(found)
+    return added._replace(forbid=(*spec.forbid, *added.forbid), derive=spec.derive | added.derive)
+
+
+def describe_found(found: Sequence[Rule]) -> Note:
+    shown = [shortened(str(rule)) for rule in found[:_MOST_ANNOUNCED]] + ["..."] * (len(found) > _MOST_ANNOUNCED)
+    message = f"Found {format_count(len(found), 'rule')}, to be checked in the spec: {'; '.join(shown)}"
+    return Note("rules_found", message, count=len(found))
+
+
 def resolve_rules(table: Table) -> tuple[RulesSpec, list[Note]]:
-    """The declared rules with those that were found, which then ask for no more."""
+    """The declared rules with those that were found."""
     spec = table.domain.rules
     binder = Binder(table)
     stated = bind_rules(table, binder)
     notes = _warnings(table, stated, binder)
     with threadpool_limits(1, user_api="blas"):  # so that the rounding is the same everywhere
         found = find_rules(table, stated) if spec.find else []
-    added = rules_to_spec(found)
-    if found:
-        shown = [shortened(str(rule)) for rule in found[:_MOST_ANNOUNCED]] + (
-            ["..."] if len(found) > _MOST_ANNOUNCED else []
-        )
-        notes.append(
-            Note(
-                "rules_found",
-                f"Found {format_count(len(found), 'rule')}, to be checked in the spec: {'; '.join(shown)}",
-                count=len(found),
-            )
-        )
-    return added._replace(forbid=(*spec.forbid, *added.forbid), derive=spec.derive | added.derive), notes
+    return add_rules(spec, found), notes + ([describe_found(found)] if found else [])

@@ -2,7 +2,7 @@
 
 from cohortsynth.core.record import Record
 from cohortsynth.core.wording import only_if
-from cohortsynth.data.rules.expression import Expr, call, column, levels, spelled_name
+from cohortsynth.data.rules.expression import Expr, call, clauses, column, levels, spelled_name
 from cohortsynth.stats.lattice import Lattice
 
 
@@ -26,6 +26,10 @@ class Rule(Record):
         leeway = call("+", max(self.within, 0.5001 * self.lattice.spacing), call("*", 1e-6, call("abs", target)))
         return call(">", call("abs", call("-", target, self.expr)), leeway)
 
+    def split(self) -> list["Rule"]:
+        """Into rules that each forbid one thing."""
+        return [self] if self.target else [Rule(expr=clause) for clause in clauses(self.expr)]
+
     def columns(self) -> list[str]:
         return self.breach.columns()
 
@@ -38,7 +42,7 @@ class Rule(Record):
 def orderings(rule: Rule) -> list[tuple[Expr, Expr, bool]]:
     """What a rule says about order: a lower and a higher value, and whether they must differ."""
     found = []
-    for part in () if rule.target else rule.expr.args if rule.expr.op == "or" else (rule.expr,):
+    for part in () if rule.target else clauses(rule.expr):
         tests = (part.args[0].args if part.args[0].op == "and" else part.args) if part.op == "not" else (part,)
         for test in tests:
             if test.op in ("<", "<=", ">", ">=") and all(side.columns() for side in test.args):

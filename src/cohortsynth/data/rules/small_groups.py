@@ -11,7 +11,7 @@ import numpy as np
 
 from cohortsynth.core.arrays import Bools, Ints
 from cohortsynth.data.rules.evidence import Facet, RuleEvidence, crossed
-from cohortsynth.data.rules.expression import levels
+from cohortsynth.data.rules.expression import Expr, joined, levels
 from cohortsynth.data.rules.rule import Rule
 
 _SMALL_GROUP = 20  # patients
@@ -73,6 +73,16 @@ def exposed_states(evidence: RuleEvidence, groups: Facet, values: Facet) -> Bool
     if exposed.any() and _defined(evidence, groups, values):
         exposed[:] = False
     return exposed
+
+
+def box_exposes(evidence: RuleEvidence, box: Expr) -> bool:
+    """Whether ruling out these conditions together tells that a small group lacks one which most others meet."""
+    for index, condition in enumerate(box.args):
+        group = evidence.cells.truth(joined("and", box.args[:index] + box.args[index + 1 :]))
+        lacking = ~evidence.cells.truth(condition)
+        if evidence.table.control.count(group) < _SMALL_GROUP and lacking[~group].mean() < _UNCOMMON:
+            return True
+    return False
 
 
 def lookup_exposes(evidence: RuleEvidence, rule: Rule) -> bool:

@@ -9,7 +9,7 @@ import polars as pl
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.data.column import Column
-from cohortsynth.data.rules.expression import NULL, Expr
+from cohortsynth.data.rules.expression import NULL, Expr, call
 
 _FARTHEST_DAY = 3e6
 _COMPARE = {
@@ -22,6 +22,15 @@ def _months(days: Floats) -> tuple[Ints, Ints]:
     dates = np.nan_to_num(days).clip(-_FARTHEST_DAY, _FARTHEST_DAY).astype(np.int64).astype("datetime64[D]")
     months = dates.astype("datetime64[M]")
     return months.astype(np.int64), (dates - months).astype(np.int64)
+
+
+def month_of(days: Floats) -> Floats:
+    return np.asarray(_months(days)[0] % 12 + 1 + 0 * days)
+
+
+def weekday_of(days: Floats) -> Floats:
+    """From 1 for Monday to 7 for Sunday."""
+    return np.asarray((np.floor(days) + 3) % 7 + 1)
 
 
 def _years_between(start: Floats, stop: Floats) -> Floats:
@@ -42,7 +51,7 @@ _ARITHMETIC: dict[str, Callable[..., Floats]] = {
     "floor": lambda values: np.floor(values + 1e-9),
     "ceil": lambda values: np.ceil(values - 1e-9),
     "year": lambda days: _months(days)[0] // 12 + 1970 + 0 * days,
-    "month": lambda days: _months(days)[0] % 12 + 1 + 0 * days,
+    "month": month_of, "weekday": weekday_of,
     "least": lambda *parts: reduce(np.fmin, parts),
     "greatest": lambda *parts: reduce(np.fmax, parts),
 }  # fmt: skip
@@ -116,6 +125,9 @@ class Cells:
                 return self._case(args)
             case "coalesce":
                 return pl.select(pl.coalesce([self.series(arg) for arg in args])).to_series()
+            case "partly_missing":
+                absent = [self.series(call("missing", arg)) for arg in args]
+                return reduce(operator.or_, absent) & ~reduce(operator.and_, absent)
             case "and" | "or":
                 return reduce(operator.and_ if op == "and" else operator.or_, map(self.series, args))
         parts = [self._worked_out(arg) for arg in args]

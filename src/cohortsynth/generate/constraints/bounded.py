@@ -35,8 +35,20 @@ class Limit(Record):
     strict: bool = False
 
 
+def find_room(limits: Sequence[Limit], value_grid: ValueGrid, columns: Mapping[str, Column]) -> tuple[Floats, Floats]:
+    """Each patient's lowest and highest rank on the grid, or NaN where there is no limit."""
+    cells = Cells(columns)
+    sides = (list[Floats](), list[Floats]())
+    for limit in limits:
+        values = cells.numbers(limit.expr)
+        inner = value_grid.at_most(values) if limit.upper != limit.strict else value_grid.at_least(values)
+        sides[limit.upper].append(inner + limit.strict * (-1 if limit.upper else 1))
+    none = np.full(len(next(iter(columns.values())).values), np.nan)
+    return reduce(np.fmax, sides[0], none), reduce(np.fmin, sides[1], none)
+
+
 class _Room(NamedTuple):
-    """In ranks of the ruler. The limits are NaN where there is none."""
+    """In ranks of the grid. The limits are NaN where there is none."""
 
     lower: Floats
     upper: Floats
@@ -69,15 +81,8 @@ class Bounded(Record):
         return column_format._replace(marks=marks, holds="number" if self.origin else column_format.holds)
 
     def _room(self, columns: Mapping[str, Column]) -> _Room:
-        cells = Cells(columns)
-        sides = (list[Floats](), list[Floats]())
-        for limit in self.limits:
-            values = cells.numbers(limit.expr)
-            inner = self.value_grid.at_most(values) if limit.upper != limit.strict else self.value_grid.at_least(values)
-            sides[limit.upper].append(inner + limit.strict * (-1 if limit.upper else 1))
-        none = np.full(len(values), np.nan)
-        lower = reduce(np.fmax, sides[0], none)
-        upper = reduce(np.fmin, sides[1], none)
+        lower, upper = find_room(self.limits, self.value_grid, columns)
+        none = np.full(len(lower), np.nan)
         origin = {"lower": lower, "upper": upper, None: none}[self.origin]
         return _Room(lower, upper, np.nan_to_num(origin, nan=self.centre))
 

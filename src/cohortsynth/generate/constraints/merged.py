@@ -73,12 +73,19 @@ class Merged(Record):
         return {name: Column.of_levels(levels, formats[name]) for name, levels in found.items()}
 
 
+def _without_rare(table: Table, name: str) -> pl.Series:
+    """Rare levels are missing, as they are in any other column."""
+    levels = table.columns[name].levels()
+    return levels.set(~levels.is_in(table.control.levels_generated(levels)).fill_null(False), None)
+
+
 def fit_merged(table: Table, names: Sequence[str], obeying: Bools) -> Merged | None:
     """From the patients who break none of the rules in question. None if too few of them share their levels."""
     event = table.roles.event
     least = table.thresholds.min_count
     assert event
-    cells = pl.DataFrame({str(index): table.columns[name].levels() for index, name in enumerate((event, *names))})
+    columns = [table.columns[event].levels(), *(_without_rare(table, name) for name in names)]
+    cells = pl.DataFrame({str(index): column for index, column in enumerate(columns)})
     counts = Counter(
         {row[:-1]: row[-1] for row in cells.filter(obeying).group_by(pl.all(), maintain_order=True).len().rows()}
     )

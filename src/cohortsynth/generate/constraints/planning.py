@@ -1,20 +1,25 @@
 """Which rule is obeyed in which way."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from math import prod
 
 import numpy as np
 
-from cohortsynth.data.rules.expression import Expr, column, levels
+from cohortsynth.data.rules.expression import NULL, Expr, column, levels
 from cohortsynth.data.rules.resolve import bind_rules, withholding
 from cohortsynth.data.rules.rule import Rule, in_order, orderings
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.table import Table
-from cohortsynth.generate.constraints.bounded import Limit, fit_bounded, spread
+from cohortsynth.generate.constraints.bounded import Bounded, Limit, fit_bounded, spread
+from cohortsynth.generate.constraints.calendar import Calendar
 from cohortsynth.generate.constraints.derived import Derived, Solved, fit_solved, missing_unlike
 from cohortsynth.generate.constraints.masks import MOST_CELLS
 from cohortsynth.generate.constraints.merged import Merged, fit_merged
+from cohortsynth.generate.constraints.pooled_events import fit_pooled_events
+from cohortsynth.generate.constraints.ranges import find_ranges
 from cohortsynth.generate.constraints.reduction import Reduction, Step
+from cohortsynth.generate.constraints.residual import Residual, find_residuals
+from cohortsynth.generate.constraints.seasons import find_calendars
 from cohortsynth.generate.plan import columns_in_terms
 
 
@@ -87,16 +92,21 @@ def _limits(table: Table, rules: Sequence[Rule]) -> dict[str, list[Limit]]:
     return limits
 
 
-def _inputs(step: Derived | Solved) -> set[str]:
-    return {*step.rule.expr.columns()} - {step.name}
+def _inputs(step: Derived | Solved | Residual) -> set[str]:
+    return {*step.sources} if isinstance(step, Residual) else {*step.rule.expr.columns()} - {step.name}
 
 
-def _in_sequence(table: Table, formulas: list[Derived | Solved], limits: dict[str, list[Limit]]) -> Iterator[Step]:
+def _in_sequence(
+    table: Table, formulas: list[Derived | Solved | Residual], limits: dict[str, list[Limit]]
+) -> Iterator[Step]:
     """Each after the columns that it needs. Of the ordered ones, next comes the one closest to a limit."""
     cells = Cells(table.columns)
 
+    every_limit = dict(limits)
+    limits = {name: bounds for name, bounds in limits.items() if all(step.name != name for step in formulas)}
+
     def usable(name: str, waiting: set[str]) -> list[Limit]:
-        return [limit for limit in limits[name] if not waiting & {*limit.expr.columns()}]
+        return [limit for limit in every_limit.get(name, ()) if not waiting & {*limit.expr.columns()}]
 
     def closeness(name: str, limit: Expr) -> tuple[float, float]:
         """Columns that are seldom missing come first, since the others can then be measured from them."""
@@ -106,8 +116,9 @@ def _in_sequence(table: Table, formulas: list[Derived | Solved], limits: dict[st
     while waiting := {*limits, *(step.name for step in formulas)}:
         options = [(closeness(name, limit.expr), name) for name in limits for limit in usable(name, waiting)]
         if ready := [step for step in formulas if not _inputs(step) & waiting]:
-            formulas.remove(ready[0])
-            yield ready[0]
+            step = ready[0]
+            formulas = [other for other in formulas if other is not step]
+            yield step._replace(limits=tuple(usable(step.name, waiting))) if isinstance(step, Residual) else step
         elif options:
             name = min(options)[1]
             yield from filter(None, [fit_bounded(table, name, usable(name, waiting))])
@@ -117,15 +128,60 @@ def _in_sequence(table: Table, formulas: list[Derived | Solved], limits: dict[st
             del limits[min(places, key=lambda name: places[name])]
 
 
+def _tested_by_value(rules: Sequence[Rule]) -> set[str]:
+    """The columns whose values a rule tests other than for an order. Masks need their bins as they are."""
+    tests = [rule.expr.rewritten(_without_weekday) for rule in rules if not rule.target and not orderings(rule)]
+    return {node.text for test in tests for node in test.nodes() if node.op == "column"}
+
+
+def _without_weekday(expr: Expr) -> Expr | None:
+    return NULL if expr.op == "weekday" else None
+
+
+def _anchor_calendars(
+    calendars: Iterable[Calendar], limits: dict[str, list[Limit]], fixed: set[str]
+) -> Iterator[Calendar]:
+    """A date keeps its season and its shared days only if the others that it is ordered with can hang on it. Such
+    dates are added to those that are `fixed`. Any other date keeps its weekday alone."""
+    for calendar in calendars:
+        neighbours = {name for limit in limits.get(calendar.name, ()) for name in limit.expr.columns()}
+        if calendar.name in fixed or not neighbours & fixed:
+            fixed.add(calendar.name)
+            yield calendar
+        elif "weekday" in calendar.parts:
+            yield calendar._replace(parts=("weekday",), starts=(calendar.starts[0], calendar.starts[-1]))
+
+
 def plan_reduction(table: Table) -> Reduction:
+    """Only `auto` looks for seasons and for numbers that others nearly determine. The ladder stays as published."""
     roles = table.roles
-    rules = [*map(withholding(table, table.thresholds.min_count), bind_rules(table))]
-    if not rules:
-        return Reduction()
+    pooled_events = fit_pooled_events(table)
+    whole_rules = [*map(withholding(table, table.thresholds.min_count), bind_rules(table))]
+    rules = [part for rule in whole_rules for part in rule.split()]
+    table = pooled_events.reduce(table) if pooled_events else table
     wanted = columns_in_terms(table)
     merged = _merged(table, rules, {*wanted, *(rule.target or "" for rule in rules)})
     outside = {*(merged.names if merged else ()), *filter(None, (roles.event, roles.time, roles.exit))}
     formulas = list(_formulas(table, rules, wanted, outside))
-    fixed = {*wanted, *roles.follow_up.values(), *(step.name for step in formulas)}
-    limits = {name: bounds for name, bounds in _limits(table, rules).items() if name not in fixed}
-    return Reduction(rules=tuple(rules), merged=merged, steps=tuple(_in_sequence(table, formulas, limits)))
+    computed = {step.name for step in formulas}
+    fixed = {*wanted, *roles.follow_up.values(), *computed}
+    limits = _limits(table, rules)
+
+    searched = [name for name in table.modelled() if name not in computed | outside and table.spec.model.name == "auto"]
+    tested = _tested_by_value(rules)
+    found = find_calendars(table, searched)
+    calendars = list(_anchor_calendars((c for c in found if c.shared_days or c.name not in tested), limits, fixed))
+    as_they_are = {*fixed, *tested, *(calendar.name for calendar in calendars), roles.weight or ""}
+    sources = [*searched, *([roles.time] if roles.time and searched else [])]
+    residuals = list(find_residuals(table, sources, as_they_are))
+
+    limits = {name: bounds for name, bounds in limits.items() if name not in fixed}
+    steps = tuple(_in_sequence(table, [*formulas, *residuals], limits))
+    kept_limits = {step.name: step.limits for step in steps if isinstance(step, Bounded)}
+    return Reduction(
+        rules=(*whole_rules, *(rule for rule in find_ranges(table, rules) if rule not in whole_rules)),
+        pooled_events=pooled_events,
+        calendars=tuple(calendar._replace(limits=kept_limits.get(calendar.name, ())) for calendar in calendars),
+        merged=merged,
+        steps=steps,
+    )

@@ -12,21 +12,27 @@ from cohortsynth.core.record import Record
 from cohortsynth.data.column import Column
 from cohortsynth.data.domain import Domain
 from cohortsynth.data.layout import ColumnFormat
-from cohortsynth.data.rules.expression import MIRRORED, Expr, call, joined, levels
+from cohortsynth.data.rules.expression import MIRRORED, Expr, call, clauses, column, joined, levels
 from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.bounded import TIES, Bounded
+from cohortsynth.generate.constraints.calendar import Calendar
 from cohortsynth.generate.constraints.derived import DERIVED, Derived, Solved
 from cohortsynth.generate.constraints.merged import Merged
+from cohortsynth.generate.constraints.pooled_events import PooledEvents
+from cohortsynth.generate.constraints.residual import Residual
 
-Step = Bounded | Derived | Solved
+Step = Bounded | Derived | Solved | Residual
 _UNTOLD = levels("")  # stands for what the core's columns cannot tell
 
 
 class Reduction(Record):
-    """`steps` are in the order of restoring, after the columns that were merged into the status."""
+    """`steps` are in the order of restoring, after the columns that were merged into the status. A calendar follows
+    its column's step, and where that has none it is restored with the covariates, since follow-up may need it."""
 
     rules: tuple[Rule, ...] = ()
+    pooled_events: PooledEvents | None = None
+    calendars: tuple[Calendar, ...] = ()
     merged: Merged | None = None
     steps: tuple[Annotated[Step, Field(discriminator="kind")], ...] = ()
 
@@ -34,15 +40,21 @@ class Reduction(Record):
         gone = (s for s in self.steps if isinstance(s, Solved) or (isinstance(s, Derived) and s.in_core == "nothing"))
         return {*(step.name for step in gone), *(self.merged.names if self.merged else ())}
 
+    def free_calendar(self, name: str) -> Calendar | None:
+        """That of a column which the core models as it is."""
+        is_free = all(step.name != name for step in self.steps)
+        return next((calendar for calendar in self.calendars if calendar.name == name and is_free), None)
+
     def formats(self, formats: Mapping[str, ColumnFormat]) -> dict[str, ColumnFormat]:
         """Of the core's columns."""
         changed = {step.name: step.format_of(formats[step.name]) for step in self.steps}
         if self.merged:
             changed[self.merged.status] = ColumnFormat(header=self.merged.status)
         dropped = self.dropped()
-        return {
+        kept = {
             name: changed.get(name, column_format) for name, column_format in formats.items() if name not in dropped
         }
+        return kept | {name: part for calendar in self.calendars for name, part in calendar.formats.items()}
 
     def domain(self, domain: Domain) -> Domain:
         """Of the core's table."""
@@ -50,20 +62,26 @@ class Reduction(Record):
         dropped = self.dropped()
         gaps = {step.name for step in self.steps if isinstance(step, Bounded) and step.origin}
         types = {name: "number" if name in gaps else kind for name, kind in domain.types.items() if name not in dropped}
-        events = [kind.label for kind in self.merged.kinds if kind.status in roles.event_values] if self.merged else []
+        types |= {name: "category" for calendar in self.calendars for name in calendar.formats}
+        events = [kind.label for kind in self.merged.kinds if kind.status in roles.events] if self.merged else []
         unplayed = {role: None for role, name in roles.covariates.items() if name in dropped}
         roles = roles._replace(event_values=tuple(dict.fromkeys([*roles.event_values, *events])), **unplayed)
         return domain._replace(types=types, roles=roles)
 
     def reduced(self, table: Table) -> Table:
-        if not self.steps and not self.merged:
+        if self.pooled_events:
+            table = self.pooled_events.reduce(table)
+        if not self.steps and not self.merged and not self.calendars:
             return table
         changed = {step.name: step.reduce(table) for step in self.steps}
         if self.merged:
             changed[self.merged.status] = self.merged.reduce(table)
         dropped = self.dropped()
         layout = table.layout._replace(formats=self.formats(table.layout.formats))
-        columns = {name: changed.get(name) or column for name, column in table.columns.items() if name not in dropped}
+        columns = {name: changed.get(name) or cells for name, cells in table.columns.items() if name not in dropped}
+        # Shared days are drawn early, so that each can act on the other columns.
+        early = {calendar.name: columns[calendar.name] for calendar in self.calendars if calendar.shared_days}
+        columns = early | columns | {name: part for calendar in self.calendars for name, part in calendar.split(table)}
         model = table.spec.model._replace(order=tuple(name for name in table.spec.model.order if name not in dropped))
         return replace(
             table,
@@ -80,7 +98,8 @@ class Reduction(Record):
         if self.merged:
             columns |= self.merged.restore(columns[self.merged.status].levels(), formats, rng)
         for step in self.steps:
-            columns[step.name] = step.restore(columns, formats[step.name], rng)
+            for part in (step, *(calendar for calendar in self.calendars if calendar.name == step.name)):
+                columns[step.name] = part.restore(columns, formats[step.name], rng)
         return columns
 
     def levels(self, drawn: Mapping[str, set[str]]) -> dict[str, set[str]]:
@@ -99,6 +118,11 @@ class Reduction(Record):
 
     def _for_core(self, expr: Expr) -> Expr | None:
         steps = {step.name: step for step in self.steps}
+        for calendar in self.calendars:
+            if expr.op in calendar.parts and expr.args[0] == column(calendar.name):
+                return column(calendar.name_of(expr.op))
+            if calendar.parts and expr == column(calendar.name):  # its day is moved after the core drew it
+                return _UNTOLD
         if expr.op in MIRRORED:
             for (operand, other), op in ((expr.args, expr.op), (expr.args[::-1], MIRRORED[expr.op])):
                 step = steps.get(operand.text) if operand.op == "column" else None
@@ -127,7 +151,8 @@ class Reduction(Record):
     @cached_property
     def forbidden(self) -> list[Expr]:
         """What the core should not draw, in its own columns. A rule that they cannot tell names one it lacks."""
-        found = [rule.expr.rewritten(self._for_core) for rule in self.rules if rule.target is None]
+        stated = (clause for rule in self.rules if rule.target is None for clause in clauses(rule.expr))
+        found = [clause.rewritten(self._for_core) for clause in stated]
         solved = {step.rule.target for step in self.steps if isinstance(step, Solved)}
         for step in (s for s in self.steps if isinstance(s, Derived) and s.name not in solved):
             formula = step.rule.expr
