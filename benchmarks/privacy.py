@@ -158,7 +158,9 @@ def coverage(*_, registries=200, patients=2000, copies=5):
                 (f"model {name}, {copies} copies pooled", fits),
                 (f"model {name}, 1 copy pooled", fits[:1]),
             ):
-                pooled = cs.pool([fit.coefficients for fit in some], [fit.errors for fit in some], drawn=drawn)
+                pooled = cs.pool(
+                    [fit.coefficients for fit in some], [fit.errors for fit in some], drawn=drawn, size_ratio=1
+                )
                 covered.setdefault(title, []).append((pooled.lower < truth) & (truth < pooled.upper))
             naive = np.abs(fits[0].coefficients - truth) < 1.96 * fits[0].errors
             covered.setdefault(f"model {name}, 1 copy taken as real", []).append(naive)

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
-from helpers import DURATION, command, durations
+from helpers import ANY_GAIN, DURATION, command, durations
 from numpy.testing import assert_allclose
 
 import cohortsynth as cs
@@ -79,7 +79,7 @@ def test_the_median_loss_rises_along_the_ladder():
 
 
 def test_pooling_by_hand():
-    plain = cs.pool([1, 2, 3, 6], [1, 1, 1, 13**0.5], drawn=False)  # the mean variance is 4
+    plain = cs.pool([1, 2, 3, 6], [1, 1, 1, 13**0.5], drawn=False, size_ratio=1)  # the mean variance is 4
     assert_allclose([plain.estimate, plain.standard_error**2, plain.upper], [3, 5, 3 + 1.959964 * 5**0.5], rtol=1e-6)
     drawn = cs.pool([[1, 0], [3, 0]], [[2, 1], [2, 1]], drawn=True, size_ratio=3, confidence=0.9)
     assert_allclose([drawn.standard_error**2, drawn.lower], [[20, 5], [2, 0] - 1.644854 * np.sqrt([20, 5])], rtol=1e-6)
@@ -98,4 +98,18 @@ def test_pooled_intervals_cover_a_normal_mean(drawn, copies, rows):
 @pytest.mark.parametrize(("estimates", "errors"), [([], []), ([1, 2], [1]), ([1], [-1]), ([np.nan], [1]), (["a"], [1])])
 def test_pooling_refuses_what_is_not_an_analysis(estimates, errors):
     with pytest.raises(cs.InputError):
-        cs.pool(estimates, errors, drawn=False)
+        cs.pool(estimates, errors, drawn=False, size_ratio=1)
+
+
+@pytest.mark.parametrize(("name", "drawn"), [("auto", False), ("1", True)])
+def test_pooling_learns_from_the_model_how_the_copies_were_sampled(name, drawn):
+    model = cs.fit(durations(200), **DURATION, model=name, policy=ANY_GAIN)
+    stated = cs.pool([1, 3], [1, 1], drawn=drawn, size_ratio=10)
+    assert cs.pool([1, 3], [1, 1], model=model, rows=2000) == stated
+    assert stated.standard_error == pytest.approx((10 + (11 if drawn else 1) / 2) ** 0.5)
+
+
+@pytest.mark.parametrize("sampling", [{}, {"drawn": False}, {"size_ratio": 1}, {"drawn": "False", "size_ratio": 1}])
+def test_pooling_assumes_nothing_about_the_sampling(sampling):
+    with pytest.raises(cs.InputError, match="`drawn`"):
+        cs.pool([1, 3], [1, 1], **sampling)

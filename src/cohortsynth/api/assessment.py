@@ -31,6 +31,7 @@ from cohortsynth.core.workers import workers
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.evaluate.attacks import ATTACKS
 from cohortsynth.evaluate.inputs import AssessmentInputs
+from cohortsynth.evaluate.omissions import list_omissions
 from cohortsynth.evaluate.records import Input
 from cohortsynth.report.page import render
 from cohortsynth.report.result import Result
@@ -196,6 +197,7 @@ def _take_over(run: Result, inputs: AssessmentInputs, context: Context) -> tuple
     context = replace(
         context,
         files=[*context.files, *other_copies],
+        omissions=run.omissions or context.omissions,
         generator=run.generator,
         simulated=run.simulated,
         loss=run.loss,
@@ -253,7 +255,8 @@ def assess(
             files.append(describe_input("holdout", holdout, controls, executor))
             notes += controls.table.notes
         announce(*notes)
-        context = Context(files, notes, panel=None if panel is None else load_panel(panel, aligned.table))
+        context = Context(files, notes, list_omissions(cohort._dataset))
+        context = context if panel is None else replace(context, panel=load_panel(panel, aligned.table))
         if run := _find_own_run(folder, files[0], files[1]):
             inputs, context = _take_over(run, inputs, context)
         result = judge(inputs, context)

@@ -31,6 +31,7 @@ from cohortsynth.core.workers import workers
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.evaluate.copies import find_copies
 from cohortsynth.evaluate.records import Input
+from cohortsynth.generate.balanced_sample import MOST_ROWS, looks_balanced
 from cohortsynth.generate.generator import Generator
 from cohortsynth.report.pages import render_audit
 
@@ -123,6 +124,14 @@ def _make_auditor(
     return Auditor(policy, resolve_seed(seed or 0), executor, progress, refits, cast(EstimatorName, estimator))
 
 
+def _is_balanced(generator: Generator, copy: Dataset) -> bool:
+    """A file does not say how it was sampled, but its margins do."""
+    if generator.unauditable() or copy.blocks.rows > MOST_ROWS:
+        return False
+    sampler = generator._replace(balanced=True).sampler(0, 1)
+    return looks_balanced(copy.table.columns, sampler.draw_pool, generator.domain.types)
+
+
 def _audit_copies(
     auditor: Auditor,
     generator: Generator,
@@ -132,6 +141,7 @@ def _audit_copies(
     write: Lines,
 ) -> AuditResult:
     policy = auditor.policy
+    generator = generator._replace(balanced=any(_is_balanced(generator, copy) for copy in copies))
     loss, gains = auditor.audit(generator, real, [copy.blocks for copy in copies], write)
     further = {str(number): copy.blocks for number, copy in enumerate(copies[1:], 2)}
     copied, _ = find_copies(real, copies[0], further, policy.confidence, auditor.executor, auditor.progress)

@@ -8,6 +8,7 @@ from cohortsynth.core.errors import HeldBack
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.wording import format_count, format_names, option, with_flags
+from cohortsynth.data import limits
 from cohortsynth.evaluate.attacks import ATTACKS
 from cohortsynth.evaluate.measures import CHECKS
 from cohortsynth.evaluate.membership import CALIBRATED, MEMBERSHIP
@@ -84,12 +85,14 @@ def _clearance(
     )
 
 
-def clear_run(result: Result, advice: Sequence[str], membership: MembershipEstimate, rows: int) -> Clearance:
+def clear_run(
+    result: Result, advice: Sequence[str], membership: MembershipEstimate, rows: int, balanced: bool
+) -> Clearance:
     findings = [f for f in result.findings if f.measure in CHECKS and f.value is not None]
     if result.loss and result.loss.measured and not result.loss.measured[0].infinite:
         findings.append(Finding(measure="privacy_loss", value=result.loss.measured[0].maximum))
     held = () if result.verdict.passed else (f"{result.verdict.title}.", *result.verdict.reasons, *advice)
-    return _clearance(result.policy, held, findings, rows, membership)
+    return _clearance(result.policy, held, findings, rows, membership)._replace(balanced=balanced)
 
 
 def clear_fit(fitted: Fitted, membership: MembershipEstimate, policy: Policy, rows: int) -> Clearance:
@@ -138,16 +141,21 @@ def find_objections(generator: Generator, rows: int, policy: Policy | None) -> l
     if policy and not reasons:
         reasons += _object_under_policy(clearance, policy)
     was_measured = any(finding.measure == "membership" for finding in clearance.findings)
-    if reasons or (not policy and was_measured and rows <= clearance.rows):
+    was_checked = rows <= clearance.rows and (clearance.balanced or not generator.balanced)
+    if reasons or (not policy and was_measured and was_checked):
         return reasons
     policy = policy or clearance.policy
+    source = "a balanced sample" if generator.balanced else format_count(rows, "row")
+    rows = limits.ROWS if generator.balanced else rows  # it shows the model's margins as well as any number would
     auc = clearance.membership.auc(rows)
     if auc <= policy.limits.membership and clearance.membership.members_found(rows) <= policy.limits.members_found:
         return []
     reason = (
-        f"From {format_count(rows, 'row')}, an intruder could tell who was in the real data: an estimated "
+        f"From {source}, an intruder could tell who was in the real data: an estimated "
         f"{auc:.0%} of the time, where the limit is {policy.limits.membership:.0%}."
     )
+    if generator.balanced:
+        return [reason, f"To pass, leave out {option('balanced')}, or give it to run, which attacks such samples."]
     return [reason, *_membership_advice(clearance.membership, policy)]
 
 

@@ -11,6 +11,7 @@ from cohortsynth.evaluate.charts import draw_charts
 from cohortsynth.evaluate.headlines import write_headlines
 from cohortsynth.evaluate.inputs import AssessmentInputs
 from cohortsynth.evaluate.measures import run_measures
+from cohortsynth.evaluate.omissions import Omission
 from cohortsynth.evaluate.records import Input
 from cohortsynth.evaluate.rounding import Rounding
 from cohortsynth.evaluate.rule_screen import screen_rules
@@ -26,6 +27,7 @@ class Context:
 
     files: Sequence[Input]
     notes: Sequence[str] = ()
+    omissions: Sequence[Omission] = ()
     simulated: bool = False
     generator: str | None = None
     control: Literal["holdout", "rehearsal"] | None = None  # of attacks that are taken over from an earlier run
@@ -82,6 +84,7 @@ def judge(inputs: AssessmentInputs, context: Context) -> Result:
         headlines=write_headlines(findings, charts.pairs, verdict, error, control == "rehearsal", rounding),
         findings=tuple(findings),
         charts=charts,
+        omissions=tuple(context.omissions),
         rules=screen_rules(inputs.real.table, inputs.synthetic.table),
         panel=context.panel,
         latent=context.latent,

@@ -41,6 +41,7 @@ from cohortsynth.data.cells.spell import as_stored, as_text
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.files import written_extension
 from cohortsynth.evaluate.intruder import run_calibrated_attack
+from cohortsynth.generate.balanced_sample import MOST_ROWS
 from cohortsynth.generate.generator import Generator
 from cohortsynth.generate.sampling import sample_dataset, sample_table
 
@@ -87,6 +88,7 @@ class Model:
         seed: int | None = None,
         copy: int = 1,
         given: str | None = None,
+        balanced: bool = False,
         policy: PolicyLike = None,
         unchecked: bool = False,
         jobs: int | None = None,
@@ -106,9 +108,9 @@ class Model:
             >>> older.to_polars()["age"].min()
             61
         """
-        rows = _clear_rows(self._generator, rows, copy, given, policy, unchecked)
+        generator, rows = _clear_rows(self._generator, rows, copy, given, balanced, policy, unchecked)
         with workers(jobs, cluster) as executor:
-            dataset = _draw(self._generator, rows, resolve_seed(seed), copy, given, executor, progress or no_progress)
+            dataset = _draw(generator, rows, resolve_seed(seed), copy, given, executor, progress or no_progress)
         return Cohort(dataset, self._inputs, source=self._generator.source)
 
     @takes_options()
@@ -139,20 +141,40 @@ def resolve_rows(rows: int | None, copies: int, patients: int) -> int:
     return int(rows)
 
 
+def resolve_balanced(balanced: bool, rows: int, has_budget: bool) -> bool:
+    if balanced and has_budget:
+        raise InputError(
+            "bad_option",
+            f"{option('balanced')} cannot be used with {option('max_loss')}, whose budget is for independent patients. "
+            "Leave one of them out.",
+        )
+    if balanced and rows > MOST_ROWS:
+        announce(Note("not_balanced", f"A sample of over {MOST_ROWS:,} rows has the model's margins as it is drawn."))
+    return bool(balanced) and rows <= MOST_ROWS
+
+
 def _estimate_share_meeting(generator: Generator, given: str) -> float:
-    counts = generator.sampler(0, 1, given).block(0, _TRIAL_ROWS).counts
+    counts = generator._replace(balanced=False).sampler(0, 1, given).block(0, _TRIAL_ROWS).counts
     return counts["kept"] / (counts["drawn"] - counts["broke"] - counts["evened"])
 
 
 def _clear_rows(
-    generator: Generator, rows: int | None, copies: int, given: str | None, policy: PolicyLike, unchecked: bool
-) -> int:
-    """The rows of one copy. A sample of a subgroup says as much of it as all the rows that it was chosen from."""
+    generator: Generator,
+    rows: int | None,
+    copies: int,
+    given: str | None,
+    balanced: bool,
+    policy: PolicyLike,
+    unchecked: bool,
+) -> tuple[Generator, int]:
+    """As it is to be sampled, and the rows of one copy.
+    A sample of a subgroup says as much of it as all the rows that it was chosen from."""
     rows = resolve_rows(rows, copies, generator.rows)
+    generator = generator._replace(balanced=resolve_balanced(balanced, rows, bool(generator.budget)))
     stated = None if policy is None else load_settings(Policy, policy)
     if unchecked:
         announce(Note("unchecked", "These rows were not checked. Keep them as confidential as the real data."))
-        return rows
+        return generator, rows
     if generator.budget:
         generator.budget.check(rows, int(copies))
     released = rows * int(copies)
@@ -166,7 +188,10 @@ def _clear_rows(
             f"To cover more, give {option('rows')} and {option('copies')} to fit or run."
         )
         announce(Note("gain_not_covered", message, count=covered))
-    return rows
+    elif generator.balanced:
+        message = "The intruder's gain was limited for a plain sample, and can be higher in a balanced one."
+        announce(Note("gain_not_covered", message))
+    return generator, rows
 
 
 def _draw(
@@ -286,6 +311,7 @@ def sample(
     seed: int | None = None,
     copies: int = 1,
     given: str | None = None,
+    balanced: bool = False,
     policy: PolicyLike = None,
     unchecked: bool = False,
     overwrite: bool = False,
@@ -312,7 +338,7 @@ def sample(
     inputs = (*model._inputs, *paths_among(policy))
     for path in paths:
         check_output(path, inputs, generator.source, overwrite)
-    rows = _clear_rows(generator, rows, copies, given, policy, unchecked)
+    generator, rows = _clear_rows(generator, rows, copies, given, balanced, policy, unchecked)
     with workers(jobs, cluster) as executor, stage_files(inputs, overwrite) as staging:
         stage_copies(staging, generator, paths, rows, resolve_seed(seed), given, executor, progress or no_progress)
     return paths

@@ -12,7 +12,15 @@ from cohortsynth.api.assessment import Assessment, describe_input, publish_asses
 from cohortsynth.api.cohort import Cohort, already_says, paths_among, read_cohort, render_spec
 from cohortsynth.api.gate import refuse_real_data_in_release
 from cohortsynth.api.judging import Context, judge
-from cohortsynth.api.model import Model, fit_for_release, prepare_to_fit, resolve_rows, stage_copies, stage_model
+from cohortsynth.api.model import (
+    Model,
+    fit_for_release,
+    prepare_to_fit,
+    resolve_balanced,
+    resolve_rows,
+    stage_copies,
+    stage_model,
+)
 from cohortsynth.api.split_halves import fit_split_halves
 from cohortsynth.auditing.auditor import Auditor, open_loss_lines
 from cohortsynth.auditing.membership_estimate import estimate_membership
@@ -28,11 +36,12 @@ from cohortsynth.core.options import MODELLING, READING, PathLike, PolicyLike, t
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
 from cohortsynth.core.streams import resolve_seed
-from cohortsynth.core.wording import with_flags
+from cohortsynth.core.wording import only_if, with_flags
 from cohortsynth.core.workers import workers
 from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.data.table import Table
 from cohortsynth.evaluate.inputs import AssessmentInputs, SplitHalves
+from cohortsynth.evaluate.omissions import list_omissions
 from cohortsynth.evaluate.records import Input
 from cohortsynth.generate.clearance import MembershipEstimate
 from cohortsynth.generate.generator import Generator
@@ -93,6 +102,7 @@ class _Run:
     rows: int
     copies: int
     seed: int
+    balanced: bool
     executor: Executor
     progress: Progress
 
@@ -117,14 +127,23 @@ class _Run:
         return _ReadTable(describe_input("holdout", holdout, dataset, self.executor), dataset)
 
     def fit(self) -> Fitted:
-        return fit_for_release(
+        fitted = fit_for_release(
             self.real, self.cohort._sha256, self.rows, self.copies, self.policy, self.executor, self.progress
         )
+        return fitted._replace(generator=fitted.generator._replace(balanced=self.balanced))
 
     def fit_controls(self, membership: MembershipEstimate, holdout: _ReadTable | None) -> _Controls:
         threads = local_executor(self.executor)
         halves = fit_split_halves(
-            self.real, membership, self.rows, self.copies, bool(holdout), self.secret_seed, threads, self.progress
+            self.real,
+            membership,
+            self.rows,
+            self.copies,
+            bool(holdout),
+            self.secret_seed,
+            threads,
+            self.progress,
+            self.balanced,
         )
         return _Controls(holdout, halves)
 
@@ -186,12 +205,16 @@ class _Run:
             further={copy.file.name: copy.dataset for copy in copies[1:]},
             gains=gains,
         )
-        withheld = f"withholding levels and extremes of fewer than {generator.spec.model.min_count} patients"
+        withheld = (
+            f"pooling or withholding the levels and extremes of fewer than {generator.spec.model.min_count} patients"
+        )
+        balanced = only_if(self.balanced, ", in a sample balanced to the model's margins")
         context = Context(
             files,
             notes,
+            list_omissions(self.real, generator.notes),
             simulated=self.cohort._simulated,
-            generator=f"{generator.core.description(generator.spec)}, {withheld}",
+            generator=f"{generator.core.description(generator.spec)}, {withheld}{balanced}",
             latent=generator.core.latent(self.secret_seed) if isinstance(generator.core, Vae) else None,
             loss=loss,
         )
@@ -202,7 +225,8 @@ class _Run:
         released = self.rows * self.copies
         membership = clearance.anchor_estimate(membership, result.findings, released)
         advice = [] if result.verdict.passed else clearance.advise(fitted, membership, result, released)
-        generator = fitted.generator._replace(clearance=clearance.clear_run(result, advice, membership, released))
+        cleared = clearance.clear_run(result, advice, membership, released, self.balanced)
+        generator = fitted.generator._replace(clearance=cleared, balanced=False)
         return generator, result._replace(verdict=result.verdict._replace(advice=tuple(map(with_flags, advice))))
 
     def publish(self, staging: Staging, generator: Generator, result: Result) -> Release:
@@ -225,6 +249,7 @@ def run(
     rows: int | None = None,
     copies: int = 1,
     seed: int | None = None,
+    balanced: bool = False,
     holdout: Any = None,
     policy: PolicyLike = None,
     jobs: int | None = None,
@@ -253,7 +278,8 @@ def run(
         real = prepare_to_fit(cohort, options)
         rows = resolve_rows(rows, copies, len(cohort))
         seed = resolve_seed(real.table.spec.seed if seed is None else seed)
-        stages = _Run(cohort, real, folder, applied, rows, copies, seed, executor, progress)
+        balanced = resolve_balanced(balanced, rows, real.table.spec.audit.max_loss is not None)
+        stages = _Run(cohort, real, folder, applied, rows, copies, seed, balanced, executor, progress)
 
         held_out = stages.read_holdout(holdout)
         fitted = stages.fit()

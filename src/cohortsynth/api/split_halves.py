@@ -9,6 +9,7 @@ from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, no_progress
 from cohortsynth.core.spec import AuditSpec
 from cohortsynth.core.streams import Purpose, stream
+from cohortsynth.data import limits
 from cohortsynth.data.align import align_dataset, align_table
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.inference import require_patients
@@ -30,10 +31,12 @@ class _Half(NamedTuple):
     rows: int
     copies: int
     seed: int
+    balanced: bool
 
     def rehearsed(self, executor: Executor) -> AttackSplit:
         require_patients(members := self.table.filter(self.seen))
         generator = fit_synthesizer(Dataset.of(members), self.rows, self.copies, None, executor, no_progress).generator
+        generator = generator._replace(balanced=self.balanced)
         datasets = [
             sample_dataset(generator, self.rows, self.seed, copy, executor, no_progress) for copy in range(self.copies)
         ]
@@ -50,6 +53,7 @@ def fit_split_halves(
     seed: int,
     executor: Executor,
     progress: Progress = no_progress,
+    balanced: bool = False,
 ) -> SplitHalves:
     """The same spec is fitted to random halves of the patients, or of a long table's sample, and makes as many rows
     for each patient as all the copies have. The halves come in pairs that swap places, so that each patient is their
@@ -59,7 +63,7 @@ def fit_split_halves(
     towards more leakage.
     """
     table = replace(real.table, spec=real.table.spec._replace(audit=AuditSpec(), rules=real.table.domain.rules))
-    due = membership.auc(rows * copies) >= _CALIBRATED_FROM
+    due = membership.auc(limits.ROWS if balanced else rows * copies) >= _CALIBRATED_FROM
     pairs = next((pairs for patients, pairs in _PAIRS if len(table) <= patients), 2)
     rows = min(max(rows * len(table) // real.blocks.rows // 2, 10), _MOST_ROWS_EACH * len(table) // 2)
     copies = max(min(copies, _MOST_ROWS_EACH * len(table) // 2 // rows), 1)
@@ -67,7 +71,7 @@ def fit_split_halves(
     halves = []
     for _ in range(pairs):
         first = rng.permutation(len(table)) < len(table) // 2
-        halves += [_Half(table, seen, rows, copies, int(rng.integers(2**62))) for seen in (first, ~first)]
+        halves += [_Half(table, seen, rows, copies, int(rng.integers(2**62)), balanced) for seen in (first, ~first)]
     splits = 0 if has_holdout else 1 if len(table) >= 2 * MOST_TARGETS else len(halves) if due else 2
     halves = halves if due else halves[:splits]
     done: list[AttackSplit] = []

@@ -96,7 +96,7 @@ def demo(out: _Folder, **options: Any) -> Success:
     return _report_release(cs.demo(out, **options))
 
 
-@command(*_RELEASE, "seed", "holdout", *_WORKERS, *MODELLING, *READING)
+@command(*_RELEASE, "seed", "balanced", "holdout", *_WORKERS, *MODELLING, *READING)
 def run(data: _Data, out: _Folder, **options: Any) -> Success:
     """Fit a model to a table, write a synthetic one in the same form, and assess it."""
     return _report_release(cs.run(data, out, **options))
@@ -131,7 +131,7 @@ def fit(
     return Success(sections, [out], {"real": _describe_cohort(cohort), "model": _describe_model(model)})
 
 
-@command(*_RELEASE, "seed", "given", "unchecked", "overwrite", *_WORKERS)
+@command(*_RELEASE, "seed", "given", "balanced", "unchecked", "overwrite", *_WORKERS)
 def sample(
     model: _ModelFile,
     out: Annotated[Path, Option(metavar="FILE", help="Its extension names the format.")],

@@ -48,6 +48,7 @@ NoteCode = Literal[
     "shrunk",
     "redrawn",
     "condition",
+    "not_balanced",
     "unchecked",
     "gain_not_covered",
     "restricted",
@@ -71,20 +72,24 @@ class Note(str):
     template: str  # the message, with its options not yet spelled
     column: str | None
     count: int | None  # type: ignore[assignment]
+    effect: str  # on the column, told coarsely enough for the report
 
-    def __new__(cls, code: NoteCode, template: str, column: str | None = None, count: int | None = None) -> Self:
+    def __new__(
+        cls, code: NoteCode, template: str, column: str | None = None, count: int | None = None, effect: str = ""
+    ) -> Self:
         note = super().__new__(cls, with_keywords(template))
         note.code = code
         note.template = template
         note.column = column
         note.count = count
+        note.effect = effect
         return note
 
     def __getnewargs__(self) -> tuple[Any, ...]:
-        return self.code, self.template, self.column, self.count
+        return self.code, self.template, self.column, self.count, self.effect
 
     def extended(self, sentence: str) -> "Note":
-        return Note(self.code, f"{self.template} {sentence}", self.column, self.count)
+        return Note(self.code, f"{self.template} {sentence}", self.column, self.count, self.effect)
 
 
 class CountingNote(Note):
@@ -135,7 +140,13 @@ def _load(stored: Any) -> Note:
 
 
 def _store(note: Note) -> dict[str, object]:
-    return {"code": note.code, "template": note.template, "column": note.column, "count": note.count}
+    return {
+        "code": note.code,
+        "template": note.template,
+        "column": note.column,
+        "count": note.count,
+        "effect": note.effect,
+    }
 
 
 StoredNote = Annotated[Note, PlainValidator(_load), PlainSerializer(_store)]

@@ -184,6 +184,10 @@ class ModelSpec(Terms):
     weight: Annotated[str | None, Setting("The survey weight, if its name does not say so.", '"wt"')] = None
     steps: dict[str, StepSpec] = Field(default_factory=dict)
 
+    @property
+    def draws(self) -> bool:
+        return self.name != "auto" if self.draw_parameters is None else self.draw_parameters
+
 
 class VaeSpec(Record):
     target: Annotated[Target, Setting("With method vae, what is sampled: volume, published or prior.", '"volume"')] = (

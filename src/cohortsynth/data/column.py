@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import numpy as np
 import polars as pl
 
-from cohortsynth.core.arrays import Bools, Floats
+from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.data.layout import ColumnFormat
 
 _EPOCH = date(1970, 1, 1)
@@ -81,6 +81,9 @@ class Column:
 
     def filter(self, keep: Bools) -> "Column":
         return Column(self.values.filter(keep), None if self.marks is None else self.marks.filter(keep))
+
+    def take(self, rows: Ints) -> "Column":
+        return Column(self.values[rows], None if self.marks is None else self.marks[rows])
 
     def slice(self, rows: slice) -> "Column":
         return Column(self.values[rows], None if self.marks is None else self.marks[rows])

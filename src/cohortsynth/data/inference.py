@@ -18,7 +18,7 @@ from cohortsynth.data.follow_up import check_roles, infer_follow_up
 from cohortsynth.data.formats.frames import require_header
 from cohortsynth.data.labels import drop_personal_labels
 from cohortsynth.data.layout import ColumnFormat
-from cohortsynth.data.roles import infer_covariate_roles
+from cohortsynth.data.roles import check_subgroups, infer_covariate_roles
 from cohortsynth.data.source import Source, make_unique_names
 from cohortsynth.data.study_end import infer_study_end
 from cohortsynth.data.table import Table
@@ -74,5 +74,6 @@ def infer_domain(table: Table, lines: Ints | None, statuses: pl.Series | None = 
         require_patients(table)
         table = infer_study_end(table)
     table = infer_covariate_roles(table)
+    check_subgroups(table)
     table = drop_personal_labels(table)
     return replace(table, notes=tuple(dict.fromkeys(table.notes)))

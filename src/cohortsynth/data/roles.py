@@ -3,6 +3,7 @@
 import numpy as np
 
 from cohortsynth.core.errors import InputError, require_column
+from cohortsynth.core.wording import option
 from cohortsynth.data.cells import names
 from cohortsynth.data.domain import COVARIATE_ROLES
 from cohortsynth.data.table import Table
@@ -53,6 +54,16 @@ def _suggest_weight(table: Table, candidates: list[str]) -> str | None:
             if len(values) and values.min() >= 0 and values.std() > _LEAST_VARIATION * values.mean():
                 return name
     return None
+
+
+def check_subgroups(table: Table) -> None:
+    for name in table.spec.analysis.subgroups:
+        require_column(name, table.columns, option("subgroup"))
+        if table.type_of(name) != "category":
+            raise InputError(
+                "bad_option",
+                f"{option('subgroup')} names {name!r}, which is no category. Name one, or add its bands as a column.",
+            )
 
 
 def infer_covariate_roles(table: Table) -> Table:

@@ -13,8 +13,9 @@ from cohortsynth.evaluate.associations import Subset, correlations, variables
 from cohortsynth.evaluate.closeness import find_closeness
 from cohortsynth.evaluate.inputs import AssessmentInputs
 from cohortsynth.evaluate.patients import Patients, Schema
-from cohortsynth.evaluate.records import Charts, Curve, Distribution, Pair, Plot, Shares
+from cohortsynth.evaluate.records import BinnedPair, Charts, Curve, Distribution, Pair, Plot, Shares
 from cohortsynth.evaluate.round_steps import round_step, to_multiple, to_step
+from cohortsynth.evaluate.strongest_pairs import StrongPair, choose_pairs
 from cohortsynth.evaluate.survival import SurvivalPlan, choose_plan
 from cohortsynth.stats.survival import cumulative_incidence, kaplan_meier, n_at_risk
 
@@ -39,30 +40,54 @@ def _both_shown(real: Ints, synthetic: Ints, min_shown: int) -> tuple[Shares, Sh
     return hide_small_counts(real, min_shown), tuple(share if count else 0.0 for share, count in theirs)
 
 
-def _histogram(schema: Schema, index: int, a: Floats, b: Floats) -> Distribution | None:
-    """Round edges well inside the real range; the two outer bins are open."""
-    a = np.sort(a[~np.isnan(a)])
-    b = b[~np.isnan(b)]
-    tail = max(schema.min_shown, len(a) // 100)
-    if len(a) < 2 * tail or a[tail - 1] >= a[-tail]:
+def _round_edges(schema: Schema, index: int, values: Floats, parts: int) -> tuple[Floats, list[str]] | None:
+    """Round edges well inside the real range, and their labels."""
+    values = np.sort(values[~np.isnan(values)])
+    tail = max(schema.min_shown, len(values) // 100)
+    if len(values) < 2 * tail or values[tail - 1] >= values[-tail]:
         return None
-    low = a[tail - 1]
-    high = a[-tail]
+    low = values[tail - 1]
+    high = values[-tail]
     dated = schema.is_date(index)
     unit, origin = (365.2425, 1970) if dated and high - low > 1500 else (1, 0)
     low = low / unit + origin
     high = high / unit + origin
-    step = max(round_step(high - low, int(np.clip(len(a) // 20, 5, 22))), 1 if dated or not (a % 1).any() else 0)
+    step = max(round_step(high - low, parts), 1 if dated or not (values % 1).any() else 0)
     edges = step * np.arange(np.floor(low / step) + 1, np.floor(high / step) + 1)
     cuts = np.round((edges - origin) * unit, 0 if dated else 12)
     labels = [
         str(day_of(cut)) if dated and unit == 1 else f"{edge:.10g}" for edge, cut in zip(edges, cuts, strict=True)
     ]
+    return cuts, labels
+
+
+def _histogram(schema: Schema, index: int, a: Floats, b: Floats) -> Distribution | None:
+    """The two outer bins are open."""
+    a = a[~np.isnan(a)]
+    b = b[~np.isnan(b)]
+    if not (found := _round_edges(schema, index, a, int(np.clip(len(a) // 20, 5, 22)))):
+        return None
+    cuts, labels = found
     ours, theirs = (np.bincount(np.searchsorted(cuts, x, "right"), minlength=len(cuts) + 1) for x in (a, b))
     real, synthetic = _both_shown(ours, theirs, schema.min_shown)
     return Distribution(
         title=schema.numbers[index], kind="histogram", labels=("", *labels, ""), real=real, synthetic=synthetic
     )
+
+
+def _binned_pair(schema: Schema, pair: StrongPair, real: Patients, synthetic: Patients) -> BinnedPair | None:
+    parts = int(np.clip(len(real) ** 0.5 / 1.5, 6, 20))
+    across, up = (_round_edges(schema, index, real.numbers[index], parts) for index in (pair.first, pair.second))
+    if not across or not up:
+        return None
+    counts = []
+    for patients in (real, synthetic):
+        x, y = patients.numbers[[pair.first, pair.second]]
+        cells = np.searchsorted(up[0], y, "right") * (len(across[0]) + 1) + np.searchsorted(across[0], x, "right")
+        counts.append(np.bincount(cells[~np.isnan(x + y)], minlength=(len(across[0]) + 1) * (len(up[0]) + 1)))
+    ours, theirs = (hide_small_counts(table, schema.min_shown) for table in counts)
+    x_name, y_name = schema.numbers[pair.first], schema.numbers[pair.second]
+    return BinnedPair(x=x_name, y=y_name, x_edges=tuple(across[1]), y_edges=tuple(up[1]), real=ours, synthetic=theirs)
 
 
 def distributions(schema: Schema, real: Patients, synthetic: Patients) -> Iterator[Distribution]:
@@ -195,6 +220,9 @@ def draw_charts(inputs: AssessmentInputs, findings: Sequence[Finding]) -> Charts
     return Charts(
         distributions=tuple(distributions(schema, real, synthetic)),
         pairs=tuple(pairs(schema, real, synthetic)),
+        binned=tuple(
+            filter(None, (_binned_pair(schema, pair, real, synthetic) for pair in inputs.shared(choose_pairs)))
+        ),
         survival=tuple(plots),
         nndr=ratio_distribution(inputs.shared(find_closeness).ratios, schema.min_shown) if has_ratios else None,
     )

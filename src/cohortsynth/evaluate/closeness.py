@@ -17,7 +17,7 @@ from cohortsynth.stats.intervals import median, share_of, wilson
 MOST_TARGETS = 5000
 _MOST_IN_A_LONG_TABLE = 2000
 TOO_CLOSE = 0.2
-_INDEPENDENT = 0.6  # of the patients
+INDEPENDENT = 0.6  # of the patients
 _FEWEST_EXPECTED = 10  # patients whose nearest row is real: with fewer, not even a copy would stand out
 _DISTANCES: tuple[Distance, ...] = ("euclidean", "manhattan", "cosine")
 
@@ -39,11 +39,20 @@ METRICS = (
 )
 
 
+class Neighbours(NamedTuple):
+    """Some real patients, with their distances at equal sizes of the two tables."""
+
+    targets: Patients
+    to_release: Floats
+    to_others: Floats  # targets x the two nearest other real patients
+
+
 class Closeness(NamedTuple):
     findings: list[Finding]  # the distances, and lastly the NNDR
     ratios: tuple[Floats, Floats]  # behind the NNDR: to synthetic patients, and between real halves
     near_copies: Finding
     membership: Finding  # as far as it shows without controls
+    neighbours: Neighbours
 
 
 def _ratios(to_own: Answer, to_others: Answer) -> Floats:
@@ -75,7 +84,7 @@ def _membership(to_release: Floats, to_others: Floats, chance: float, confidence
     with this `chance`. A share e of the patients beyond that is found, which makes an AUC of (1 + e) / 2."""
     nearer = np.where(to_release == to_others, chance, to_release < to_others)
     # Two patients are often each other's nearest, so they count as fewer.
-    share = wilson(_INDEPENDENT * nearer.sum(), _INDEPENDENT * len(nearer), confidence)
+    share = wilson(INDEPENDENT * nearer.sum(), INDEPENDENT * len(nearer), confidence)
     value, low, high = np.clip(0.5 + (np.array(share) - chance) / (1 - chance) / 2, 0, 1).tolist()
     subject = "by nearness, against each patient's nearest real neighbour"
     if (1 - chance) * len(nearer) < _FEWEST_EXPECTED:
@@ -108,7 +117,8 @@ def measure_closeness(
 
     # A real patient's nearest real one is the patient; the next is the reference.
     to_real = {str(metric): question("all", (0, 1), 2, metric) for metric in _DISTANCES}
-    to_real |= {f"{name} own": question(name, ranks[name], 2) for name in ("as many", "first", "a", "b")}
+    to_real |= {f"{name} own": question(name, ranks[name], 2) for name in ("first", "a", "b")}
+    to_real["as many own"] = question("as many", ranks["as many"], 3)
     to_real |= {f"{a} other": question(a, ranks[b]) for a, b in (("first", "second"), ("a", "b"), ("b", "a"))}
     to_made = {str(metric): question("all", (0, 1), 1, metric) for metric in _DISTANCES}
     to_made |= {
@@ -138,7 +148,10 @@ def measure_closeness(
         )
     to_release, to_others = (answers["euclidean"].distances[:, -1] for answers in (of_made, of_real))
     membership = _membership(to_release, to_others, len(synthetic) / (len(synthetic) + len(real) - 1), confidence)
-    return Closeness(findings, ratios, _near_copies(of_real, of_made, confidence), membership)
+    neighbours = Neighbours(
+        chosen[ranks["as many"]], of_made["as many"].distances[:, 0], of_real["as many own"].distances[:, 1:]
+    )
+    return Closeness(findings, ratios, _near_copies(of_real, of_made, confidence), membership, neighbours)
 
 
 def find_closeness(inputs: AssessmentInputs) -> Closeness:

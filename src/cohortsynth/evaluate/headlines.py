@@ -1,10 +1,11 @@
-"""The three things most worth knowing, in plain sentences: chosen by the exact figures, and quoting rounded ones."""
+"""The things most worth knowing, in plain sentences: chosen by the exact figures, and quoting rounded ones."""
 
 from collections.abc import Sequence
 from math import atanh
 from typing import NamedTuple
 
 from cohortsynth.core.finding import Finding
+from cohortsynth.core.wording import only_if
 from cohortsynth.evaluate.metric import VERY_GOOD_GAP
 from cohortsynth.evaluate.records import Pair, Verdict
 from cohortsynth.evaluate.rounding import Rounding
@@ -14,6 +15,10 @@ _CLEAR = 3.3  # standard errors: a p-value of 0.001
 _NOTABLE_GAP = 0.03  # between survival curves
 _NOTABLE_CORRELATION = 0.1
 _URGENT = 1e6
+_NOTABLE_AUC = 0.05  # lost in predicting a column
+_NOTABLE_SCATTER = 0.5
+_TOLD_APART = 0.65  # an AUC, at the lower end of its interval
+_MOST_HEADLINES = 6
 
 
 class _Item(NamedTuple):
@@ -66,6 +71,78 @@ def _lost(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
         for f, share in _of(findings, "lost_level")
     ]
     return [max(items)] if items else []
+
+
+def _changed_columns(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
+    sentences = {
+        "emptier": "{} comes back much emptier: it is missing for up to {}% more of the patients{}.",
+        "new_kind": "The synthetic table has {}, for up to {}% of its patients, and the real one next to none{}.",
+    }
+    items = []
+    for measure, sentence in sentences.items():
+        if found := sorted(_of(findings, measure), key=lambda item: -item[1]):
+            worst, share = found[0]
+            others = only_if(len(found) > 1, f". So it is with {'; '.join(f.subject for f, _ in found[1:4])}")
+            others += only_if(len(found) > 4, f" and {len(found) - 4} more")
+            items.append(
+                _Item(_URGENT + share, sentence.format(worst.subject, _percent(_quoted(worst, rounding)), others))
+            )
+    return items
+
+
+def _subgroups(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
+    def notable(*measures: str) -> Finding | None:
+        graded = [f for f, _ in _of(findings, *measures) if f.grade in ("good", "poor")]
+        return max(graded, key=lambda f: (f.measure == "subgroup_outcome", f.interval or (0, 0)), default=None)
+
+    items = []
+    if worst := notable("subgroup_outcome", "subgroup_share"):
+        shown = rounding(worst)
+        what = f"{worst.note} among {worst.subject}" if worst.note else f"the share with {worst.subject}"
+        how = "differs far beyond chance"
+        if shown.real and shown.synthetic:
+            how = f"is about {shown.synthetic.value:.0%} in synthetic patients, but {shown.real.value:.0%} in real ones"
+        items.append(_Item(_URGENT / 2, f"A subgroup is wrong: {what} {how}."))
+    if worst := notable("subgroup_copies", "subgroup_exposure"):
+        items.append(
+            _Item(_URGENT / 2, f"Synthetic patients lie far nearer than chance to those with {worst.subject}.")
+        )
+    return items
+
+
+def _relations(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
+    """The damage between columns that correlations do not show."""
+    items = []
+    for worst, share in (regions := _of(findings, "empty_region"))[:1]:
+        more = only_if(len(regions) > 1, f" The report lists {len(regions) - 1} more.")
+        sentence = (
+            f"A relation is broken: {worst.subject} for up to {_percent(_quoted(worst, rounding))}% of synthetic "
+            f"patients, and for next to no real one.{more}"
+        )
+        items.append(_Item(_URGENT / 2 + share, sentence))
+    for finding, lost in _of(findings, "lost_prediction"):
+        shown = rounding(finding)
+        if lost > _NOTABLE_AUC and finding.interval and finding.interval[0] > 0 and shown.real and shown.synthetic:
+            sentence = (
+                f"What predicts {finding.subject} is partly lost: a tree grown on real patients has an AUC of "
+                f"{shown.real.value:.2f} on other real ones, and {shown.synthetic.value:.2f} on synthetic ones."
+            )
+            items.append(_Item(_URGENT / 4, sentence))
+    scattered = [
+        (f, gap) for f, gap in _of(findings, "scatter") if gap > max(_NOTABLE_SCATTER, _DAMAGE * (f.reference or 1))
+    ]
+    for worst, _ in sorted(scattered, key=lambda item: -item[1])[:1]:
+        change = _percent(_quoted(worst, rounding))
+        items.append(
+            _Item(_URGENT / 4, f"The scatter around the curve of {worst.subject} is up to {change}% {worst.remark}.")
+        )
+    for finding, _ in _of(findings, "quadratic_detection"):
+        if not items and finding.interval and finding.interval[0] > _TOLD_APART:
+            sentence = (
+                "The numbers go together differently: discriminant analysis tells the tables apart with an AUC of"
+            )
+            items.append(_Item(_DAMAGE + 1, f"{sentence} {_quoted(finding, rounding):.2f}."))
+    return items
 
 
 def _impossible(findings: Sequence[Finding]) -> list[_Item]:
@@ -159,12 +236,16 @@ def write_headlines(
     rounding: Rounding,
 ) -> tuple[str, ...]:
     """`error` is the standard error of a difference between the tables, in SDs."""
+    between = [*_relations(findings, rounding), *_subgroups(findings, rounding)]
+    changed = _changed_columns(findings, rounding)
     items = [*_lost(findings, rounding), *_impossible(findings), *_survival(findings, rounding), *_links(pairs, error)]
-    items += [*_margins(findings, error, rounding), *_hazard_ratios(findings, rounding)]
+    items += [*_margins(findings, error, rounding), *_hazard_ratios(findings, rounding), *between, *changed]
     items.sort(reverse=True)
-    privacy = _privacy(findings, verdict, rehearsed, rounding)
-    sentences = [item.sentence for item in items]
+    damage = [item.sentence for item in items if item.weight > _DAMAGE][:_MOST_HEADLINES]
+    # Nothing is called kept beside damage that the measure behind that sentence cannot see.
+    kept = [] if between or changed else [item.sentence for item in items if item.weight <= _DAMAGE]
     # The verdict stands above these sentences, so a clean one gives way to a third kind of damage.
-    if verdict.outcome == "passed" and len(items) > 2 and items[2].weight > _DAMAGE:
-        return tuple(sentences[:3])
-    return (privacy, *sentences[:2])
+    if verdict.outcome == "passed" and len(damage) > 2:
+        return tuple(damage)
+    privacy = _privacy(findings, verdict, rehearsed, rounding)
+    return (privacy, *damage, *kept[: max(2 - len(damage), 0)])

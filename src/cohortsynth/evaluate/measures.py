@@ -4,7 +4,22 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from cohortsynth.core.finding import Finding
-from cohortsynth.evaluate import associations, closeness, copies, hazard_ratios, intruder, margins, propensity, survival
+from cohortsynth.evaluate import (
+    associations,
+    closeness,
+    column_kinds,
+    copies,
+    empty_regions,
+    hazard_ratios,
+    intruder,
+    margins,
+    predictability,
+    propensity,
+    strongest_pairs,
+    subgroups,
+    survival,
+    weighted,
+)
 from cohortsynth.evaluate.inputs import AssessmentInputs
 from cohortsynth.evaluate.metric import VERY_GOOD_GAP, Metric, Score
 
@@ -23,11 +38,17 @@ class Measure(Protocol):
 MEASURES: tuple[Measure, ...] = (
     margins,
     associations,
+    weighted,
     propensity,
+    column_kinds,
+    empty_regions,
+    predictability,
+    strongest_pairs,
     survival,
     hazard_ratios,
     copies,
     closeness,
+    subgroups,
     intruder,
 )
 METRICS = {metric.id: metric for measure in MEASURES for metric in measure.METRICS}
@@ -40,6 +61,8 @@ def grade_finding(finding: Finding) -> Finding:
         return finding
     if grading.needs_reference and (finding.reference is None or not grading.is_very_good(finding.reference)):
         return finding._replace(note=f"not graded where real patients miss {VERY_GOOD_GAP} too")
+    if grading.needs_evidence and not (finding.interval and finding.interval[0] > 0):
+        return finding
     return finding._replace(grade=grading.grade(finding.value))
 
 

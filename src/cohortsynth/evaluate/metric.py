@@ -7,19 +7,23 @@ from typing import Literal, NamedTuple
 from cohortsynth.core.finding import Grade
 
 Score = Literal["representativeness", "confidentiality"]
-Section = Literal["representativeness", "utility", "confidentiality", "hazard_ratios", "checks", "gain"]
+Section = Literal[
+    "representativeness", "utility", "confidentiality", "hazard_ratios", "damage", "subgroups", "checks", "gain"
+]
 
 VERY_GOOD_GAP = 0.05
 GOOD_GAP = 0.1
 
 
 class Grading(NamedTuple):
-    """What is neither very good nor poor is good. With `needs_reference`, only where real patients are very good."""
+    """What is neither very good nor poor is good. With `needs_reference`, only where real patients are very good.
+    With `needs_evidence`, only where the interval lies above 0."""
 
     score: Score
     is_very_good: Callable[[float], bool]
     is_poor: Callable[[float], bool]
     needs_reference: bool = False
+    needs_evidence: bool = False
 
     def grade(self, value: float) -> Grade:
         if self.is_very_good(value):
@@ -39,6 +43,7 @@ class Placement(NamedTuple):
 
 
 UTILITY_LIST = Placement("utility")
+DAMAGE_LIST = Placement("damage")
 CHECK_LIST = Placement("checks")
 
 

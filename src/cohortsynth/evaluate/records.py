@@ -50,11 +50,23 @@ class Pair(Record):
     synthetic: float
 
 
+class BinnedPair(Record):
+    """The share of each table in each cell, a row for each bin of `y` from the lowest. The outer bins are open."""
+
+    x: str
+    y: str
+    x_edges: tuple[str, ...]
+    y_edges: tuple[str, ...]
+    real: Shares
+    synthetic: Shares
+
+
 class Charts(Record):
     distributions: tuple[Distribution, ...]
     pairs: tuple[Pair, ...]
     survival: tuple[Plot, ...]
     nndr: Distribution | None
+    binned: tuple[BinnedPair, ...] = ()
 
 
 class Grades(Record):

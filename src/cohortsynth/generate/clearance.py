@@ -62,3 +62,4 @@ class Clearance(Record):
     rows: Annotated[int, Field(ge=1)]
     membership: MembershipEstimate
     most_rows: int | None
+    balanced: bool = False  # the samples that were checked

@@ -12,7 +12,7 @@ from pydantic import model_validator
 from cohortsynth.core.arrays import Floats, Ints, Vector
 from cohortsynth.core.notes import Note
 from cohortsynth.core.record import Record, expect
-from cohortsynth.core.wording import format_count, only_if
+from cohortsynth.core.wording import format_count
 from cohortsynth.data.column import Column, count_levels, day_number, day_of, nulls, number_text
 from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.generate.scores import Score, fit_score
@@ -133,10 +133,9 @@ def fit_category(
     levels, notes = _withhold(name, common, rare, absent, min_count)
     if score and joined:
         score = score._replace(shifts=np.pad(score.shifts, (0, len(levels) - len(common))))
-        fate = "were pooled with a neighbouring score" + only_if(score.shifts.any(), ", keeping their mean")
-        notes.append(
-            Note("scores_pooled", f"{name!r}: rare scores of {format_count(joined, 'patient')} {fate}.", name, joined)
-        )
+        effect = "The mean is kept." if score.shifts.any() else "They count as that score."
+        message = f"{name!r}: rare scores of {format_count(joined, 'patient')} pooled with a neighbour. {effect}"
+        notes.append(Note("scores_pooled", message, name, joined, effect))
     empty = Discretiser.model_construct(type="category", levels=levels, score=score if joined else None)
     return _with_shares(empty, column), notes
 
@@ -177,11 +176,10 @@ def describe_limiting(name: str, ticks: Ints, moves: Ints) -> list[Note]:
     if abs(shift) < _NOTABLE_SHIFT:
         return []
     moved = int(np.count_nonzero(moves))
-    effect = f"{'raises' if shift > 0 else 'lowers'} the mean by {'over' if abs(shift) > 0.5 else 'under'}"
-    message = (
-        f"{name!r}: extreme values of {format_count(moved, 'patient')} pulled in, which {effect} half a standard error."
-    )
-    return [Note("extremes_pulled_in", message, name, moved)]
+    direction = "raises" if shift > 0 else "lowers"
+    effect = f"{direction} the mean by {'over' if abs(shift) > 0.5 else 'under'} half a standard error"
+    message = f"{name!r}: extreme values of {format_count(moved, 'patient')} pulled in, which {effect}."
+    return [Note("extremes_pulled_in", message, name, moved, f"It {effect}.")]
 
 
 def fit_discretiser(

@@ -1,7 +1,7 @@
 """A fitted generator: a synthesizer at its core, and all that is the same for every synthesizer."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Annotated, Any, Self, cast
 
@@ -21,6 +21,7 @@ from cohortsynth.data.identifiers import FreshIds
 from cohortsynth.data.layout import Layout
 from cohortsynth.data.rules.expression import Expr
 from cohortsynth.data.table import Table
+from cohortsynth.generate.balanced_sample import FEWEST_CANDIDATES, choose_balanced
 from cohortsynth.generate.budget import Budget
 from cohortsynth.generate.clearance import Clearance
 from cohortsynth.generate.constraints.balance import Balance
@@ -35,7 +36,9 @@ from cohortsynth.generate.constraints.reduction import Reduction
 from cohortsynth.generate.encoding import Encoding
 from cohortsynth.generate.synthesizer import HasLikelihood, Observed, Synthesizer
 
-_RESTORING = 2**20  # a stream that no core uses
+_RESTORING, _BALANCING = 2**20, 2**20 + 1  # streams that no core uses
+_POOL_COPY = 2**31
+_POOL_BLOCK = 8192
 NEGLIGIBLE = 0.005  # of the patients
 
 
@@ -74,6 +77,7 @@ class Generator(Record):
     key: str = Field(default="", repr=False)
     source: str | None = Field(default=None, repr=False)
     clearance: Clearance | None = None
+    balanced: bool = Field(default=False, exclude=True)  # of the samples in hand, and so never stored
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -129,6 +133,8 @@ class Generator(Record):
         follow_up = self.core.follow_up
         if not self.core.has_likelihood:
             return f"the method {self.core.method} has no likelihood that can be evaluated"
+        if self.balanced:
+            return "the sample is balanced, so its patients are not independent as the likelihood takes them to be"
         if follow_up and not follow_up.closing and follow_up.time_scale.end is not None:
             return "no patient is censored, so times are redrawn until they fit the study, which the likelihood omits"
         if self.redrawn > NEGLIGIBLE:
@@ -163,9 +169,8 @@ class Generator(Record):
             known = {name: level for name, level in levels.items() if name not in computed}
             condition = bind_condition(given, self.spec, self.layout, known)
         seed = mix_with_key(seed, self.key)
-        return Sampler(
-            self._replace(core=self.core.drawn(stream(seed, Purpose.PARAMETERS, copy))), seed, copy, condition
-        )
+        core = self.core if self.balanced else self.core.drawn(stream(seed, Purpose.PARAMETERS, copy))
+        return Sampler(self._replace(core=core), seed, copy, condition)
 
 
 @dataclass(frozen=True)
@@ -185,7 +190,21 @@ class Sampler:
         rng = streams(_RESTORING)
         return self.generator.encoding.restore(self.generator.draw_core(size, streams), rng), rng
 
+    def draw_pool(self, number: int) -> dict[str, Column]:
+        """One block of the patients who stand for the model. They are the same for every seed."""
+        return (
+            replace(self, seed=mix_with_key(0, self.generator.key), copy=_POOL_COPY)._draw(number, _POOL_BLOCK).columns
+        )
+
     def block(self, number: int, size: int) -> Drawn:
+        if not self.generator.balanced:
+            return self._draw(number, size)
+        candidates = self._draw(number, max(2 * size, FEWEST_CANDIDATES))
+        rng = stream(self.seed, Purpose.ROWS, self.copy, _BALANCING, number)
+        chosen = choose_balanced(candidates.columns, size, self.draw_pool, self.generator.domain.types, rng)
+        return candidates._replace(columns={name: column.take(chosen) for name, column in candidates.columns.items()})
+
+    def _draw(self, number: int, size: int) -> Drawn:
         generator = self.generator
         return draw_obeying(
             partial(self._batch, number), size, generator.reduction.rules, generator.balance, self.given

@@ -60,10 +60,6 @@ class Plan:
     def on_ladder(self) -> bool:
         return self.settings.name != "auto"
 
-    @property
-    def draws(self) -> bool:
-        return self.on_ladder if self.settings.draw_parameters is None else self.settings.draw_parameters
-
     def by_periods(self, name: str) -> bool:
         stated = self.on_ladder or self.settings.period is not None
         return stated and self.settings.name != "marginals" and self.played_by.get("period") == name

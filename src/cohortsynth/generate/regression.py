@@ -268,11 +268,11 @@ def fit_regression(
         coefficients = np.pad(coefficients, (0, predictor.size - len(coefficients)))
         if quick.rough and gain < _WORTH_A_ROUND * predictor.size:
             break
-    exact = fitting.plan.draws or not searching
+    exact = fitting.plan.settings.draws or not searching
     solution = solved(likelihood, 1e-6 if exact else 1e-4, exact)
     precisions = prior()
     derivatives = partial(likelihood.derivatives, Design(predictor))
-    root = covariance_root(derivatives, solution, precisions) if fitting.plan.draws else None
+    root = covariance_root(derivatives, solution, precisions) if fitting.plan.settings.draws else None
     if not solution.converged:
         fitting.notes.append(
             Note(

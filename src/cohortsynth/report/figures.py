@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.svg import Canvas, linear, shorten
-from cohortsynth.evaluate.records import Distribution, Pair, Plot
+from cohortsynth.evaluate.records import BinnedPair, Distribution, Pair, Plot
 from cohortsynth.evaluate.round_steps import round_step
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#000000")
@@ -89,6 +89,35 @@ def correlation_map(pairs: Sequence[Pair]) -> Markup:
         canvas.text(
             x + cell / 2, y + cell / 2 + 4, f"{gap:+.2f}".replace("0.", ".") if abs(gap) >= 0.005 else "0", "middle"
         )
+    return canvas.markup()
+
+
+def binned_pair(chart: BinnedPair) -> Markup:
+    """The two tables side by side. A cell is darker the more patients it has."""
+    canvas = Canvas(440, 225, f"{chart.y} against {chart.x}: real and synthetic")
+    columns = len(chart.x_edges) + 1
+    rows = len(chart.y_edges) + 1
+    top = max(share or 0.001 for share in chart.real + chart.synthetic)
+    y = linear(0, rows, 190, 18)
+    for left, title, shares, colour in (
+        (55, "Real", chart.real, _COLOURS[0]),
+        (250, "Synthetic", chart.synthetic, _COLOURS[1]),
+    ):
+        x = linear(0, columns, left, left + 180)
+        canvas.text(left, 12, title)
+        canvas.box(left, 18, 180, 172, fill="none", class_="axis")
+        for index, share in enumerate(shares):
+            row, column = divmod(index, columns)
+            if share:
+                depth = f"{0.15 + 0.85 * (share / top) ** 0.5:.2f}"
+                canvas.box(x(column), y(row + 1), x(1) - x(0), y(0) - y(1), fill=colour, fill_opacity=depth)
+        every = ceil(columns * (max(map(len, chart.x_edges), default=0) + 2) / 28)
+        for index, label in list(enumerate(chart.x_edges, 1))[::every]:
+            canvas.line(x(index), 190, x(index), 194, "axis")
+            canvas.text(x(index), 205, label, "middle")
+        canvas.text(left + 90, 220, shorten(chart.x, 30), "middle")
+    for index, label in list(enumerate(chart.y_edges, 1))[:: ceil(rows / 10)]:
+        canvas.text(51, y(index) + 3, shorten(label, 10), "end")
     return canvas.markup()
 
 

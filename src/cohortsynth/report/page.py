@@ -9,7 +9,7 @@ from cohortsynth.auditing import wording as loss_words
 from cohortsynth.auditing.result import loss_text
 from cohortsynth.core.finding import GRADES, Finding
 from cohortsynth.core.svg import shorten
-from cohortsynth.core.wording import format_count
+from cohortsynth.core.wording import format_count, only_if
 from cohortsynth.evaluate.measures import METRICS, graded_for
 from cohortsynth.evaluate.metric import Score, Section
 from cohortsynth.report import figures
@@ -80,10 +80,10 @@ class _View:
             key=lambda f: (_rank(f), (f.value or 0) * (score == "representativeness" and f.measure != "frobenius")),
         )
         where = f" for {shorten(worst.subject, 40)}" if worst.subject else ""
-        return (
-            f"The weakest figure: {TITLES[worst.measure]}{where}, {number(worst.value)}. "
-            f"Real patients score {number(worst.reference)} against each other."
+        reference = only_if(
+            worst.reference is not None, f" Real patients score {number(worst.reference)} against each other."
         )
+        return f"The weakest figure: {TITLES[worst.measure]}{where}, {number(worst.value)}.{reference}"
 
 
 def fill_template(template: str, **values: object) -> str:
@@ -94,7 +94,7 @@ def fill_template(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "short": lambda text: shorten(text, 80)}
+    environment.filters |= {"number": number, "short": lambda text: shorten(text, 120)}
     return environment.get_template(template).render(
         style=(files("cohortsynth.report") / "page.css").read_text(encoding="utf-8"),
         titles=TITLES,

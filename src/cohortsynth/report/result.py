@@ -6,6 +6,7 @@ from cohortsynth.auditing.result import Loss
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.record import Record
+from cohortsynth.evaluate.omissions import Omission
 from cohortsynth.evaluate.records import Charts, Grades, Input, Verdict
 from cohortsynth.evaluate.rounding import Rounding
 from cohortsynth.evaluate.rule_screen import RuleScreen
@@ -28,6 +29,7 @@ class Result(Record):
     headlines: tuple[str, ...]
     findings: tuple[Finding, ...]
     charts: Charts
+    omissions: tuple[Omission, ...] | None = None  # None in a file of format 1, which did not list them
     rules: RuleScreen | None = None
     panel: Panel | None = None
     latent: Latent | None = None

@@ -83,6 +83,8 @@ def find_comparisons(evidence: RuleEvidence, tables: TwoTables, names: Sequence[
             passing = sign * theirs > edge
             if tables.may_be_empty(np.array(slips), np.array(np.count_nonzero(passing))):
                 bound = sign * _round_between(edge, float(np.quantile(sign * theirs[passing], _GIVEN_UP)))
+                if bound and len(comparison.others) > 1:  # only a total and its parts are worth comparing
+                    continue
                 found.append((np.count_nonzero(passing), comparison.beyond(sign, bound + 0.0)))
     found.sort(key=lambda pair: -pair[0])
     return [

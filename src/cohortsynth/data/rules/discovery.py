@@ -104,4 +104,4 @@ def find_rules(table: Table, stated: Sequence[Rule] = ()) -> list[Rule]:
     def new(rules: Sequence[Rule]) -> list[Rule]:
         return [rule for rule in rules if not known.issuperset(rule.split())]
 
-    return [*new(formulas), *merge_orders(new(orders)), *new(together), *merge_combinations(new(combinations))]
+    return [*new(formulas), *merge_orders(new(orders)), *merge_combinations(new(combinations), new(together))]

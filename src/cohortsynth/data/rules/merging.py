@@ -1,5 +1,6 @@
 """Found rules that say one thing, as one rule. `clauses` takes them apart again."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from math import log
@@ -10,8 +11,7 @@ from cohortsynth.data.rules.evidence import Facet, RuleEvidence, bar, entropy
 from cohortsynth.data.rules.expression import Expr, call, joined, levels
 from cohortsynth.data.rules.rule import Rule
 
-_FEWEST_ORDERS = 3  # to be shown as one
-_FEWEST_PARTNERS = 3  # of one column, likewise
+_FEWEST_PARTNERS = 3  # of one column, for its rules to be shown as one
 
 
 def find_missing_together(evidence: RuleEvidence, facets: Sequence[Facet]) -> tuple[list[Rule], list[Facet]]:
@@ -37,15 +37,27 @@ def find_missing_together(evidence: RuleEvidence, facets: Sequence[Facet]) -> tu
     return [Rule(expr=call("partly_missing", *columns)) for columns in together], left
 
 
+def _without_visit(rule: Rule) -> tuple[str, ...]:
+    """Its columns' names, less a first or last word that they share, as 'v3_low' and 'v3_high' do."""
+    words = [re.findall(r"[^\W_]+", name) for name in rule.columns()]
+    for end in (0, -1):
+        if all(len(name) > 1 and name[end] == words[0][end] for name in words):
+            return tuple(" ".join(name[:-1] if end else name[1:]) for name in words)
+    return tuple(rule.columns())
+
+
+def _are_linked(rule: Rule, other: Rule) -> bool:
+    return bool({*rule.columns()} & {*other.columns()}) or _without_visit(rule) == _without_visit(other)
+
+
 def merge_orders(rules: Sequence[Rule]) -> list[Rule]:
-    """Orders that share columns are one."""
+    """Orders that share a column are one, and so is the same order at several visits."""
     groups: list[list[Rule]] = []
     for rule in rules:
-        linked = [group for group in groups if any({*rule.columns()} & {*other.columns()} for other in group)]
+        linked = [group for group in groups if any(_are_linked(rule, other) for other in group)]
         groups = [group for group in groups if group not in linked]
         groups.append([*(other for group in linked for other in group), rule])
-    merged = ([Rule(expr=joined("or", [r.expr for r in g]))] if len(g) >= _FEWEST_ORDERS else g for g in groups)
-    return [rule for group in merged for rule in group]
+    return [Rule(expr=joined("or", [rule.expr for rule in group])) for group in groups]
 
 
 def _factor_out(name: str, combinations: Sequence[Expr]) -> Expr:
@@ -57,12 +69,19 @@ def _factor_out(name: str, combinations: Sequence[Expr]) -> Expr:
     return joined("or", [joined("and", [own, joined("or", others)]) for own, others in excluded.items()])
 
 
-def merge_combinations(rules: Sequence[Rule]) -> list[Rule]:
-    """All that two columns exclude is one rule, and so is all that one column decides about several others."""
+def merge_combinations(rules: Sequence[Rule], together: Sequence[Rule]) -> list[Rule]:
+    """One rule for columns that are missing `together` and for when they are, one for all that a column decides about
+    several others, and one for all that two columns exclude."""
     by_columns: dict[frozenset[str], list[Expr]] = defaultdict(list)
     for rule in rules:
         by_columns[frozenset(rule.columns())].append(rule.expr)
     merged = []
+    for rule in together:
+        name = rule.columns()[0]
+        presence = (absent := call("missing", levels(name)), call("not", absent))
+        about = [names for names, group in by_columns.items() if all({*presence} & {*c.args} for c in group)]
+        when = [combination for names in about for combination in by_columns.pop(names)]
+        merged.append(joined("or", [rule.expr, *([_factor_out(name, when)] if when else [])]))
     while shared := Counter(name for names in by_columns for name in sorted(names)).most_common(1):
         name, partners = shared[0]
         if partners < _FEWEST_PARTNERS:

@@ -22,7 +22,7 @@ _COST_A_PART = 0.97  # of the evidence, for each node of a region's wording: a s
 
 class Region(NamedTuple):
     expr: Expr
-    share: float  # of the other table's patients
+    share: float  # of the other table's patients, without those in earlier regions
 
 
 class _Counted(NamedTuple):
@@ -62,6 +62,6 @@ def find_regions(
         if expr.op == "and" and box_exposes(evidence, expr := widen_box(evidence, expr)):
             continue
         inside = tables.other.truth(expr)
+        regions.append(Region(expr, float((inside & unexplained).mean())))
         unexplained &= ~inside
-        regions.append(Region(expr, float(inside.mean())))
     return regions

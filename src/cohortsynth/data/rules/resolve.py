@@ -111,13 +111,8 @@ def _breaking(broken: int, table: Table) -> str:
 
 
 def _shuffled(columns: Mapping[str, Column], rows: int) -> Cells:
-    picks = (
-        (name, real_column, stream(0, index).integers(rows, size=_SHUFFLED))
-        for index, (name, real_column) in enumerate(columns.items())
-    )
-    return Cells(
-        {name: Column(c.values[picked], None if c.marks is None else c.marks[picked]) for name, c, picked in picks}
-    )
+    picks = (stream(0, index).integers(rows, size=_SHUFFLED) for index in range(len(columns)))
+    return Cells({name: cells.take(picked) for (name, cells), picked in zip(columns.items(), picks, strict=True)})
 
 
 def describe_support(table: Table) -> dict[str, str]:

@@ -14,7 +14,7 @@ from cohortsynth.data.rules.evidence import Facet, RuleEvidence, crossed
 from cohortsynth.data.rules.expression import Expr, joined, levels
 from cohortsynth.data.rules.rule import Rule
 
-_SMALL_GROUP = 20  # patients
+SMALL_GROUP = 20  # patients
 _UNCOMMON = 0.25  # of the other patients
 _SLIPS = 0.01
 
@@ -52,7 +52,7 @@ def _stand_out(groups: Ints, values: Facet) -> Bools:
 
 
 def _exposed(groups: Ints, values: Facet) -> Bools:
-    return np.asarray((groups[:, :-1].sum(axis=1) < _SMALL_GROUP) & _stand_out(groups, values))
+    return np.asarray((groups[:, :-1].sum(axis=1) < SMALL_GROUP) & _stand_out(groups, values))
 
 
 def exposed_states(evidence: RuleEvidence, groups: Facet, values: Facet) -> Bools:
@@ -80,7 +80,7 @@ def box_exposes(evidence: RuleEvidence, box: Expr) -> bool:
     for index, condition in enumerate(box.args):
         group = evidence.cells.truth(joined("and", box.args[:index] + box.args[index + 1 :]))
         lacking = ~evidence.cells.truth(condition)
-        if evidence.table.control.count(group) < _SMALL_GROUP and lacking[~group].mean() < _UNCOMMON:
+        if evidence.table.control.count(group) < SMALL_GROUP and lacking[~group].mean() < _UNCOMMON:
             return True
     return False
 

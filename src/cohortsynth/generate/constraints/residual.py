@@ -16,7 +16,7 @@ from cohortsynth.generate.constraints.value_grid import ValueGrid
 from cohortsynth.stats.smooth_fit import SmoothFit, SmoothSearch
 from cohortsynth.stats.tails import find_reach
 
-_NEARLY = 0.25  # the SD of the residuals over that of the number
+_NEARLY = 0.15  # the SD of the residuals over that of the number
 _MOST_SOURCES = 4
 _MOST_ROWS = 2000
 _FEWEST_DISTINCT = 20
