@@ -187,7 +187,7 @@ def test_progress_is_reported():
     seen = []
     cs.run("real.csv", "out", **DURATION, progress=lambda *state: seen.append(state))
     tasks = " ".join(dict.fromkeys(task for task, _, _ in seen))
-    assert tasks.startswith("Reading Binning Fitting Shrinking ")
+    assert tasks.startswith("Reading Binning Fitting Checking the model Shrinking ")
     assert "Rehearsing Sampling Writing Auditing Screening the gain Screening Refitting Totalling Assessing" in tasks
 
 

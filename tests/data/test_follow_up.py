@@ -27,9 +27,7 @@ def test_dates_agree_and_survivors_reach_the_detected_end(model):
     made = synthesise(real, 10_000, model, **DATES)
     assert (made.filter(ALIVE)["last"] == END).all()
     assert made["last"].max() == END
-    assert (
-        0 <= made.select(SPAN.min()).item() < made.select(SPAN.max()).item() <= real.select(SPAN).to_series().sort()[-5]
-    )
+    assert 0 <= made.select(SPAN.min()).item() < made.select(SPAN.max()).item() <= real.select(SPAN.max()).item()
     assert_allclose(curve(made, SPAN, [100, 1000, 2500]), curve(real, SPAN, [100, 1000, 2500]), atol=0.04)
 
 
@@ -72,11 +70,11 @@ def test_an_earlier_stated_end_censors_there_and_says_so():
     assert cs.fit(real).sample(seed=1).to_polars()["last"].max() == end
 
 
-def test_without_a_common_end_no_exit_passes_the_latest_that_five_reached():
+def test_without_a_common_end_no_exit_passes_the_latest_real_one():
     real = registry().drop("days").with_columns(last=pl.col("dx") + (pl.col("last") - pl.col("dx")) * 0.7)
     model = cs.fit(cs.read(real, **DATES))
     assert any("No end of study" in note for note in model.notes)
-    assert model.sample(5000, seed=1).to_polars()["last"].max() <= real["last"].sort()[-5]
+    assert model.sample(5000, seed=1).to_polars()["last"].max() <= real["last"].max()
 
 
 def test_an_exit_left_empty_for_survivors_needs_the_end_and_comes_back_empty():
@@ -103,7 +101,7 @@ def test_delayed_entry_on_the_age_scale_keeps_the_hazard_by_attained_age():
     real = pl.DataFrame({"age_in": entry, "age_out": np.minimum(death, lost).round(1), "died": death < lost})
     made = synthesise(real, 30_000, entry="age_in", exit="age_out", event="died")
     assert (made["age_out"] >= made["age_in"]).all()
-    assert made["age_out"].max() <= real["age_out"].sort()[-5]
+    assert made["age_out"].max() <= real["age_out"].max()
     for age in (60, 70, 80):
         years = (made["age_out"].clip(age - 2, age + 2) - made["age_in"].clip(age - 2, age + 2)).sum()
         deaths = (made["died"] & made["age_out"].is_between(age - 2, age + 2, "left")).sum()

@@ -13,7 +13,8 @@ NO_RULES = {"rules": {"find": False}}
 
 
 def headlines(real, synthetic, **options):
-    return " ".join(cs.assess(real, synthetic, **options).to_dict()["headlines"])
+    result = cs.assess(real, synthetic, **options).to_dict()
+    return " ".join(result["headlines"] + result["other_damage"])
 
 
 def clinic(seed, obeying=True, rows=2000):

@@ -212,15 +212,17 @@ def test_run_rehearses_and_holds_back_a_release_if_any_copy_leaks(tmp_path, monk
 
 
 def test_the_rehearsal_catches_a_generator_that_memorises(tmp_path, monkeypatch):
-    learnt, honest = {}, protection.fit_generator
+    learnt, honest = {}, protection.fit_checked
 
     def parrot(synthesizer, table, *rest):
         learnt[len(table)] = table
         return honest(synthesizer, table, *rest)
 
-    monkeypatch.setattr(protection, "fit_generator", parrot)
+    monkeypatch.setattr(protection, "fit_checked", parrot)
     monkeypatch.setattr(Generator, "draw_core", lambda self, size, _: learnt[size].columns)
-    assert "membership" in alarms(cs.run(REAL, tmp_path, **DURATION, seed=1, jobs=1).assessment)
+    assert "membership" in alarms(
+        cs.run(REAL, tmp_path, **DURATION, spec={"rules": {"find": False}}, seed=1, jobs=1).assessment
+    )
 
 
 def test_in_the_rehearsal_of_a_small_table_each_patient_is_a_member_once_and_a_control_once():

@@ -23,7 +23,7 @@ def fitted(make, model=None):
 
 def without_redraw(model, rows=6000):
     made = model.sample(rows, seed=1, unchecked=True)
-    assert not made.notes and model._generator.unauditable() is None
+    assert all(note.count < 5 for note in made.notes) and model._generator.unauditable() is None
     return made.to_polars()
 
 

@@ -29,7 +29,7 @@ def test_a_date_acts_through_its_season_and_its_weekday(years):
     synthetic = model.sample(10_000, seed=1).to_polars()
     for season in (WINTER, SUMMER):
         assert synthetic.filter(season)["flu"].mean() == pytest.approx(real.filter(season)["flu"].mean(), abs=0.04)
-    assert not synthetic.filter(pl.col("admitted").dt.weekday() > 5)["planned"].any()
+    assert not synthetic.filter(pl.col("admitted").dt.weekday() > 5)["planned"].sum()
     assert (synthetic["discharged"] >= synthetic["admitted"]).all() and model._generator.unauditable() is None
     deciles = [np.quantile(t["admitted"].to_physical(), np.arange(1, 10) / 10) for t in (real, synthetic)]
     assert np.abs(deciles[0] - deciles[1]).max() < 0.03 * 365 * years
@@ -51,7 +51,7 @@ def test_a_date_between_entry_and_exit_keeps_its_weekday():
     weekend = pl.col("operated").dt.weekday() > 5
     real = real.with_columns(urgent=(weekend | pl.Series(rng.random(len(real)) < 0.2)).cast(int))
     synthetic = synthesise(real, 5000, **DATES)
-    assert synthetic.filter(weekend)["urgent"].all() and synthetic["urgent"].mean() == pytest.approx(
+    assert synthetic.filter(weekend)["urgent"].min() and synthetic["urgent"].mean() == pytest.approx(
         real["urgent"].mean(), abs=0.03
     )
     assert synthetic["operated"].is_between(synthetic["dx"], synthetic["last"]).all()

@@ -26,6 +26,7 @@ def rotterdam():
 def fitted(frame, order, **model):
     columns = {"decade": {"type": "number"}} if "decade" in order else {}
     spec = {"model": {"penalty": 0, "min_count": 1, "order": order, **model}, "columns": columns}
+    spec["rules"] = {"find": False}
     return cs.fit(cs.read(frame[[*order, "dtime", "death"]], time="dtime", event="death", spec=spec))._generator.core
 
 

@@ -131,14 +131,17 @@ def test_roundest():
 
 
 @given(
-    st.lists(st.tuples(st.integers(-30, 30) | st.integers(-(10**6), 10**6), st.integers(1, 30)), min_size=10),
+    st.lists(
+        st.tuples(st.integers(-30, 30) | st.integers(-(10**6), 10**6), st.integers(1, 30)), min_size=10, max_size=25
+    ),
     st.booleans(),
 )
-def test_a_margin_stays_within_what_five_patients_reach(runs, dates):
+def test_a_margin_stays_within_the_real_range_and_follows_no_one_patient(runs, dates):
     ticks = np.sort(np.repeat(*zip(*runs, strict=True)))
     margin, _ = fit_margin(ticks, 5, dates=dates)
     bins = np.repeat(np.arange(len(margin.starts)), 20)
     drawn = margin.draw(bins, np.random.default_rng(0))
-    assert ticks[4] <= drawn.min() <= drawn.max() <= ticks[-5]
+    assert max(ticks[0], ticks[8] - 8 * (ticks[8] - ticks[1])) <= drawn.min()
+    assert drawn.max() <= min(ticks[-1], ticks[-9] + 8 * (ticks[-2] - ticks[-9]))
     assert (margin.bin_of(drawn) == bins).all()
     assert np.bincount(margin.bin_of(ticks), minlength=len(margin.starts)).min() >= 1

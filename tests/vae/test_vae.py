@@ -63,7 +63,7 @@ def wide(tmp_path_factory):
     arc(160, 0)[0].rename({"m0": "<b>m0"}).write_csv(folder / "real.csv")
     arc(160, 1)[0].rename({"m0": "<b>m0"}).write_csv(folder / "holdout.csv")
     flags = ["--time", "days", "--event", "dead", "--method", "vae", "--holdout", folder / "holdout.csv", "--seed", 1]
-    (folder / "spec.toml").write_text("[vae]\ndimensions = 3\nwidth = 16\n")
+    (folder / "spec.toml").write_text("[vae]\ndimensions = 3\nwidth = 16\n[rules]\nfind = false\n")
     assert command("run", folder / "real.csv", *flags, "--spec", folder / "spec.toml", "--out", folder / "out") == 0
     return folder / "out"
 

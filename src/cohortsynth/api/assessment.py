@@ -106,7 +106,7 @@ class Assessment:
         stated = dict(result.grades) | ({"reliability": result.panel.stated_grade} if result.panel else {})
         grades = ", ".join(f"{score} {grade or 'not measured'}" for score, grade in stated.items())
         lines = [result.verdict.title, *result.verdict.reasons, *result.verdict.advice, grades, *result.headlines]
-        lines += gain_headline(result.findings)
+        lines += [*result.other_damage, *gain_headline(result.findings)]
         if result.loss:
             lines.append(loss_headline(result.loss))
         lines += [line for part in (result.rules, result.latent, result.loss) if part for line in part.warnings]

@@ -70,6 +70,7 @@ def judge(inputs: AssessmentInputs, context: Context) -> Result:
     control = _name_controls(inputs, context)
     error = (1 / len(inputs.real.table) + 1 / len(inputs.synthetic.table)) ** 0.5
     rounding = Rounding.of(context.files, thresholds.min_shown, policy)
+    headlines, other_damage = write_headlines(findings, charts.pairs, verdict, error, control == "rehearsal", rounding)
     return Result(
         cohortsynth=version("cohortsynth"),
         inputs=tuple(context.files),
@@ -81,7 +82,8 @@ def judge(inputs: AssessmentInputs, context: Context) -> Result:
         policy=policy,
         verdict=verdict,
         grades=grades,
-        headlines=write_headlines(findings, charts.pairs, verdict, error, control == "rehearsal", rounding),
+        headlines=headlines,
+        other_damage=other_damage,
         findings=tuple(findings),
         charts=charts,
         omissions=tuple(context.omissions),

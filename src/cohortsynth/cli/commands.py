@@ -63,7 +63,9 @@ def _describe_model(model: "cs.Model") -> dict[str, Any]:
 
 def _describe_assessment(assessment: "cs.Assessment") -> dict[str, Any]:
     """No more than the report shows, since the output may be logged."""
-    shown = assessment._result.rounded().model_dump(mode="json", include={"verdict", "grades", "headlines", "findings"})
+    shown = assessment._result.rounded().model_dump(
+        mode="json", include={"verdict", "grades", "headlines", "other_damage", "findings"}
+    )
     return {"decision": shown["verdict"]["title"], "passed": assessment.passed, **shown}
 
 

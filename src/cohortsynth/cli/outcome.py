@@ -76,8 +76,4 @@ def print_text(outcome: Success | Failure, notes: Sequence[Note]) -> None:
         return
     for title, text in outcome.sections.items():
         terminal.section(title, text.split("\n"))
-    lines = [with_flags(note.template) for note in notes if note.code != "extremes_pulled_in"]
-    extremes = [f"{note.column!r} {note.count:,}" for note in notes if note.code == "extremes_pulled_in"]
-    if extremes:
-        lines.append(f"Patients whose extreme value was pulled in: {', '.join(extremes)}.")
-    terminal.section("Notes", lines)
+    terminal.section("Notes", [with_flags(note.template) for note in notes])

@@ -20,6 +20,7 @@ from cohortsynth.data.table import Table
 
 WITHHELD_STATUS = "(withheld status "
 _MOST_LEFT_OUT = 0.05  # of the rows
+_MOST_ENTERED_LATE = 0.1
 _MOST_OF_A_STATUS = 0.25
 _OTHER_EVENT = "Other event"
 _OMIT = "set omit_unusable = true under [follow_up] in the spec"
@@ -178,6 +179,9 @@ def _refuse_biased_omission(table: Table, lines: Ints | None) -> None:
     event = table.roles.event
     faults = _find_unusable(table)
     unusable = np.any(list(faults.values()), axis=0)
+    entered_late = faults.get(_entry_after_end(table.roles), np.zeros_like(unusable))
+    if entered_late.mean() <= _MOST_ENTERED_LATE:  # the study was cut short on purpose, and they are no part of it
+        unusable &= ~entered_late
     is_empty = history.to_state.is_null().to_numpy()
     is_one_sided = history.event[~is_empty].all() or not history.event.any()
     if is_empty.mean() > _MOST_LEFT_OUT or (is_empty.any() and is_one_sided):
@@ -197,7 +201,7 @@ def _refuse_biased_omission(table: Table, lines: Ints | None) -> None:
     ]
     if unusable.mean() > _MOST_LEFT_OUT or depleted:
         fault, rows = max(faults.items(), key=lambda item: item[1].sum())
-        harm = f"much of the status {format_names(depleted)}" if depleted else "too many"
+        harm = "too many" if unusable.mean() > _MOST_LEFT_OUT else f"too much of the status {format_names(depleted)}"
         raise InputError(
             "impossible_follow_up",
             f"{_where(fault, rows, table, lines, '')}, {harm} to leave out. Check the roles and the end of the study, "
@@ -205,11 +209,15 @@ def _refuse_biased_omission(table: Table, lines: Ints | None) -> None:
         )
 
 
+def _entry_after_end(roles: Roles) -> str:
+    return f"{roles.entry!r} is after the end of the study"
+
+
 def _find_impossible(roles: Roles, history: EventHistory) -> dict[str, Bools]:
     reverse = f"{roles.exit!r} is before {roles.entry!r}" if roles.exit else f"{roles.time!r} is negative"
     faults = {reverse: history.stop < 0}
     if roles.end_of_study and history.entry is not None:
-        faults[f"{roles.entry!r} is after the end of the study"] = history.entry > day_number(roles.end_of_study)
+        faults[_entry_after_end(roles)] = history.entry > day_number(roles.end_of_study)
     return faults
 
 

@@ -18,7 +18,7 @@ _URGENT = 1e6
 _NOTABLE_AUC = 0.05  # lost in predicting a column
 _NOTABLE_SCATTER = 0.5
 _TOLD_APART = 0.65  # an AUC, at the lower end of its interval
-_MOST_HEADLINES = 6
+_HEADLINES = 3
 
 
 class _Item(NamedTuple):
@@ -102,10 +102,10 @@ def _subgroups(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
         how = "differs far beyond chance"
         if shown.real and shown.synthetic:
             how = f"is about {shown.synthetic.value:.0%} in synthetic patients, but {shown.real.value:.0%} in real ones"
-        items.append(_Item(_URGENT / 2, f"A subgroup is wrong: {what} {how}."))
+        items.append(_Item(_DAMAGE + 3, f"A subgroup is wrong: {what} {how}."))
     if worst := notable("subgroup_copies", "subgroup_exposure"):
         items.append(
-            _Item(_URGENT / 2, f"Synthetic patients lie far nearer than chance to those with {worst.subject}.")
+            _Item(_DAMAGE + 3, f"Synthetic patients lie far nearer than chance to those with {worst.subject}.")
         )
     return items
 
@@ -119,7 +119,7 @@ def _relations(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
             f"A relation is broken: {worst.subject} for up to {_percent(_quoted(worst, rounding))}% of synthetic "
             f"patients, and for next to no real one.{more}"
         )
-        items.append(_Item(_URGENT / 2 + share, sentence))
+        items.append(_Item(_DAMAGE + 4, sentence))
     for finding, lost in _of(findings, "lost_prediction"):
         shown = rounding(finding)
         if lost > _NOTABLE_AUC and finding.interval and finding.interval[0] > 0 and shown.real and shown.synthetic:
@@ -127,14 +127,14 @@ def _relations(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
                 f"What predicts {finding.subject} is partly lost: a tree grown on real patients has an AUC of "
                 f"{shown.real.value:.2f} on other real ones, and {shown.synthetic.value:.2f} on synthetic ones."
             )
-            items.append(_Item(_URGENT / 4, sentence))
+            items.append(_Item(_DAMAGE + 2.5, sentence))
     scattered = [
         (f, gap) for f, gap in _of(findings, "scatter") if gap > max(_NOTABLE_SCATTER, _DAMAGE * (f.reference or 1))
     ]
     for worst, _ in sorted(scattered, key=lambda item: -item[1])[:1]:
         change = _percent(_quoted(worst, rounding))
         items.append(
-            _Item(_URGENT / 4, f"The scatter around the curve of {worst.subject} is up to {change}% {worst.remark}.")
+            _Item(_DAMAGE + 2, f"The scatter around the curve of {worst.subject} is up to {change}% {worst.remark}.")
         )
     for finding, _ in _of(findings, "quadratic_detection"):
         if not items and finding.interval and finding.interval[0] > _TOLD_APART:
@@ -234,18 +234,21 @@ def write_headlines(
     error: float,
     rehearsed: bool,
     rounding: Rounding,
-) -> tuple[str, ...]:
-    """`error` is the standard error of a difference between the tables, in SDs."""
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The headlines, and the other damage that they have no room for.
+
+    `error` is the standard error of a difference between the tables, in SDs.
+    """
     between = [*_relations(findings, rounding), *_subgroups(findings, rounding)]
     changed = _changed_columns(findings, rounding)
     items = [*_lost(findings, rounding), *_impossible(findings), *_survival(findings, rounding), *_links(pairs, error)]
     items += [*_margins(findings, error, rounding), *_hazard_ratios(findings, rounding), *between, *changed]
     items.sort(reverse=True)
-    damage = [item.sentence for item in items if item.weight > _DAMAGE][:_MOST_HEADLINES]
+    damage = [item.sentence for item in items if item.weight > _DAMAGE]
     # Nothing is called kept beside damage that the measure behind that sentence cannot see.
     kept = [] if between or changed else [item.sentence for item in items if item.weight <= _DAMAGE]
     # The verdict stands above these sentences, so a clean one gives way to a third kind of damage.
-    if verdict.outcome == "passed" and len(damage) > 2:
-        return tuple(damage)
-    privacy = _privacy(findings, verdict, rehearsed, rounding)
-    return (privacy, *damage, *kept[: max(2 - len(damage), 0)])
+    gives_way = verdict.outcome == "passed" and len(damage) >= _HEADLINES
+    privacy = [] if gives_way else [_privacy(findings, verdict, rehearsed, rounding)]
+    headlines = (*privacy, *damage, *kept)[:_HEADLINES]
+    return headlines, tuple(item.sentence for item in (*changed, *between) if item.sentence not in headlines)

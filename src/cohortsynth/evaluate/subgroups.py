@@ -44,9 +44,8 @@ def _list_levels(schema: Schema) -> Iterator[_Level]:
     for index, category in enumerate(schema.categories):
         for code in range(len(category.labels) if np.count_nonzero(category.counts) > 1 else 0):
             is_small = category.counts[code] < SMALL_GROUP
-            title = (
-                f"a level of {category.name} with under {SMALL_GROUP} patients" if is_small else category.title(code)
-            )
+            title = f"a level of under {SMALL_GROUP} patients" if is_small else category.title(code)
+
             if category.counts[code] >= schema.min_compared:
                 yield _Level(category.name, title, of_level(index, code), is_small)
 
@@ -56,7 +55,7 @@ def _list_outcomes(schema: Schema) -> list[_Level]:
     outcomes = [
         _Level(category.name, category.title(1), of_level(index, 1), False)
         for index, category in enumerate(schema.categories)
-        if len(category.labels) == 2 and category.name != schema.roles.event
+        if len(category.labels) == 2 and category.counts[1] >= SMALL_GROUP and category.name != schema.roles.event
     ]
     if event := schema.roles.event:
         outcomes.append(_Level(event, "an event", lambda patients: patients.event, False))

@@ -17,7 +17,7 @@ from cohortsynth.stats import cuts
 from cohortsynth.stats.design import Basis, Likelihood, Predictor
 from cohortsynth.stats.families import Hazard, Response, make_spell_blocks
 
-_INTERVALS_PER_ROOT = 2.0  # of the number of events
+_INTERVALS_PER_ROOT = 1.2  # of the number of events
 _MOST_INTERVALS = 60
 
 

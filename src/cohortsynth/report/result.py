@@ -27,6 +27,7 @@ class Result(Record):
     verdict: Verdict
     grades: Grades
     headlines: tuple[str, ...]
+    other_damage: tuple[str, ...] = ()
     findings: tuple[Finding, ...]
     charts: Charts
     omissions: tuple[Omission, ...] | None = None  # None in a file of format 1, which did not list them

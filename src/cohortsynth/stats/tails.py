@@ -12,16 +12,22 @@ from cohortsynth.stats import cuts
 
 PIECES = 6  # of even density, that a tail is made of
 _FAR = 2  # times the range of the others: a gap that no tail has
+_APART = 0.5  # the same, for a value that also outweighs two or more nearer ones
+_OUTWEIGHS = 2.5  # times their sum
 _STEEPEST = 60.0  # change in the log density over a tail
 _HALVINGS = 40
 
 
 def limit_excess(excess: Ints, width: int) -> Ints:
-    """The dominance rule, for sorted distances beyond a cap. No value counts for more than all the nearer ones
-    together, if it is the farthest or lies beyond a gap that is wide for a column of this `width`."""
-    is_far = np.maximum.accumulate(np.diff(excess, prepend=0) > _FAR * max(width, 1))
-    is_far[-1:] = True
-    return np.where(is_far, np.minimum(excess, excess[~is_far].sum()), excess)
+    """The dominance rule, for sorted distances beyond a cap, in a column of this `width`. Values beyond a wide gap count
+    as the last before it, and the farthest counts for no more than all the others together."""
+    gaps = np.diff(excess, prepend=0) / max(width, 1)
+    nearer = np.cumsum(excess) - excess
+    stands_apart = (gaps > _APART) & (excess > _OUTWEIGHS * nearer) & (np.arange(len(excess)) > 1)
+    is_far = np.maximum.accumulate((gaps > _FAR) | stands_apart)
+    limited = np.where(is_far, excess[~is_far].max(initial=0), excess)
+    limited[-1:] = np.minimum(limited[-1:], limited[:-1].sum())
+    return limited
 
 
 def limit_extremes(ticks: Ints, min_count: int, width: int = 0) -> Ints:

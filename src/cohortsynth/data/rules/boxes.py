@@ -82,7 +82,7 @@ def _triples(tables: TwoTables, tests: _Tests) -> list[Candidate]:
 
 
 def find_boxes(evidence: RuleEvidence, tables: TwoTables, names: Sequence[str]) -> list[Candidate]:
-    """In a wide table the triples are of the first columns, with the categories first."""
+    """In a wide table the triples have coarser cuts, and then only the first columns, with the categories first."""
     names = sorted(names, key=lambda name: name not in evidence.categories)
     coarse = [expr for name in names for expr in _conditions(evidence, name, _COARSE, with_states=True)]
     fine = [expr for name in names for expr in _conditions(evidence, name, _FINE, with_states=False)]
@@ -94,7 +94,7 @@ def find_boxes(evidence: RuleEvidence, tables: TwoTables, names: Sequence[str]) 
         Candidate(call("and", exprs[i], exprs[j]), len(exprs) ** 2 / 2)
         for _, i, j in _emptiest(tables, tests.real, tests.other)
     ]
-    most = min(len(coarse), int((_MOST_WORK / (len(tables.real_rows) + len(tables.other_rows))) ** (1 / 3)))
+    most = int((_MOST_WORK / (len(tables.real_rows) + len(tables.other_rows))) ** (1 / 3))
     return pairs + _triples(tables, _Tests(exprs[:most], tests.real[:most], tests.other[:most]))
 
 

@@ -14,6 +14,8 @@ from cohortsynth.data.rules.orders import find_orders
 from cohortsynth.data.rules.rule import Rule, in_order
 from cohortsynth.data.table import Table
 
+_SHORT_LIST = 12  # rules, which are easiest to check and to delete one by one
+
 
 def _ranked(evidence: RuleEvidence) -> list[Rule]:
     """The column that follows from the others is the one that a study is least likely to start from."""
@@ -104,4 +106,7 @@ def find_rules(table: Table, stated: Sequence[Rule] = ()) -> list[Rule]:
     def new(rules: Sequence[Rule]) -> list[Rule]:
         return [rule for rule in rules if not known.issuperset(rule.split())]
 
-    return [*new(formulas), *merge_orders(new(orders)), *merge_combinations(new(combinations), new(together))]
+    formulas, orders, together, combinations = map(new, (formulas, orders, together, combinations))
+    if len(orders) + len(together) + len(combinations) <= _SHORT_LIST:
+        return [*formulas, *orders, *together, *combinations]
+    return [*formulas, *merge_orders(orders), *merge_combinations(combinations, together)]
