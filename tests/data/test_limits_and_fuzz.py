@@ -207,7 +207,7 @@ def change_one(content, data, value):
         content = content[key]
 
 
-@accepting(3)
+@accepting(2)
 @given(st.data(), VALUES)
 def test_a_spec_with_any_value_changed(folder, data, value):
     spec = load_settings(Spec, FROZEN / "spec-1.toml").model_dump(mode="json")

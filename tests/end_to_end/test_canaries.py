@@ -71,7 +71,7 @@ def test_min_count_is_the_threshold():
 
 
 def test_a_shared_code_hides_no_extreme():
-    made = synthesise(planted(durations(), age=[999] * 30 + [150, 140]), 9000, **DURATION)
+    made = synthesise(planted(durations(), age=[999] * 30 + [250, 240]), 9000, **DURATION)
     assert not made["age"].is_between(105, 998).any()
 
 

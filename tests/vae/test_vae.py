@@ -32,7 +32,7 @@ def clinic(rows=600):
         ast=pl.Series(np.where(done, np.exp(3 + level / 2).round(), np.nan), nan_to_null=True),
         alt=pl.Series(np.where(done, np.exp(rng.normal(3 + level / 2, 0.25)).round(), np.nan), nan_to_null=True),
     )
-    return planted(frame, site=["Thymus"] * 3, age=[131])
+    return planted(frame, site=["Thymus"] * 3, age=[231])
 
 
 def arc(rows, seed):

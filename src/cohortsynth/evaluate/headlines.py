@@ -113,7 +113,7 @@ def _subgroups(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
 def _relations(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
     """The damage between columns that correlations do not show."""
     items = []
-    for worst, share in (regions := _of(findings, "empty_region"))[:1]:
+    for worst, _ in (regions := _of(findings, "empty_region"))[:1]:
         more = only_if(len(regions) > 1, f" The report lists {len(regions) - 1} more.")
         sentence = (
             f"A relation is broken: {worst.subject} for up to {_percent(_quoted(worst, rounding))}% of synthetic "

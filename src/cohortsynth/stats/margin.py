@@ -188,7 +188,8 @@ def _smooth_runs(
     in_cell = np.column_stack([np.bincount(owner, column, len(starts)) for column in in_piece.T])
     regions = int(np.clip(len(ticks) // _PATIENTS_PER_REGION, 1, 12))
     region = (np.cumsum(patients) - patients) * regions // len(ticks)
-    chosen, weights = fit_heaping(ticks, cell, candidates, in_cell.astype(float), region, min_count)
+    kept = ticks == limited  # the ends of the reach lie on no grid
+    chosen, weights = fit_heaping(ticks[kept], cell[kept], candidates, in_cell.astype(float), region, min_count)
 
     weights *= (patients / (weights * in_cell[:, chosen]).sum(axis=1))[:, None]
     grids = [candidates[index] for index in chosen]

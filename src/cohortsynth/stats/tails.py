@@ -19,8 +19,8 @@ _HALVINGS = 40
 
 
 def limit_excess(excess: Ints, width: int) -> Ints:
-    """The dominance rule, for sorted distances beyond a cap, in a column of this `width`. Values beyond a wide gap count
-    as the last before it, and the farthest counts for no more than all the others together."""
+    """The dominance rule, for sorted distances beyond a cap, in a column of this `width`. Values beyond a wide gap
+    count as the last before it, and the farthest counts for no more than all the others together."""
     gaps = np.diff(excess, prepend=0) / max(width, 1)
     nearer = np.cumsum(excess) - excess
     stands_apart = (gaps > _APART) & (excess > _OUTWEIGHS * nearer) & (np.arange(len(excess)) > 1)
