@@ -51,7 +51,12 @@ def _suggest_weight(table: Table, candidates: list[str]) -> str | None:
         if named and table.format_of(name).holds == "number":
             values = table.columns[name].numbers()
             values = values[~np.isnan(values)]
-            if len(values) and values.min() >= 0 and values.std() > _LEAST_VARIATION * values.mean():
+            if (
+                len(values)
+                and values.min() >= 0
+                and np.quantile(values, 0.2) > 0
+                and values.std() > _LEAST_VARIATION * values.mean()
+            ):
                 return name
     return None
 

@@ -21,17 +21,22 @@ from cohortsynth.generate.generator import NEGLIGIBLE, Generator
 from cohortsynth.generate.synthesizer import Synthesizer
 
 _POOL = 5000
+_MOST_REGIONS = 20
+_MOST_REFITS = 2
 
 
 class _Pool(NamedTuple):
     table: Table  # of those who break no rule
+    breaking: dict[Rule, float]  # the share who break each
     redrawn: float
 
 
 def _draw_pool(generator: Generator, like: Table) -> _Pool:
     columns = generator.encoding.restore(generator.draw_core(_POOL, partial(stream, 0)), stream(1))
-    obeys = obeys_all(find_breaches(generator.reduction.rules, columns))
-    return _Pool(replace(like, columns=columns, rows=np.arange(_POOL)).filter(obeys), float(1 - obeys.mean()))
+    broken = find_breaches(generator.reduction.rules, columns)
+    obeys = obeys_all(broken)
+    table = replace(like, columns=columns, rows=np.arange(_POOL)).filter(obeys)
+    return _Pool(table, dict(zip(generator.reduction.rules, broken.mean(axis=1), strict=True)), float(1 - obeys.mean()))
 
 
 def _needs_no_redraw(generator: Generator, region: Expr) -> bool:
@@ -42,6 +47,14 @@ def _needs_no_redraw(generator: Generator, region: Expr) -> bool:
         return not moved & {*region.columns()}
     computed = {step.name for step in reduction.steps if isinstance(step, Derived | Solved)}
     return not computed.issuperset(region.columns())
+
+
+def _without_costly(found: list[Rule], pool: _Pool) -> list[Rule]:
+    """A rule can also get in the way of another on the same column."""
+    broken = [rule for rule, share in pool.breaking.items() if share > NEGLIGIBLE / len(found)]
+    in_the_way = {name for rule in broken for name in rule.columns()}
+    kept = [rule for rule in found if not in_the_way & {*rule.columns()}]
+    return kept if len(kept) < len(found) else []
 
 
 def fit_checked(
@@ -56,11 +69,14 @@ def fit_checked(
     pool = _draw_pool(generator, table)
     names = [name for name in table.modelled() if name not in table.roles.outcome]
     wanted = partial(_needs_no_redraw, generator)
-    regions = find_regions(table, pool.table, names, wanted) if len(pool.table) >= _POOL // 10 else []
-    if not (found := [Rule(expr=region.expr) for region in regions]):
-        return generator, table.domain.rules
-    rules = add_rules(table.domain.rules, found)
-    refitted = fit_generator(synthesizer, table.with_domain(rules=rules), executor, progress)
-    if synthesizer.has_likelihood and pool.redrawn <= NEGLIGIBLE < _draw_pool(refitted, table).redrawn:
-        return generator, table.domain.rules
-    return refitted._replace(notes=(describe_found(found), *refitted.notes)), rules
+    regions = find_regions(table, pool.table, names, wanted, _MOST_REGIONS) if len(pool.table) >= _POOL // 10 else []
+    found = [Rule(expr=region.expr) for region in regions]
+    for _ in range(_MOST_REFITS if found else 0):
+        rules = add_rules(table.domain.rules, found)
+        refitted = fit_generator(synthesizer, table.with_domain(rules=rules), executor, progress)
+        after = _draw_pool(refitted, table)
+        if not synthesizer.has_likelihood or after.redrawn <= max(NEGLIGIBLE, pool.redrawn):
+            return refitted._replace(notes=(describe_found(found), *refitted.notes)), rules
+        if not (found := _without_costly(found, after)):
+            break
+    return generator, table.domain.rules

@@ -32,7 +32,11 @@ class _Counted(NamedTuple):
 
 
 def find_regions(
-    real: Table, other: Table, names: Sequence[str], wanted: Callable[[Expr], bool] = lambda _: True
+    real: Table,
+    other: Table,
+    names: Sequence[str],
+    wanted: Callable[[Expr], bool] = lambda _: True,
+    most: int = _MOST_REGIONS,
 ) -> list[Region]:
     """In these columns, the clearest first. Each is beyond chance without the patients of those before it, after
     allowing for all the regions that were tried. None gives a small group of real patients away."""
@@ -57,7 +61,7 @@ def find_regions(
         return float(excess * _COST_A_PART ** len(list(region.candidate.expr.nodes())))
 
     regions: list[Region] = []
-    while len(regions) < _MOST_REGIONS and (counted := [region for region in counted if merit(region) > 0]):
+    while len(regions) < most and (counted := [region for region in counted if merit(region) > 0]):
         expr = counted.pop(int(np.argmax([merit(region) for region in counted]))).candidate.expr
         if expr.op == "and" and box_exposes(evidence, expr := widen_box(evidence, expr)):
             continue
