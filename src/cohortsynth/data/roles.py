@@ -1,7 +1,5 @@
 """Which columns play age, sex, stage and period. The model, the assessment and the panel all take them from here."""
 
-import numpy as np
-
 from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.core.wording import option
 from cohortsynth.data.cells import names
@@ -10,7 +8,7 @@ from cohortsynth.data.table import Table
 
 _OF_THE_OUTCOME = names.vocabulary("death died dead exit out last end")  # as in 'age at death'
 _WEIGHT = names.vocabulary("weights wght pw ipw iptw gewicht poids peso vekt vikt vægt paino waga")
-_LEAST_VARIATION = 0.35  # the SD of survey weights over their mean
+_LEAST_VARIATION = 0.4  # the SD of survey weights over their mean
 _VOCABULARY = {"age": names.AGE, "sex": names.SEX, "stage": names.STAGE}
 _USUAL_TYPE = {"age": "number", "sex": "category", "stage": "category"}
 
@@ -50,13 +48,9 @@ def _suggest_weight(table: Table, candidates: list[str]) -> str | None:
         )
         if named and table.format_of(name).holds == "number":
             values = table.columns[name].numbers()
-            values = values[~np.isnan(values)]
-            if (
-                len(values)
-                and values.min() >= 0
-                and np.quantile(values, 0.2) > 0
-                and values.std() > _LEAST_VARIATION * values.mean()
-            ):
+            positive = values[values > 0]
+            is_positive = not (values < 0).any() and len(positive) > 4 * (values == 0).sum()
+            if is_positive and positive.std() > _LEAST_VARIATION * positive.mean():
                 return name
     return None
 

@@ -99,10 +99,11 @@ def _subgroups(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
     if worst := notable("subgroup_outcome", "subgroup_share"):
         shown = rounding(worst)
         what = f"{worst.note} among {worst.subject}" if worst.note else f"the share with {worst.subject}"
+        weight = _URGENT / 2 if worst.measure == "subgroup_outcome" else _DAMAGE + 3
         how = "differs far beyond chance"
         if shown.real and shown.synthetic:
             how = f"is about {shown.synthetic.value:.0%} in synthetic patients, but {shown.real.value:.0%} in real ones"
-        items.append(_Item(_DAMAGE + 3, f"A subgroup is wrong: {what} {how}."))
+        items.append(_Item(weight, f"A subgroup is wrong: {what} {how}."))
     if worst := notable("subgroup_copies", "subgroup_exposure"):
         items.append(
             _Item(_DAMAGE + 3, f"Synthetic patients lie far nearer than chance to those with {worst.subject}.")
@@ -203,6 +204,9 @@ def _margins(findings: Sequence[Finding], error: float, rounding: Rounding) -> l
     clear = [
         (f, gap) for f, gap in gaps if gap > max(VERY_GOOD_GAP, 3 * (error if f.reference is None else f.reference))
     ]
+    emptier = {f.subject for f, _ in _of(findings, "emptier")}
+    if clear and not (clear := [(f, gap) for f, gap in clear if f.subject not in emptier]):
+        return []
     worst, gap = max(clear or gaps, key=lambda item: item[1])
     size = f"up to {_percent(_quoted(worst, rounding))}%"
     if not clear:

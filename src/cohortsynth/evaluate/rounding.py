@@ -23,6 +23,8 @@ _P_BOUNDS = (0.001, 0.01, 0.05, 0.2, 0.5, 1.0)
 _OVERLAP_STEPS = {"cox_overlap": 0.1, "cox_mean_overlap": 0.05}
 _RATIO_STEPS_IN_THE_INTERVAL = 8
 _COARSEST_RATIO = 0.25  # of the ratio itself, which is thus never rounded to 0
+_OF_ROUNDED_COUNTS = ("subgroup_outcome", "subgroup_share")  # two rates, whose real count was rounded already
+_RATE_STEP = 0.01
 _IN_OWN_UNITS = ("mean", "sd")  # the two figures that these compare are not on the scale of the value
 
 
@@ -105,6 +107,7 @@ class Rounding:
             return shown._replace(real=None, synthetic=None)
         if finding.measure == "cox_overlap":
             return shown._replace(real=_ratio(finding.real), synthetic=_ratio(finding.synthetic))
+        step = _RATE_STEP if finding.measure in _OF_ROUNDED_COUNTS else step
         real, synthetic = (
             Estimate(value=to_step(estimate.value, step)) for estimate in (finding.real, finding.synthetic)
         )

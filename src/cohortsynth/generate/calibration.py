@@ -33,7 +33,8 @@ def _correct_hazards(step: FollowUpStep, codes: Ints, entry: Floats, rng: np.ran
     """A hazard's offset is the log of the real crude rate in each interval."""
     etas = [transition.regression.eta(codes) for transition in step.transitions]
     corrections = [np.zeros(len(eta)) for eta in etas]
-    targets = rng.exponential(size=(len(etas), len(entry)))
+    evenly = -np.log((np.arange(len(entry)) + 0.5) / len(entry))  # which leaves less of the pool's own noise
+    targets = [rng.permutation(evenly) for _ in etas]
     for _ in range(_ROUNDS):
         time = step.time_scale.limit(entry)
         for transition, eta, correction, target in zip(step.transitions, etas, corrections, targets, strict=True):

@@ -101,8 +101,11 @@ def _fit_covariate(reduced: Table, name: str, reduction: Reduction, plan: Plan) 
     column = reduced.columns[name]
     min_count = reduced.thresholds.min_count
     if is_score(reduced, name):
-        # A formula among categories knows only their common levels.
-        looked_up = any(name in rule.columns() for rule in reduction.rules if rule.target and not rule.lattice)
+        # A formula among the core's categories knows only their common levels.
+        formulas = [
+            rule for rule in reduction.rules if rule.target in reduced.columns or (rule.target and not rule.lattice)
+        ]
+        looked_up = any(name in rule.columns() for rule in formulas)
         keeps_mean = reduced.format_of(name).holds == "number" and not looked_up
         return fit_category(name, column, min_count, ordered=True, keeps_mean=keeps_mean)
     binning = Binning(plan.by_periods(name), find_edges(name, reduction.forbidden))

@@ -47,6 +47,7 @@ _MOST_SEARCHED = 800
 _MOST_ROUNDS = 7
 _WORTH_A_ROUND = 0.25  # deviance a parameter: after a round that gains less, a costly next one finds next to nothing
 _MOST_INTERACTING = 10
+_FEW_BASES = 16
 _STATED_LEVELS = 50
 _STATED_OUTCOMES = 12  # of a category that enters level by level: the commonest
 
@@ -173,11 +174,16 @@ def _candidates(
         """The extra charge for picking one level out of many."""
         return 2 * log(max(len(offered.main), 1))
 
+    def finer(offered: CandidateBases) -> list[float]:
+        """Shared days can be hundreds, and then they too are a choice."""
+        bases = len(offered.flags + offered.finer)
+        return [cost.finer + 2 * log(max(bases / _FEW_BASES, 1))] * bases
+
     products: list[Product] = []
     charges = []
     for index, offered in column_bases.items():
         products += [(factor,) for factor in factors[index]]
-        charges += [cost.main + choice(offered)] * len(offered.main) + [cost.finer] * len(offered.flags + offered.finer)
+        charges += [cost.main + choice(offered)] * len(offered.main) + finer(offered)
     present = dict.fromkeys(factor.column for term in predictor.terms for factor in term.factors)
     single = [
         index
@@ -188,7 +194,7 @@ def _candidates(
         products.append(tuple(factors[index][0] for index in pair))
         charges.append(cost.interaction)
     bases = outcome.everything
-    extra = [choice(outcome)] * len(outcome.main) + [cost.finer] * (len(bases) - len(outcome.main))
+    extra = [choice(outcome)] * len(outcome.main) + finer(outcome)
     sizes = np.outer([product_width(product) for product in products], [basis.width for basis in bases])
     return Candidates(products, bases, cost.parameter * sizes + np.add.outer(charges, extra) + surcharge)
 

@@ -188,7 +188,8 @@ def _smooth_runs(
     in_cell = np.column_stack([np.bincount(owner, column, len(starts)) for column in in_piece.T])
     regions = int(np.clip(len(ticks) // _PATIENTS_PER_REGION, 1, 12))
     region = (np.cumsum(patients) - patients) * regions // len(ticks)
-    kept = ticks == limited  # the ends of the reach lie on no grid
+    moved = min_count if len(ticks) > 4 * min_count else 0  # at most, at each end. They may then lie on no grid.
+    kept = slice(moved, len(ticks) - moved)
     chosen, weights = fit_heaping(ticks[kept], cell[kept], candidates, in_cell.astype(float), region, min_count)
 
     weights *= (patients / (weights * in_cell[:, chosen]).sum(axis=1))[:, None]

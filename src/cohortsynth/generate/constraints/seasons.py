@@ -17,6 +17,8 @@ _YEAR = 365.25
 _SHORTEST = {"month": 1.25 * _YEAR, "weekday": 21}  # spans. In a shorter one the bins can tell.
 _CHANCE = 0.001  # of finding any effect of one date where there is none
 _LEAST_EXPLAINED = 0.003  # of another column's variance
+_LEAST_OF_DAYS = 0.04  # the same for shared days, which cost far more parameters
+_MOST_KNOTS = 12  # of the trend, which has one a year
 _LEAST_UNEVEN = 0.15  # the SD of the patients a day over their mean, among months or weekdays
 _MOST_ROWS = 20_000
 _MOST_LEVELS = 6
@@ -56,7 +58,7 @@ def _describe_others(table: Table, rows: Ints, others: Collection[str]) -> Float
 
 def _without_trend(variables: Floats, days: Floats) -> Floats:
     """What the date's bins cannot tell anyway, of the variables that do not merely track it."""
-    knots = np.quantile(days, np.linspace(0.05, 0.95, 4 if np.ptp(days) > 3 * _YEAR else 2))
+    knots = np.quantile(days, np.linspace(0.02, 0.98, int(np.clip(np.ptp(days) / _YEAR, 2, _MOST_KNOTS))))
     trend = np.linalg.qr(
         np.column_stack([np.ones(len(days)), natural_spline(days - days.mean(), knots - days.mean())])
     )[0]
@@ -64,16 +66,16 @@ def _without_trend(variables: Floats, days: Floats) -> Floats:
     return np.asarray(left[left.var(axis=1) > (1 - _TRACKING**2) * variables.var(axis=1)])
 
 
-def _differ_by(groups: Floats, variables: Floats) -> bool:
+def _differ_by(groups: Floats, variables: Floats, least: float = _LEAST_EXPLAINED) -> bool:
     """By an F test of each."""
     from scipy.special import fdtrc
 
     codes, sizes = np.unique(groups, return_inverse=True, return_counts=True)[1:]
     between, within = len(sizes) - 1, len(codes) - len(sizes)
     for variable in variables if between and within else ():
-        explained = min((np.bincount(codes, variable) ** 2 / sizes).sum() / (variable @ variable), 1 - 1e-12)
+        explained = min((np.bincount(codes, variable) ** 2 / sizes).sum() / (variable @ variable + 1e-9), 1 - 1e-12)
         p_value = fdtrc(between, within, explained / between / ((1 - explained) / within))
-        if p_value < _CHANCE / len(variables) and explained - between / len(codes) > _LEAST_EXPLAINED:
+        if p_value < _CHANCE / len(variables) and explained - between / len(codes) > least:
             return True
     return False
 
@@ -102,11 +104,15 @@ def _fit_calendar(table: Table, name: str, rows: Ints, others: Collection[str]) 
         return None
     days = values[rows].clip(first, last)
     value_grid = ValueGrid.of(table, name)
-    variables = _without_trend(_describe_others(table, rows, others), days)
+    covariates = _without_trend(_describe_others(table, rows, others), days)
+    status = _without_trend(_describe_others(table, rows, [table.roles.event] if table.roles.event else []), days)
+    variables = np.vstack([covariates, status])
     calendar = Calendar(name=name, parts=(), starts=(first, last + 1), value_grid=value_grid)
     is_monthly = value_grid.grid.unit == "months"
     shared = _find_shared_days(days, min_count)
-    if not is_monthly and _differ_by(np.where(np.isin(days, shared), days, first - 1), variables):
+    # The status is taken out, since survivors share days wherever a date was worked out from a rounded time.
+    covariates -= np.linalg.lstsq(status.T, covariates.T, rcond=None)[0].T @ status
+    if not is_monthly and _differ_by(np.where(np.isin(days, shared), days, first - 1), covariates, _LEAST_OF_DAYS):
         return calendar._replace(shared_days=tuple(shared.astype(np.int64).tolist()))
     if value_grid.lattice.spacing != 1 or (not is_monthly and np.isin(days, shared).mean() > 0.5):
         return None
@@ -133,5 +139,5 @@ def find_calendars(table: Table, usable: Collection[str]) -> Iterator[Calendar]:
         values = table.columns[name].numbers()
         rows = spread_out(np.flatnonzero(np.abs(values) < 1e9), _MOST_ROWS)
         if len(rows) >= 3 * table.thresholds.min_fitted and _may_hold_days(table, name, values[rows]):
-            others = [other for other in (*usable, table.roles.event) if other and other != name]
+            others = [other for other in usable if other != name]
             yield from filter(None, [_fit_calendar(table, name, rows, others)])
