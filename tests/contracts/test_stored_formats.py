@@ -72,6 +72,11 @@ def test_the_spec_of_a_run_opens_whole(version):
     assert holds(spec.model_dump(mode="json"), stored)
 
 
+def test_a_model_of_format_2_keeps_its_tails_scores_pooled_events_seasons_and_residuals(tmp_path):
+    cs.sample(FROZEN / "model-encodings-2.zip", tmp_path / "made.csv", rows=40, seed=1)
+    assert (tmp_path / "made.csv").read_bytes() == (FROZEN / "model-encodings-2.csv").read_bytes()
+
+
 def test_a_model_of_format_2_keeps_its_key_its_weights_and_its_clearance(tmp_path):
     cs.sample(FROZEN / "model-run-2.zip", tmp_path / "made.csv", seed=1)
     assert (tmp_path / "made.csv").read_bytes() == (FROZEN / "model-run-2.csv").read_bytes()
