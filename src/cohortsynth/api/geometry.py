@@ -22,8 +22,8 @@ from cohortsynth.core.wording import option
 from cohortsynth.core.workers import workers
 from cohortsynth.data.align import align_dataset
 from cohortsynth.data.column import Column, nulls
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.dataset import Dataset
-from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.table import Table
 from cohortsynth.generate.sampling import sample_table
 from cohortsynth.vae.interpolation import patients_at

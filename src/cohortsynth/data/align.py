@@ -14,10 +14,10 @@ from cohortsynth.core.wording import format_count, format_names
 from cohortsynth.data.cells.interpret import interpret_columns
 from cohortsynth.data.cells.readings import Reading
 from cohortsynth.data.column import Column, count_levels, nulls
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.data.domain import Domain
 from cohortsynth.data.follow_up import fill_empty_statuses
-from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.source import Source, SourceBlocks, make_unique_names
 from cohortsynth.data.source_sample import draw_sample, load_blocks
 from cohortsynth.data.table import Table

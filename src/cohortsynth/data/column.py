@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 
 _EPOCH = date(1970, 1, 1)
 

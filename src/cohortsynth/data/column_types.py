@@ -11,8 +11,8 @@ from cohortsynth.core.wording import format_count, format_names, option
 from cohortsynth.data import limits
 from cohortsynth.data.cells import names
 from cohortsynth.data.column import Column
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.identifiers import detect_identifier
-from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.patient_ids import find_unnamed_id
 from cohortsynth.data.repeats import several_rows_error
 from cohortsynth.data.table import Table

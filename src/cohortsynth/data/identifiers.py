@@ -9,7 +9,7 @@ from pydantic import Field
 from cohortsynth.core.record import Record
 from cohortsynth.data.cells import names, people
 from cohortsynth.data.column import Column
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.patient_ids import many_repeat
 
 _EMAIL = r"[^\s@]+@[^\s@]+\.[A-Za-z]{2,}"

@@ -12,12 +12,12 @@ from cohortsynth.data import limits
 from cohortsynth.data.cells.interpret import interpret_columns
 from cohortsynth.data.cells.readings import Reading
 from cohortsynth.data.column import Column
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.column_types import infer_types
 from cohortsynth.data.domain import Domain
 from cohortsynth.data.follow_up import check_roles, infer_follow_up
 from cohortsynth.data.formats.frames import require_header
 from cohortsynth.data.labels import drop_personal_labels
-from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.roles import check_subgroups, infer_covariate_roles
 from cohortsynth.data.source import Source, make_unique_names
 from cohortsynth.data.study_end import infer_study_end

@@ -8,7 +8,7 @@ import polars as pl
 from cohortsynth.core.notes import Note
 from cohortsynth.core.wording import format_count
 from cohortsynth.data.cells import names, people
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.table import Table
 
 _CONTACT_OR_NUMBER = re.compile(

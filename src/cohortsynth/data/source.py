@@ -11,7 +11,8 @@ from cohortsynth.core.executor import Held
 from cohortsynth.core.notes import Note, merge_notes
 from cohortsynth.data import limits
 from cohortsynth.data.column import Column
-from cohortsynth.data.layout import ColumnFormat, Layout
+from cohortsynth.data.column_format import ColumnFormat
+from cohortsynth.data.layout import Layout
 
 
 @dataclass(frozen=True)

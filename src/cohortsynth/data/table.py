@@ -12,10 +12,11 @@ from cohortsynth.core.arrays import Bools, Ints
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import ColumnType, Spec
 from cohortsynth.data.column import Column
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.disclosure_control import DisclosureControl, Thresholds
 from cohortsynth.data.domain import Domain, Roles
 from cohortsynth.data.event_history import EventHistory
-from cohortsynth.data.layout import ColumnFormat, Layout
+from cohortsynth.data.layout import Layout
 
 
 @dataclass(frozen=True)

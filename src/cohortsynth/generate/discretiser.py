@@ -14,7 +14,7 @@ from cohortsynth.core.notes import Note
 from cohortsynth.core.record import Record, expect
 from cohortsynth.core.wording import format_count
 from cohortsynth.data.column import Column, count_levels, day_number, day_of, nulls, number_text
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.generate.scores import Score, fit_score
 from cohortsynth.stats import cuts
 from cohortsynth.stats.lattice import Lattice, find_lattice

@@ -16,9 +16,9 @@ from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import Progress
 from cohortsynth.core.notes import Note
 from cohortsynth.data.column import Column
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.domain import Domain, Roles
 from cohortsynth.data.event_history import EventHistory
-from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.masks import Mask, build_masks, find_edges
 from cohortsynth.generate.constraints.planning import plan_reduction

@@ -10,7 +10,7 @@ import polars as pl
 
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.wording import only_if, option
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 
 ISO = "%Y-%m-%d"
 TIME_OF_DAY = (

@@ -30,8 +30,9 @@ from cohortsynth.data.cells.readings import (
     wrong_mark,
 )
 from cohortsynth.data.column import Column, count_levels
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.domain import Domain
-from cohortsynth.data.layout import ColumnFormat, Layout
+from cohortsynth.data.layout import Layout
 
 _LIMIT = r"^(<=?|>=?|≤|≥)\s*[+-]?[0-9.,]+$"
 _T = TypeVar("_T")

@@ -9,7 +9,7 @@ import polars as pl
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.wording import option
 from cohortsynth.data.column import number_text
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 
 Mark = Literal[".", ","]
 _OTHER: dict[Mark, Mark] = {".": ",", ",": "."}

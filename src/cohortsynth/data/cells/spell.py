@@ -5,7 +5,7 @@ import polars as pl
 from cohortsynth.data.cells.dates import spell_dates
 from cohortsynth.data.cells.numbers import spell_numbers
 from cohortsynth.data.column import Column
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
 _HARMLESS = r"^\s*([+\-]+|[+\-]?[0-9.,' ]+([eE][+\-]?[0-9]+)?\s?%?)\s*$"

@@ -22,10 +22,11 @@ from cohortsynth.core.text import detect_encoding
 from cohortsynth.core.wording import only_if, option
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import unguard_formulas
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.formats.grid import HEAD_ROWS, filled, find_header
 from cohortsynth.data.formats.records import count_lines, lines_of, rows_of
 from cohortsynth.data.formats.text_blocks import Header, split_into_blocks
-from cohortsynth.data.layout import ColumnFormat, Layout
+from cohortsynth.data.layout import Layout
 from cohortsynth.data.source import SourceBlocks
 
 _SEPARATORS = ",;\t| "

@@ -10,8 +10,9 @@ import polars as pl
 from cohortsynth.core.wording import only_if
 from cohortsynth.data.cells.spell import as_text, guard_formulas, without_missing_codes
 from cohortsynth.data.column import Column
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.formats.grid import TITLE
-from cohortsynth.data.layout import ColumnFormat, Layout
+from cohortsynth.data.layout import Layout
 from cohortsynth.data.table import Table
 
 

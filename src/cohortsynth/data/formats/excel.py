@@ -22,9 +22,10 @@ from cohortsynth.core.wording import option
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_text, without_missing_codes
 from cohortsynth.data.column import Column
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.formats.frames import FILE_LABEL
 from cohortsynth.data.formats.grid import HEAD_ROWS, TITLE, filled, find_header, patient_rows
-from cohortsynth.data.layout import ColumnFormat, Layout
+from cohortsynth.data.layout import Layout
 from cohortsynth.data.source import Source, SourceBlocks
 from cohortsynth.data.table import Table
 

@@ -10,9 +10,10 @@ from cohortsynth.core.notes import Note
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_stored, without_missing_codes
 from cohortsynth.data.column import Column
+from cohortsynth.data.column_format import ColumnFormat, Storage
 from cohortsynth.data.formats.grid import HEAD_ROWS
 from cohortsynth.data.formats.header import is_patient
-from cohortsynth.data.layout import ColumnFormat, FileFormat, Layout, Storage
+from cohortsynth.data.layout import FileFormat, Layout
 from cohortsynth.data.source import Source
 from cohortsynth.data.table import Table
 

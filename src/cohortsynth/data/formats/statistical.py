@@ -18,8 +18,9 @@ from cohortsynth.core.wording import format_count, option
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_stored, as_text, without_missing_codes
 from cohortsynth.data.column import Column, day_number, number_text
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.formats.frames import FILE_LABEL, typed_column
-from cohortsynth.data.layout import ColumnFormat, FileFormat, Layout
+from cohortsynth.data.layout import FileFormat, Layout
 from cohortsynth.data.source import Source, SourceBlocks
 from cohortsynth.data.table import Table
 

@@ -13,10 +13,11 @@ from cohortsynth.core.notes import Note
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import unguard_formulas
 from cohortsynth.data.column import Column
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.formats.file_range import FileRange
 from cohortsynth.data.formats.grid import patient_rows
 from cohortsynth.data.formats.records import count_lines, last_record_end, split_records
-from cohortsynth.data.layout import ColumnFormat, Layout
+from cohortsynth.data.layout import Layout
 from cohortsynth.data.source import Source
 
 # In these, a byte that looks like a quote or a line end is one.

@@ -16,7 +16,7 @@ from pydantic import model_validator
 from cohortsynth.core.arrays import Bools, Floats, Vector
 from cohortsynth.core.record import Record, expect
 from cohortsynth.data.column import Column, nulls
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.rules.expression import Expr
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.table import Table

@@ -13,7 +13,7 @@ from pydantic import model_validator
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.record import Record, expect
 from cohortsynth.data.column import Column
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.rules.values import month_of, weekday_of
 from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.bounded import Limit, find_room

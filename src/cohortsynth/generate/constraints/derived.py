@@ -9,7 +9,7 @@ import polars as pl
 from cohortsynth.core.arrays import Floats
 from cohortsynth.core.record import Record
 from cohortsynth.data.column import Column, nulls
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.rules.expression import Expr, call, levels
 from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.rules.values import Cells

@@ -8,7 +8,7 @@ import numpy as np
 
 from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.errors import InputError
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.rules.expression import COMPARISONS, MIRRORED, Expr
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.generate.discretiser import Discretiser

@@ -11,7 +11,7 @@ from pydantic import model_validator
 from cohortsynth.core.arrays import Bools, Vector
 from cohortsynth.core.record import Record, expect
 from cohortsynth.data.column import Column
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.table import Table
 from cohortsynth.stats.families import draw_outcomes
 

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from cohortsynth.core.record import Record
 from cohortsynth.data.column import Column
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.domain import Domain
-from cohortsynth.data.layout import ColumnFormat
 from cohortsynth.data.rules.expression import MIRRORED, Expr, call, clauses, column, joined, levels
 from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.table import Table

@@ -8,7 +8,7 @@ import numpy as np
 from cohortsynth.core.arrays import Floats
 from cohortsynth.core.record import Record
 from cohortsynth.data.column import Column
-from cohortsynth.data.layout import ColumnFormat
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.rules.evidence import lattice_of, spread_out
 from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.bounded import Limit, find_room
