@@ -35,9 +35,10 @@ def _dialects(real: FileSpec, role: str) -> list[tuple[FileSpec, bool]]:
 
 def read_aligned(data: Any, real: Table, role: str, executor: Executor, least: int = FEWEST_ROWS) -> Dataset:
     """Aligned with the real table. It is read first as the real file was; another tool's may be written otherwise."""
-    if isinstance(data, Cohort) and data._file is None:
-        return require_overlap(align_dataset(data._dataset, real, role, least), real, role)
-    data = data._file if isinstance(data, Cohort) else data
+    if isinstance(data, Cohort):
+        if not (data._file or data._table.layout.shapes or real.layout.shapes):
+            return require_overlap(align_dataset(data._dataset, real, role, least), real, role)
+        data = data._file or data.to_polars()  # its cells as they would be written
 
     def attempt(spec: FileSpec, like_real: bool) -> Dataset:
         other = align_source(open_source(data, spec), real, role, like_real, least, executor)

@@ -99,7 +99,7 @@ class Audit:
 def _read_as_fitted(real: Any, generator: Generator, executor: Executor, progress: Progress) -> Cohort:
     """A file or a frame is read with the roles and types that the model has."""
     if isinstance(real, Cohort):
-        if set(real.columns) != generator.spec.columns.keys():
+        if real._table.columns.keys() != generator.layout.formats.keys():
             raise InputError(
                 "tables_differ",
                 "The model was fitted to a table with other columns. Give the real table that was fitted.",

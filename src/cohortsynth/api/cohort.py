@@ -28,6 +28,7 @@ from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.formats import frames
 from cohortsynth.data.reading import read_dataset
 from cohortsynth.data.rules.resolve import describe_support
+from cohortsynth.data.shapes.joining import join_columns
 from cohortsynth.data.table import Table
 from cohortsynth.generate.self_check import fit_checked
 from cohortsynth.generate.sequential import Sequential
@@ -66,7 +67,7 @@ class Cohort:
     @property
     def columns(self) -> list[str]:
         """The names of the columns, in the order of the file."""
-        return list(self._table.columns)
+        return self._table.layout.names
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -75,8 +76,8 @@ class Cohort:
 
     @property
     def types(self) -> dict[str, str]:
-        """Each column's type: category, number, date, id or omit."""
-        return {name: self._table.type_of(name) for name in self.columns}
+        """Each column's type: category, number, date, id or omit. A column that is split has one for each part."""
+        return {name: self._table.type_of(name) for name in self._table.columns}
 
     @property
     def notes(self) -> tuple[Note, ...]:
@@ -92,7 +93,7 @@ class Cohort:
         """
         lines = [f"{format_count(len(self), 'patient')}, {format_count(len(self.columns), 'column')}"]
         for kind in ("number", "date", "category", "id", "omit"):
-            if names := [name for name in self.columns if self._table.type_of(name) == kind]:
+            if names := [name for name, own in self.types.items() if own == kind]:
                 lines.append(f"{kind}: {format_names(names, _MOST_NAMED)}")
         roles = self._table.roles
         if roles.covariates:
@@ -120,7 +121,7 @@ class Cohort:
 
     def _load_whole(self) -> Table:
         with workers() as executor:
-            return self._dataset.blocks.whole(executor)
+            return join_columns(self._dataset.blocks.whole(executor), typed=True)
 
     def to_polars(self) -> pl.DataFrame:
         """All the patients as a polars frame, in the input's storage types.

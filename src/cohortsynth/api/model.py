@@ -40,6 +40,7 @@ from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import as_stored, as_text
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.files import written_extension
+from cohortsynth.data.shapes.joining import join_columns
 from cohortsynth.evaluate.intruder import run_calibrated_attack
 from cohortsynth.generate.balanced_sample import MOST_ROWS
 from cohortsynth.generate.generator import Generator
@@ -294,6 +295,7 @@ def load(path: PathLike) -> Model:
     try:  # parts that are each valid may still not belong together
         with np.errstate(all="raise", under="ignore"):
             trial = sample_table(generator, _ROWS_TO_VERIFY, 0, 1, Serial(), no_progress)
+        trial = join_columns(trial, typed=True)
         for name, column in trial.columns.items():
             as_text(column, trial.format_of(name))
             as_stored(column, trial.format_of(name))

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from cohortsynth.core.record import Record
 
 ColumnType = Literal["category", "number", "date", "id", "omit"]
+ShapeName = Literal["plain", "pattern", "timestamp", "partial date", "list", "slots"]
 TimeUnit = Literal["days", "months", "years"]
 Target = Literal["volume", "published", "prior"]
 Mass = Literal["identity", "metric"]
@@ -41,11 +42,11 @@ def _reading(help: str, example: str, keyword: str, metavar: str) -> Setting:
 def _as_text(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
-    return str(value) if isinstance(value, int | float) else value
+    return str(value) if isinstance(value, int | float | date) else value
 
 
 def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | int | float) else value
+    return [value] if isinstance(value, str | int | float | date) else value
 
 
 def _name_tab(value: Any) -> Any:
@@ -130,8 +131,10 @@ class FileSpec(Record):
 
 class ColumnSpec(Record):
     type: ColumnType | None = None
+    shape: ShapeName | None = None
     date_format: str | None = None
     missing: Texts | None = None
+    codes: Texts | None = None
     keep_case: bool | None = None
 
 

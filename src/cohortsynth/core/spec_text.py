@@ -17,7 +17,9 @@ _STEP_EXAMPLE = (
 )
 _COLUMN_HELP = (
     "A column's type is category, number, date, id (comes back with fresh values) or omit (comes back",
-    'empty). It may also set date_format = "%d/%m/%Y", missing = ["999"] and keep_case = true.',
+    'empty). It may also set date_format = "%d/%m/%Y", missing = ["-"], keep_case = true, and codes = ["999"]',
+    "for values that are no measurement. Its shape says how a cell splits into parts, which are listed as columns:",
+    "pattern, timestamp, partial date, list, slots, or plain for not at all.",
 )
 
 

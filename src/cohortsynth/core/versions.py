@@ -43,6 +43,8 @@ def _model_2(model: Content) -> Content:
     for step in model["reduction"]["steps"]:
         _rename(step, ruler="value_grid")
     notes = [{"code": "uncoded", "template": note} for note in model["notes"]]
+    for column in model["spec"]["columns"].values():  # it took every number for a measurement
+        column["codes"] = []
     return model | {"spec": upgrade("spec", model["spec"]), "notes": notes}
 
 

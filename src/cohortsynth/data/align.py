@@ -11,13 +11,15 @@ from cohortsynth.core.executor import Executor, no_progress
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import ColumnSpec, Spec
 from cohortsynth.core.wording import format_count, format_names
-from cohortsynth.data.cells.interpret import interpret_columns
+from cohortsynth.data.cells.interpret import interpret_columns, scan_columns
 from cohortsynth.data.cells.readings import Reading
+from cohortsynth.data.cells.sentinels import codes_as_marks
 from cohortsynth.data.column import Column, count_levels, nulls
 from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.data.domain import Domain
 from cohortsynth.data.follow_up import fill_empty_statuses
+from cohortsynth.data.shapes.splitting import split_columns, split_layout
 from cohortsynth.data.source import Source, SourceBlocks, make_unique_names
 from cohortsynth.data.source_sample import draw_sample, load_blocks
 from cohortsynth.data.table import Table
@@ -34,7 +36,8 @@ def _column_spec(real: Table, name: str, follow_dialect: bool) -> ColumnSpec:
         missing = (*(stated.missing or ()), column_format.missing)
         return stated._replace(type="category", missing=missing, keep_case=keep_case)
     kind = column_format.holds if real.type_of(name) == column_format.holds else None
-    return stated._replace(type=kind, date_format=column_format.date_format if follow_dialect else None)
+    date_format = column_format.date_format if follow_dialect else None
+    return stated._replace(type=kind, date_format=date_format, codes=column_format.codes)
 
 
 def _as_real_levels(column: Column, real: Column, column_format: ColumnFormat) -> Column:
@@ -82,18 +85,21 @@ def _conform(table: Table, real: Table, role: str) -> Table:
                     f"Column {name!r} holds {kind}s in the real table, but not in the {role} one. Correct it.",
                 )
             columns[name] = Column(nulls(len(table), wanted), column.levels())
+        else:
+            columns[name] = codes_as_marks(column, real.format_of(name).codes)
     return fill_empty_statuses(replace(table, columns=columns, spec=real.spec, domain=real.domain))
 
 
 def _check_columns(found: list[str], real: Table, role: str) -> list[Note]:
     """Returns what should be announced."""
-    if absent := [name for name in real.modelled() if name not in found]:
+    needed = [name for name in real.layout.names if real.type_of(name) not in ("id", "omit")]
+    if absent := [name for name in needed if name not in found]:
         raise InputError(
             "tables_differ",
             f"The {role} table lacks {format_names(absent)}. Give both tables the same column names, or set a column's "
             'type to "omit" in the spec to leave it out.',
         )
-    extra = [name for name in found if name not in real.columns]
+    extra = [name for name in found if name not in real.layout.names]
     note = Note(
         "columns_unassessed",
         f"{format_count(len(extra), 'column')} of the {role} table, absent from the real one, went unassessed.",
@@ -104,11 +110,14 @@ def _check_columns(found: list[str], real: Table, role: str) -> list[Note]:
 
 def _interpret(source: Source, real: Table, follow_dialect: bool) -> tuple[Table, dict[str, Reading]]:
     found = make_unique_names(source.formats)
-    raw = {name: column for name, column in zip(found, source.columns, strict=True) if name in real.columns}
-    layout = source.layout._replace(formats=dict(zip(found, source.formats, strict=True)))
+    raw = {name: column for name, column in zip(found, source.columns, strict=True) if name in real.layout.names}
+    shapes = [shape for shape in real.layout.shapes if shape.sources.keys() <= raw.keys()]
+    formats = {name: own for name, own in zip(found, source.formats, strict=True) if name in raw}
+    layout = split_layout(source.layout._replace(formats=formats), shapes)
+    raw = split_columns(raw, shapes, real.spec)
     file = real.spec.file if follow_dialect else Spec().file
     spec = Spec(file=file, columns={name: _column_spec(real, name, follow_dialect) for name in raw})
-    columns, layout, _, readings = interpret_columns(raw, layout, spec)
+    columns, layout, _, readings = interpret_columns(scan_columns(raw, layout, spec), layout, spec)
     return Table(columns, layout, spec, Domain.declared(spec), source.positions()), readings
 
 
@@ -120,7 +129,7 @@ def _require_rows(table: Table, role: str, least: int) -> None:
 
 def align_dataset(other: Dataset, real: Table, role: str, least: int = FEWEST_ROWS) -> Dataset:
     """The other dataset under the real table's domain. Its identifier columns may be absent."""
-    notes = _check_columns(list(other.table.columns), real, role)
+    notes = _check_columns(other.table.layout.names, real, role)
     _require_rows(other.table, role, least)
     conform = partial(_conform, real=_levels_of(real), role=role)
     table = replace(conform(other.table), notes=tuple(notes))

@@ -9,6 +9,7 @@ from cohortsynth.core.record import Record
 
 Storage = Literal[
     "String", "Categorical", "Enum", "Boolean", "Date", "Datetime[ms]", "Datetime[us]", "Datetime[ns]",
+    "Time", "Duration[ms]", "Duration[us]", "Duration[ns]", "Decimal",
     "Float32", "Float64", "Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64",
 ]  # fmt: skip
 
@@ -24,14 +25,17 @@ class ColumnFormat(Record):
     native: bool = False  # the file stores numbers and dates as such, not as text
     missing: str = ""
     marks: tuple[str, ...] = ()  # what stands in a column of numbers or dates but is neither: '<0.5', '.a'
+    codes: tuple[str, ...] = ()  # the marks that the file holds as values: '999', '9999-12-31'
     spellings: dict[str, str] = Field(default_factory=dict)  # levels that always carry padding
     quoted: bool = False
 
     decimal: Literal[".", ","] = "."
     decimals: Annotated[int, Field(ge=0, le=30)] | None = None  # when every cell has as many
+    width: Annotated[int, Field(ge=0, le=30)] = 0  # of the whole part, padded with zeros
     thousands: str = ""
     prefix: str = ""
     suffix: str = ""
+    clock: str | None = None  # such as '%H:%M', of numbers that are minutes
 
     date_format: str | None = None
     month_names: Annotated[tuple[str, ...], Field(min_length=12, max_length=12)] | None = None
@@ -45,6 +49,7 @@ class ColumnFormat(Record):
     measure: str | None = None
     categories: tuple[str, ...] = ()  # of an Enum or a pandas Categorical, in order
     pandas_type: str | None = None
+    decimal_digits: tuple[int, int] | None = None  # of a Decimal: in all, and after the mark
 
     def declares_missing(self, level: str) -> bool:
         if level in self.missing_codes or self.missing_range is None:
@@ -69,6 +74,7 @@ class ColumnFormat(Record):
         return self._replace(
             missing_codes=tuple(c for c in self.missing_codes if c in common or c in labels or c[:1] != "."),
             marks=tuple(mark for mark in self.marks if mark in common),
+            codes=tuple(code for code in self.codes if code in common),
             spellings={level: text for level, text in self.spellings.items() if level in common},
             value_labels=labels,
             categories=tuple(kept(self.categories)),

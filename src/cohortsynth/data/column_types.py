@@ -16,6 +16,7 @@ from cohortsynth.data.identifiers import detect_identifier
 from cohortsynth.data.patient_ids import find_unnamed_id
 from cohortsynth.data.repeats import several_rows_error
 from cohortsynth.data.table import Table
+from cohortsynth.stats.unordered import heaps_without_order
 
 _MOST_VALUES_OF_A_CODE = 6
 
@@ -24,7 +25,11 @@ def _looks_like_codes(name: str, column: Column, column_format: ColumnFormat) ->
     distinct, counts = np.unique(column.values.drop_nulls().to_physical().to_numpy(), return_counts=True)
     if len(distinct) <= _MOST_VALUES_OF_A_CODE:
         return True
-    if column_format.holds == "date" or (distinct % 1).any():
+    if column_format.holds == "date" or column_format.clock:
+        return False
+    if heaps_without_order(distinct, counts):
+        return True
+    if (distinct % 1).any():
         return False
     if column.levels().is_in(list(column_format.value_labels)).sum() >= 0.8 * counts.sum():
         return True

@@ -4,7 +4,7 @@ from datetime import date
 from typing import Literal
 
 from cohortsynth.core.record import Record
-from cohortsynth.core.spec import ColumnSpec, ColumnType, RulesSpec, Spec, TimeUnit
+from cohortsynth.core.spec import ColumnSpec, ColumnType, RulesSpec, ShapeName, Spec, TimeUnit
 
 Origin = Literal["declared", "inferred"]
 FOLLOW_UP_ROLES = ("time", "event", "entry", "exit")
@@ -56,13 +56,17 @@ class Domain(Record):
     types: dict[str, ColumnType]
     roles: Roles
     rules: RulesSpec
+    shapes: dict[str, ShapeName]  # of the file's columns that are split into parts
+    codes: dict[str, tuple[str, ...]]
 
     @classmethod
     def declared(cls, spec: Spec) -> "Domain":
         roles = {key: getattr(spec.follow_up, key) for key in _OF_FOLLOW_UP}
         roles |= {role: getattr(spec.model, role) for role in (*COVARIATE_ROLES, "weight")}
         types = {name: column.type for name, column in spec.columns.items() if column.type}
-        return cls(types=types, roles=Roles(**roles), rules=spec.rules)
+        shapes = {name: column.shape for name, column in spec.columns.items() if column.shape}
+        codes = {name: column.codes for name, column in spec.columns.items() if column.codes is not None}
+        return cls(types=types, roles=Roles(**roles), rules=spec.rules, shapes=shapes, codes=codes)
 
     def origins(self, spec: Spec) -> dict[str, Origin]:
         """For each part, whether this spec declared it. Levels and bounds always come from the data."""
@@ -72,6 +76,8 @@ class Domain(Record):
             parts[f"columns.{name}.type"] = name in declared.types
             if kind not in ("id", "omit"):
                 parts[f"columns.{name}.{'levels' if kind == 'category' else 'bounds'}"] = False
+        parts |= {f"columns.{name}.shape": name in declared.shapes for name in self.shapes}
+        parts |= {f"columns.{name}.codes": name in declared.codes for name, codes in self.codes.items() if codes}
         parts |= {f"rules.derive.{name}": name in declared.rules.derive for name in self.rules.derive}
         parts |= {f"rules.forbid.{n}": rule in declared.rules.forbid for n, rule in enumerate(self.rules.forbid, 1)}
         return {part: "declared" if is_declared else "inferred" for part, is_declared in parts.items()}
@@ -80,5 +86,10 @@ class Domain(Record):
         """The spec that gives this domain again. Age, sex, stage and period stay as they were declared, since stating
         one asks the model for its terms."""
         follow_up = spec.follow_up._replace(**{key: getattr(self.roles, key) for key in _OF_FOLLOW_UP})
-        columns = {name: spec.columns.get(name, ColumnSpec())._replace(type=kind) for name, kind in self.types.items()}
+        columns = {
+            name: spec.columns.get(name, ColumnSpec())._replace(
+                type=self.types.get(name), shape=self.shapes.get(name), codes=self.codes.get(name)
+            )
+            for name in (*self.types, *self.shapes)
+        }
         return spec._replace(follow_up=follow_up, columns=columns, rules=self.rules)

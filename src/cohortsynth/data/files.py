@@ -12,6 +12,7 @@ from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import FileSpec
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.formats import delimited_writer
+from cohortsynth.data.shapes.joining import join_columns
 from cohortsynth.data.source import SourceBlocks
 
 _TEXT = [plain + packed for plain in (".csv", ".tsv", ".tab", ".txt", ".dat") for packed in ("", ".gz")]
@@ -58,17 +59,18 @@ def write_dataset(
     dataset: Dataset, path: Path, extension: str, executor: Executor, progress: Progress = no_progress
 ) -> list[Note]:
     """Returns what should be announced: what the format could not hold."""
-    blocks = dataset.blocks
+    join = partial(join_columns, typed=extension not in _TEXT)
+    blocks = dataset.blocks.through(join)
     if extension in _WRITTEN_WHOLE:
         writer = import_module(f"cohortsynth.data.formats.{_WRITTEN_WHOLE[extension]}")
         return [Note("format_changed", text) for text in writer.write(blocks.whole(executor), path, extension)]
     if extension in _TEXT:
-        layout = delimited_writer.layout_for(dataset.table.layout, extension)
+        layout = delimited_writer.layout_for(join(dataset.table.slice(slice(1))).layout, extension)
         texts = blocks.map(partial(delimited_writer.rows_text, layout=layout), executor, progress, "Writing")
         delimited_writer.write(texts, layout, path, extension)
         return []
     from cohortsynth.data.formats import parquet
 
-    frames = blocks.map(parquet.to_stored_frame, executor, progress, "Writing")
+    frames = dataset.blocks.map(parquet.to_stored_frame, executor, progress, "Writing")
     parquet.write(frames, parquet.fix_schema(dataset), path)
     return []

@@ -11,7 +11,7 @@ import polars as pl
 from cohortsynth.core.arrays import Bools, Ints
 from cohortsynth.core.executor import Executor
 from cohortsynth.core.notes import Note, merge_notes
-from cohortsynth.data.cells.interpret import are_whole
+from cohortsynth.data.cells.scan import are_whole
 from cohortsynth.data.column import nulls
 from cohortsynth.data.dataset import RowBlocks
 from cohortsynth.data.identifiers import FreshIds

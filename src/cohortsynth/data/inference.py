@@ -6,10 +6,11 @@ import polars as pl
 
 from cohortsynth.core.arrays import Ints
 from cohortsynth.core.errors import InputError, require_column
+from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import Spec
-from cohortsynth.core.wording import format_count
+from cohortsynth.core.wording import format_count, format_names
 from cohortsynth.data import limits
-from cohortsynth.data.cells.interpret import interpret_columns
+from cohortsynth.data.cells.interpret import interpret_columns, scan_columns
 from cohortsynth.data.cells.readings import Reading
 from cohortsynth.data.column import Column
 from cohortsynth.data.column_format import ColumnFormat
@@ -19,6 +20,8 @@ from cohortsynth.data.follow_up import check_roles, infer_follow_up
 from cohortsynth.data.formats.frames import require_header
 from cohortsynth.data.labels import drop_personal_labels
 from cohortsynth.data.roles import check_subgroups, infer_covariate_roles
+from cohortsynth.data.shapes.finding import describe_shape, find_shapes
+from cohortsynth.data.shapes.splitting import split_columns, split_layout
 from cohortsynth.data.source import Source, make_unique_names
 from cohortsynth.data.study_end import infer_study_end
 from cohortsynth.data.table import Table
@@ -37,8 +40,6 @@ def require_patients(table: Table) -> None:
 def check_names(formats: list[ColumnFormat], spec: Spec) -> list[str]:
     names = make_unique_names(formats)
     check_roles(Domain.declared(spec).roles, names)
-    for name in spec.columns:
-        require_column(name, names, "The spec")
     return names
 
 
@@ -61,14 +62,43 @@ def interpret_source(source: Source, spec: Spec) -> tuple[Table, dict[str, Readi
     layout = source.layout._replace(formats=dict(zip(names, source.formats, strict=True)))
     if spec.file.sheet is not None:  # the spec goes into the model file, and a sheet's name can be a patient's
         spec = spec._replace(file=spec.file._replace(sheet=source.sheet))
-    columns, layout, notes, readings = interpret_columns(raw, layout, spec)
-    return Table(columns, layout, spec, Domain.declared(spec), source.positions(), (*source.notes, *notes)), readings
+    scans = scan_columns(raw, layout, spec)
+    shapes = find_shapes(scans, layout, spec)
+    layout = split_layout(layout, shapes)
+    parts = scan_columns(split_columns(raw, shapes, spec), layout, spec)
+    scans = {name: scans[name] if scan.raw is raw.get(name) else scan for name, scan in parts.items()}
+    for name in spec.columns:
+        require_column(name, list(dict.fromkeys([*names, *scans])), "The spec")
+    columns, layout, notes, readings = interpret_columns(scans, layout, spec)
+    notes = [*source.notes, *map(describe_shape, shapes), *notes]
+    table = Table(columns, layout, spec, Domain.declared(spec), source.positions(), tuple(notes))
+    found = {name: shape.kind for shape in shapes for name in shape.sources}
+    return table.with_domain(shapes=table.domain.shapes | found), readings
+
+
+def _list_codes(table: Table) -> Table:
+    """With those in its domain that enough patients share."""
+    codes = dict(table.domain.codes)
+    notes = []
+    for name in (name for name in table.modelled() if table.format_of(name).codes):
+        shared = tuple(sorted({*table.format_of(name).codes} & {*table.levels_shown(name)}))
+        if name not in codes:
+            message = (
+                f"{name!r}: {format_names(shared) or 'a rare value'} taken for a code and not for a measurement. If "
+                "that is wrong, set the column's codes = [] in the spec."
+            )
+            notes.append(Note("codes_found", message, name))
+        if shared:
+            codes[name] = shared
+        elif codes.get(name):
+            del codes[name]
+    return table.with_domain(codes=codes).noting(*notes)
 
 
 def infer_domain(table: Table, lines: Ints | None, statuses: pl.Series | None = None) -> Table:
     """With its types and roles. `statuses` are those of the whole file, if the table is a sample of it."""
     require_patients(table)
-    table = infer_types(table)
+    table = _list_codes(infer_types(table))
     if table.roles.event:
         table = infer_follow_up(table, lines, statuses)
         require_patients(table)

@@ -6,7 +6,7 @@ import polars as pl
 
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.wording import option
-from cohortsynth.data.cells.interpret import are_whole
+from cohortsynth.data.cells.scan import are_whole
 from cohortsynth.data.column import count_levels
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.data.table import Table

@@ -10,7 +10,7 @@ import numpy as np
 
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.data.cells import names
-from cohortsynth.data.cells.interpret import are_whole
+from cohortsynth.data.cells.scan import are_whole
 from cohortsynth.data.column import Column
 from cohortsynth.data.table import Table
 from cohortsynth.stats.hashing import Hashes, hash_columns, mix_hashes

@@ -12,12 +12,14 @@ from cohortsynth.core.arrays import Ints
 from cohortsynth.core.executor import Executor, Progress
 from cohortsynth.core.notes import Note
 from cohortsynth.data import limits
+from cohortsynth.data.cells.centuries import put_births_first
 from cohortsynth.data.cells.readings import Reading, TextReading
 from cohortsynth.data.column import Column, nulls
 from cohortsynth.data.dataset import RowBlocks, choose_sample_rows
 from cohortsynth.data.follow_up import drop_unusable_rows
 from cohortsynth.data.inference import check_cell_lengths
 from cohortsynth.data.repeats import drop_rows
+from cohortsynth.data.shapes.splitting import split_columns
 from cohortsynth.data.source import Source, SourceBlocks, make_unique_names
 from cohortsynth.data.table import Table
 
@@ -96,11 +98,13 @@ class _BlockLoader:
         source = self.load()
         raw = dict(zip(make_unique_names(source.formats), source.columns, strict=True))
         check_cell_lengths(raw)
+        raw = split_columns(raw, self.like.layout.shapes, self.like.spec)
         notes: list[Note] = []
         columns = {
             name: with_marks(reading.read(raw[name], notes), bool(self.like.format_of(name).marks))
             for name, reading in self.readings.items()
         }
+        columns = put_births_first(columns, self.like.layout.formats)
         table = replace(self.like, columns=columns, rows=self.start + np.arange(len(source)), notes=tuple(notes))
         if self.repeated is None:
             return table

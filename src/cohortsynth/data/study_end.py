@@ -16,6 +16,7 @@ from cohortsynth.core.spec import TimeUnit
 from cohortsynth.core.wording import option
 from cohortsynth.data.column import day_number, day_of
 from cohortsynth.data.event_history import EventHistory
+from cohortsynth.data.shapes.timestamp import Timestamp
 from cohortsynth.data.table import Table
 from cohortsynth.stats.lattice import Lattice, find_lattice
 
@@ -122,7 +123,10 @@ def _complete_roles(table: Table) -> Table:
         triples = [(roles.entry, name, roles.time) for name in free[table.type_of(roles.entry)]]
     else:
         triples = [(*pair, roles.time or "") for pair in permutations(free["date"][:20], 2)]
+    timestamps = {shape.name for shape in table.layout.shapes_of(Timestamp)}
     for entry, leaving, time in triples:
+        if {entry, leaving} <= timestamps and (table.columns[time].numbers() % 1 > 0).any():
+            continue  # it counts the hours too, which a rule takes care of
         spans = table.columns[leaving].numbers() - table.columns[entry].numbers()
         if (spans >= 0).all() and (unit := _find_unit_between(table, entry, leaving, time)):
             return table.with_roles(entry=entry, exit=leaving, time=time, time_unit=unit).noting(

@@ -17,6 +17,7 @@ from cohortsynth.data.disclosure_control import DisclosureControl, Thresholds
 from cohortsynth.data.domain import Domain, Roles
 from cohortsynth.data.event_history import EventHistory
 from cohortsynth.data.layout import Layout
+from cohortsynth.data.shapes.partial_date import PartialDate
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,12 @@ class Table:
     @cached_property
     def history(self) -> EventHistory:
         return EventHistory.of(self.columns, self.roles, self.rows, self.open_ended)
+
+    @cached_property
+    def true_columns(self) -> dict[str, Column]:
+        """As relations see them: a date that is known only to its month or year is a mark."""
+        shapes = [shape for shape in self.layout.shapes_of(PartialDate) if self.type_of(shape.name) == "date"]
+        return self.columns | {shape.name: shape.whole_dates(self.columns) for shape in shapes}
 
     def levels_shown(self, name: str) -> list[str]:
         """Those that a message may name."""

@@ -61,7 +61,7 @@ def _of_follow_up(table: Table) -> list[Rule]:
 
 
 def _broken(rules: list[Rule], table: Table) -> Bools:
-    cells = Cells(table.columns)
+    cells = Cells(table.true_columns)
     return np.array([cells.truth(rule.breach) for rule in rules])
 
 

@@ -54,6 +54,15 @@ def level_bases(size: int, most_contrasted: int = _MOST_CONTRASTED) -> Candidate
     return CandidateBases(main=tuple(_indicator("level", code, size) for code in codes))
 
 
+def with_fixed_numbers(bases: CandidateBases, discretiser: Discretiser, scale: float) -> CandidateBases:
+    """Among many levels, a trend in a number that they fix is one coefficient."""
+    if discretiser.size <= _MOST_CONTRASTED:
+        return bases
+    tables = [orthonormal(values[:, None], discretiser.shares) for values in discretiser.fixes]
+    trends = [basis for index, table in enumerate(tables) for basis in _parts(table, (f"trend {index}", 0, 1, scale))]
+    return replace(bases, main=(*trends, *bases.main))
+
+
 def _spline(x: Floats, weights: Floats, df: int) -> Floats:
     """A natural spline that is flat beyond the 5th and 95th percentiles; with one degree, a straight line."""
     if df == 1:
@@ -64,7 +73,8 @@ def _spline(x: Floats, weights: Floats, df: int) -> Floats:
 
 def predictor_bases(discretiser: Discretiser, df: int | None, periods: bool) -> CandidateBases:
     if not discretiser.margin or periods:
-        return level_bases(discretiser.size, discretiser.size if periods else _MOST_CONTRASTED)
+        bases = level_bases(discretiser.size, discretiser.size if periods else _MOST_CONTRASTED)
+        return with_fixed_numbers(bases, discretiser, 0.4)
     weights = discretiser.shares[: discretiser.bins]
     marks = tuple(_indicator("mark", code, discretiser.size) for code in range(discretiser.bins, discretiser.size))
     masses = tuple(_indicator("mass", code, discretiser.size) for code in discretiser.margin.masses)

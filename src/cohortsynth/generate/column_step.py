@@ -7,7 +7,7 @@ import numpy as np
 from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.record import Record, expect
-from cohortsynth.generate.bases import CandidateBases, bin_bases, level_bases
+from cohortsynth.generate.bases import CandidateBases, bin_bases, level_bases, with_fixed_numbers
 from cohortsynth.generate.constraints.masks import Box
 from cohortsynth.generate.discretiser import Discretiser
 from cohortsynth.generate.plan import StepFormula
@@ -139,9 +139,10 @@ def fit_column(fitting: Fitting, index: int, boxes: Sequence[Box] = ()) -> Colum
     earlier = fitting.codes[:index]
     kind = bins = None
     if kinds[-1]:
-        kind = _fit_softmax(
-            fitting, formula, earlier, kinds[column_codes], level_bases(int(kinds[-1]) + 1), boxes, kinds
-        )
+        offered = level_bases(int(kinds[-1]) + 1)
+        if discretiser.size <= _MOST_OUTCOMES:
+            offered = with_fixed_numbers(offered, discretiser, 3.0)
+        kind = _fit_softmax(fitting, formula, earlier, kinds[column_codes], offered, boxes, kinds)
     if discretiser.margin and discretiser.bins > 1:
         if fitting.plan.by_periods(name):
             offered = level_bases(discretiser.bins, discretiser.bins)

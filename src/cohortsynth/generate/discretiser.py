@@ -35,6 +35,7 @@ class Discretiser(Record):
     lattice: Lattice = Lattice()
     score: Score | None = None
     shares: Vector
+    fixes: tuple[Vector, ...] = ()  # for each code, the numbers that a category's level gives other columns
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

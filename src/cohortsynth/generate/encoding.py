@@ -11,14 +11,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.executor import Progress
 from cohortsynth.core.notes import Note
-from cohortsynth.data.column import Column
+from cohortsynth.data.column import Column, nulls
 from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.domain import Domain, Roles
 from cohortsynth.data.event_history import EventHistory
+from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.masks import Mask, build_masks, find_edges
 from cohortsynth.generate.constraints.planning import plan_reduction
@@ -87,6 +89,8 @@ class Encoding:
         for name, values in ((roles.entry, spells.entry), (roles.time, time), (roles.exit, exit_)):
             if name and values is not None:
                 marks = covariates[name].marks if name in covariates else None
+                if name == roles.exit and self.formats[name].codes:  # such as 9999-12-31, for those still followed
+                    marks = nulls(len(values)).set(pl.Series(np.isnan(values)), self.formats[name].codes[0])
                 columns[name] = Column.of_numbers(values, self._reduced_formats[name], marks)
         return columns
 
@@ -116,6 +120,19 @@ def _fit_covariate(reduced: Table, name: str, reduction: Reduction, plan: Plan) 
     return fit_discretiser(name, kind, column, min_count, binning)
 
 
+def _with_fixed_numbers(
+    discretiser: Discretiser, name: str, reduction: Reduction, column_format: ColumnFormat
+) -> Discretiser:
+    """Such a number is not in the core, so it acts through its category."""
+    lookups = [rule for rule in reduction.rules if rule.lattice and rule.expr.op == "case"]
+    rules = [rule for rule in lookups if rule.expr.columns() == [name]]
+    if discretiser.type != "category" or not rules:
+        return discretiser
+    cells = Cells({name: Column.of_levels(pl.Series(discretiser.levels, dtype=pl.String), column_format)})
+    numbers = [values for rule in rules if not np.isnan(values := cells.numbers(rule.expr)).all()]
+    return discretiser._replace(fixes=tuple(np.nan_to_num(values, nan=np.nanmedian(values)) for values in numbers))
+
+
 def fit_encoding(table: Table, progress: Progress) -> tuple[Encoding, Plan, list[Note]]:
     """The plan gives the order of the covariates, and the notes say what was done to rare values."""
     reduction = plan_reduction(table)
@@ -126,6 +143,7 @@ def fit_encoding(table: Table, progress: Progress) -> tuple[Encoding, Plan, list
     for name in plan.order:
         progress("Binning", len(discretisers), len(plan.order))
         discretisers[name], withheld = _fit_covariate(reduced, name, reduction, plan)
+        discretisers[name] = _with_fixed_numbers(discretisers[name], name, reduction, reduced.format_of(name))
         notes += withheld
     time_scale = None
     if plan.event:

@@ -34,7 +34,7 @@ def _withhold_rare_levels(
     """The spec and the layout, without the seed and without a trace of any level that is not generated."""
     formats = {}
     for name, column_format in table.layout.formats.items():
-        names_levels = column_format.value_labels or column_format.categories
+        names_levels = column_format.value_labels or column_format.categories or column_format.marks
         seen = table.control.count_levels(table.columns[name].levels()) if names_levels else {}
         common = generated.get(name, set())
         if table.type_of(name) in ("number", "date") or name in table.domain.rules.derive:

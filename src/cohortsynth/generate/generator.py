@@ -82,7 +82,7 @@ class Generator(Record):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         named = {*self.ids, *self.domain.roles.follow_up.values()}
-        expect(named <= self.layout.formats.keys() == self.spec.columns.keys(), "the columns")
+        expect(named <= self.layout.formats.keys() <= self.spec.columns.keys(), "the columns")
         return self
 
     @property

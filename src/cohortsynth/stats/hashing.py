@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cohortsynth.core.arrays import Floats
+from cohortsynth.core.arrays import Floats, Ints
 
 Hashes = NDArray[np.uint64]
 
@@ -38,3 +38,8 @@ def find(ordered: Hashes, keys: Hashes) -> NDArray[np.intp]:
         return np.empty(0, dtype=np.intp)
     positions = np.minimum(np.searchsorted(ordered, keys), len(ordered) - 1)
     return np.asarray(positions[ordered[positions] == keys])
+
+
+def spread_evenly(rows: Ints, step: float = (5**0.5 - 1) / 2) -> Floats:
+    """A fixed place from 0 to 1 for each row, such that any many of them cover that range evenly."""
+    return np.asarray((rows + 1) * step % 1)

@@ -2,20 +2,25 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
+from typing import NamedTuple
 
 import polars as pl
 
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.wording import only_if, option
+from cohortsynth.data.column import day_number
 from cohortsynth.data.column_format import ColumnFormat
 
 ISO = "%Y-%m-%d"
+DAY_NUMBER = "day number"  # as a spreadsheet counts them
+SPREADSHEET_ORIGIN = date(1899, 12, 30)
+_DAY_NUMBERS = range(30_000, 60_000)  # from 1982. Stata's and R's day numbers, and ages in days, are lower.
 TIME_OF_DAY = (
     r"(?:T|,? +|:)[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]+)?)?"
-    r"(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|GMT|[+-][0-9]{2}:?[0-9]{2}))?$"
+    r"(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|GMT|[+-][0-9]{2}(?::?[0-9]{2})?))?$"
 )
 _MONTHS = (
     "january januar janvier januari enero",
@@ -40,14 +45,23 @@ _MONTH_OF = {
 _PART = r"([0-9]{1,4}|[^\W\d_]{3,10})"
 _GAP = r"(?:st|nd|rd|th)?([-/., ]{1,3}|(?<=[0-9])(?=[^\W\d_])|(?<=[^\W\d_])(?=[0-9]))"
 _SEPARATED = re.compile(rf"{_PART}{_GAP}{_PART}(?:{_GAP}{_PART})?(\.?)")
+_PERIOD = re.compile(r"([0-9]{4})([- ]?[mMqQ])([0-9]{1,2})")
 
-# The orders that each shape of cell allows. Y: four digits; n: one or two; M: a month's name.
+# The orders that each shape of cell allows. Y: four digits; n: one or two; M: a month's name; q: a quarter.
 _ORDERS = {
     "Ynn": ("ymd",), "nnY": ("dmy", "mdy"), "nnn": ("dmy", "mdy", "ymd"),
     "nMY": ("dmy",), "MnY": ("mdy",), "YMn": ("ymd",), "nMn": ("dmy",), "Mnn": ("mdy",),
-    "Yn": ("ym",), "nY": ("my",), "MY": ("my",),
-    "8": ("ymd", "dmy", "mdy"), "6": ("ymd", "dmy", "mdy", "ym"),
+    "Yn": ("ym",), "nY": ("my",), "MY": ("my",), "Mn": ("my",), "Yq": ("yq",),
+    "8": ("ymd", "dmy", "mdy"), "6": ("ymd", "dmy", "mdy", "ym"), "5": ("ymd",), DAY_NUMBER: (DAY_NUMBER,),
 }  # fmt: skip
+
+
+class DateHints(NamedTuple):
+    """What a column's name, its role and its other cells add to one cell."""
+
+    short_digits: bool = False  # six digits may be a date
+    day_numbers: bool = False
+    last_year: int = 2068  # of the hundred that two digits can stand for
 
 
 @dataclass(frozen=True)
@@ -67,12 +81,14 @@ class _Cell:
             digits = digits[width:]
         return fields
 
-    def read(self, order: str) -> date | None:
+    def read(self, order: str, last_year: int) -> date | None:
+        if order == DAY_NUMBER:
+            return SPREADSHEET_ORIGIN + timedelta(days=int(self.parts[0]))
         fields = self.fields(order)
         year = int(fields["y"])
         if len(fields["y"]) == 2:
-            year += 2000 if year <= date.today().year % 100 + 1 else 1900
-        month = _MONTH_OF.get(fields["m"].casefold()) or int(fields["m"])
+            year = last_year - (last_year - year) % 100
+        month = 3 * int(fields["q"]) - 2 if "q" in fields else month_number(fields["m"])
         if year < 1000 or (self.shape.isdigit() and not 1850 <= year <= 2100):
             return None
         try:
@@ -81,11 +97,26 @@ class _Cell:
             return None
 
 
-def _split(text: str, short_digits: bool) -> _Cell | None:
+def month_number(text: str) -> int:
+    """Of a month's name or number, and otherwise 0."""
+    return _MONTH_OF.get(text.casefold()) or (int(text) if text.isdecimal() else 0)
+
+
+def are_day_numbers(values: pl.Series) -> bool:
+    fits = values.is_between(_DAY_NUMBERS[0], _DAY_NUMBERS[-1]) & (values % 1 == 0)
+    return bool(fits.sum() > len(values) / 2)
+
+
+def _split(text: str, hints: DateHints, has_six_digits: bool) -> _Cell | None:
     if text.isascii() and text.isdigit():
+        if hints.day_numbers:
+            return _Cell(DAY_NUMBER, (text,), ()) if len(text) == 5 else None
         width = len(text) + len(text) % 2  # a spreadsheet drops the leading zero
-        fits = width == 8 or (width == 6 and short_digits)
-        return _Cell(str(width), (text.zfill(width),), ("", "", "")) if fits else None
+        fits = width == 8 or (width == 6 and hints.short_digits)
+        shape = "5" if width == 6 and not has_six_digits else str(width)
+        return _Cell(shape, (text.zfill(width),), ("", "", "")) if fits else None
+    if period := _PERIOD.fullmatch(text):
+        return _Cell("Yn" if period[2][-1] in "mM" else "Yq", (period[1], period[3]), (period[2], ""))
     match = _SEPARATED.fullmatch(text)
     if not match:
         return None
@@ -96,16 +127,18 @@ def _split(text: str, short_digits: bool) -> _Cell | None:
     )
     named = all(part.casefold() in _MONTH_OF for part, kind in zip(parts, shape, strict=True) if kind == "M")
     decimal = shape in ("Yn", "nY") and gap not in "-/"
-    if shape not in _ORDERS or not named or decimal:
+    if shape not in _ORDERS or not named or decimal or (shape == "Mn" and len(second) < 2):
         return None
     return _Cell(shape, parts, (gap, next_gap, end) if third else (gap, end))
 
 
 def order_in_format(name: str, date_format: str) -> str:
     """'%d/%m/%Y' gives 'dmy'."""
-    codes = re.findall(r"%-?([dmbBYy])", date_format)
+    if date_format == DAY_NUMBER:
+        return DAY_NUMBER
+    codes = re.findall(r"%-?([dmbBqYy])", date_format)
     order = "".join(codes).lower().replace("b", "m")
-    if order not in ("dmy", "mdy", "ymd", "ym", "my"):
+    if order not in ("dmy", "mdy", "ymd", "ym", "my", "yq"):
         raise InputError(
             "bad_settings", f'The date_format of column {name!r} is not understood. Write it like "%d/%m/%Y".'
         )
@@ -115,13 +148,14 @@ def order_in_format(name: str, date_format: str) -> str:
 class DateCells:
     """The distinct cells of a column, without their times of day, read in every order that they allow."""
 
-    def __init__(self, cells: list[str], short_digits: bool) -> None:
+    def __init__(self, cells: list[str], hints: DateHints) -> None:
         self._by_shape: dict[str, dict[str, _Cell]] = defaultdict(dict)
+        has_six_digits = sum(len(text) == 6 for text in cells) >= len(cells) / 10
         for text in cells:
-            if cell := _split(text, short_digits):
+            if cell := _split(text, hints, has_six_digits):
                 self._by_shape[cell.shape][text] = cell
         self._readings = {
-            shape: {order: _readable(group, order) for order in _ORDERS[shape]}
+            shape: {order: _readable(group, order, hints.last_year) for order in _ORDERS[shape]}
             for shape, group in self._by_shape.items()
         }
 
@@ -210,23 +244,28 @@ def iso_dates(days: pl.Series) -> pl.Series | None:
     return None if dates.has_nulls() else dates
 
 
-def _readable(cells: dict[str, _Cell], order: str) -> dict[str, date]:
-    return {text: day for text, cell in cells.items() if (day := cell.read(order))}
+def _readable(cells: dict[str, _Cell], order: str, last_year: int) -> dict[str, date]:
+    return {text: day for text, cell in cells.items() if (day := cell.read(order, last_year))}
+
+
+def name_months(written: Sequence[str]) -> tuple[str, ...]:
+    """All twelve as they are written, and in English where one is not."""
+    seen = {month_number(word): word for word in written}
+    full = any(len(word) > 4 for word in seen.values())
+    case = str.upper if written[0].isupper() else str.lower if written[0].islower() else str.title
+    english = [case(words.split()[0][: None if full else 3]) for words in _MONTHS]
+    return tuple(seen.get(number, word) for number, word in enumerate(english, 1))
 
 
 def _styled(column_format: ColumnFormat, cells: list[_Cell], order: str) -> ColumnFormat:
+    if order == DAY_NUMBER:
+        return column_format._replace(date_format=DAY_NUMBER)
     fields = [cell.fields(order) for cell in cells]
     bare = {part: only_if(sum(len(f.get(part, "")) == 1 for f in fields) > len(fields) / 50, "-") for part in "dm"}
-    codes = {"d": f"%{bare['d']}d", "m": f"%{bare['m']}m", "y": "%Y" if len(fields[0]["y"]) == 4 else "%y"}
+    codes = {"d": f"%{bare['d']}d", "m": f"%{bare['m']}m", "q": "%q", "y": "%Y" if len(fields[0]["y"]) == 4 else "%y"}
     if "M" in cells[0].shape:
         codes["m"] = "%b"
-        seen = {_MONTH_OF[f["m"].casefold()]: f["m"] for f in fields}
-        full = any(len(word) > 4 for word in seen.values())
-        case = str.upper if fields[0]["m"].isupper() else str.lower if fields[0]["m"].islower() else str.title
-        english = [case(words.split()[0][: None if full else 3]) for words in _MONTHS]
-        column_format = column_format._replace(
-            month_names=tuple(seen.get(n, word) for n, word in enumerate(english, 1))
-        )
+        column_format = column_format._replace(month_names=name_months([f["m"] for f in fields]))
     gaps = Counter(cell.gaps for cell in cells).most_common(1)[0][0]
     return column_format._replace(date_format="".join(codes[f] + gap for f, gap in zip(order, gaps, strict=False)))
 
@@ -241,12 +280,14 @@ def spell_dates(values: pl.Series, column_format: ColumnFormat) -> pl.Series:
     text = values.cast(pl.String)
     if column_format.date_format in (None, ISO) or text.null_count() == len(text):
         return text
-    pieces = re.split(r"(%-?[dmbYy])", column_format.date_format or ISO)
+    if column_format.date_format == DAY_NUMBER:
+        return (values.to_physical() - day_number(SPREADSHEET_ORIGIN)).cast(pl.String)
+    pieces = re.split(r"(%-?[dmbqYy])", column_format.date_format or ISO)
 
     def spelled(day: date) -> str:
         codes = {
             "%d": f"{day.day:02}", "%-d": str(day.day), "%m": f"{day.month:02}", "%-m": str(day.month),
-            "%Y": str(day.year), "%y": f"{day.year % 100:02}",
+            "%Y": str(day.year), "%y": f"{day.year % 100:02}", "%q": str((day.month + 2) // 3),
             "%b": column_format.month_names[day.month - 1] if column_format.month_names else "",
         }  # fmt: skip
         return "".join(codes.get(piece, piece) for piece in pieces)

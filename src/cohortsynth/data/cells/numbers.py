@@ -8,6 +8,7 @@ import polars as pl
 
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.wording import option
+from cohortsynth.data.cells.clock import spell_minutes
 from cohortsynth.data.column import number_text
 from cohortsynth.data.column_format import ColumnFormat
 
@@ -52,8 +53,8 @@ class NumberCells:
 
     @classmethod
     def scan(cls, text: pl.Series, affixes: NumberAffixes | None = None) -> "NumberCells":
-        """The dress is found in the cells, unless it is known."""
-        if text.str.contains(r"^-?[0-9]+(\.[0-9]+)?$").all():  # most columns, which need no undressing
+        """The affixes are found in the cells, unless they are known."""
+        if text.str.contains(r"^-?[0-9]+(\.[0-9]+)?$").all():  # most columns, which have no affixes
             return cls(text, {mark: _read(text, mark) for mark in _OTHER}, affixes or NumberAffixes())
         text = text.str.normalize("NFKC").str.replace("[\u2212\u2013]", "-")
         accounting = affixes.accounting if affixes else bool(text.str.contains(_ACCOUNTING).sum() > 3)
@@ -82,6 +83,14 @@ class NumberCells:
     def looks_coded(self) -> bool:
         """Leading zeros, or more digits than a double holds."""
         return bool(self.text.str.contains(r"^0[0-9][0-9.]*$|^[0-9]{16,}$").any())
+
+    @property
+    def width(self) -> int:
+        """That which zeros pad the whole part to, or 0."""
+        wholes = self.text.filter(self.is_number).str.extract("^([0-9]+)").drop_nulls()
+        lengths = wholes.str.len_chars()
+        padded = lengths.filter(wholes.str.contains("^0."))
+        return min(padded[0], 30) if len(padded) and (lengths >= padded[0]).all() else 0
 
     def without_plain_points(self) -> "NumberCells":
         return NumberCells.scan(
@@ -127,6 +136,7 @@ class NumberCells:
         return column_format._replace(
             decimal=mark,
             decimals=min(fixed, 30) or None,
+            width=self.width,
             thousands=spacer[1] if spacer else "",
             prefix=self.affixes.prefix,
             suffix=self.affixes.suffix,
@@ -134,23 +144,23 @@ class NumberCells:
 
 
 def spell_numbers(values: pl.Series, column_format: ColumnFormat) -> pl.Series:
+    if column_format.clock:
+        return spell_minutes(values, column_format.clock)
     text = number_text(values)
-    if column_format.decimals or column_format.thousands:
+    if column_format.decimals or column_format.thousands or column_format.width:
         distinct = text.drop_nulls().unique()
         text = (
-            text.replace(distinct, [_split_affixes(cell, column_format) for cell in distinct])
-            if len(distinct)
-            else text
+            text.replace(distinct, [_spell_number(cell, column_format) for cell in distinct]) if len(distinct) else text
         )
     else:
         text = text.str.replace(".", column_format.decimal, literal=True)
     return column_format.prefix + text + column_format.suffix if column_format.prefix or column_format.suffix else text
 
 
-def _split_affixes(cell: str, column_format: ColumnFormat) -> str:
+def _spell_number(cell: str, column_format: ColumnFormat) -> str:
     if "e" in cell:
         return cell.replace(".", column_format.decimal)
     whole, _, fraction = cell.partition(".")
-    whole = re.sub(r"(?<=[0-9])(?=([0-9]{3})+$)", lambda _: column_format.thousands, whole)
+    whole = re.sub(r"(?<=[0-9])(?=([0-9]{3})+$)", lambda _: column_format.thousands, whole).zfill(column_format.width)
     fraction = fraction.ljust(column_format.decimals or 0, "0")
     return f"{whole}{column_format.decimal}{fraction}" if fraction else whole

@@ -8,8 +8,10 @@ from cohortsynth.core.errors import InputError
 from cohortsynth.core.notes import CountingNote, Note
 from cohortsynth.core.wording import option
 from cohortsynth.data.cells.categories import spelling_keys, tidied
-from cohortsynth.data.cells.dates import TIME_OF_DAY, DateCells, date_candidates
+from cohortsynth.data.cells.clock import read_minutes
+from cohortsynth.data.cells.dates import TIME_OF_DAY, DateCells, DateHints, date_candidates
 from cohortsynth.data.cells.numbers import Mark, NumberAffixes, NumberCells
+from cohortsynth.data.cells.sentinels import codes_as_marks
 from cohortsynth.data.column import Column, nulls
 
 MISSING_WORDS = frozenset(["na", "n/a", "nan", "null", ".", "#n/a", "<na>", "nat", "\\n", "#null!"])
@@ -75,6 +77,13 @@ class TextReading:
 class _ValueReading:
     name: str
     missing: tuple[str, ...] | None
+    codes: tuple[str, ...] = field(default=(), kw_only=True)
+
+    def read(self, raw: Column, notes: list[Note]) -> Column:
+        return codes_as_marks(self._read(raw, notes), self.codes)
+
+    def _read(self, raw: Column, notes: list[Note]) -> Column:
+        raise NotImplementedError
 
     def _typed(self, raw: Column) -> Column:
         """A column that the file itself holds as numbers or dates. Codes that the spec calls missing become marks."""
@@ -107,8 +116,11 @@ class NumberReading(_ValueReading):
     mark: Mark = "."
     stated: bool = False  # the mark, so that cells which show the other are a fault
     affixes: NumberAffixes = field(default_factory=NumberAffixes)
+    clock: str | None = None
 
     def _values(self, cells: pl.Series) -> pl.Series:
+        if self.clock:
+            return read_minutes(cells, self.clock)
         plain = cells.cast(pl.Float64, strict=False)
         if self.mark == "." and not plain.has_nulls() and plain.is_finite().all():
             return plain
@@ -117,11 +129,11 @@ class NumberReading(_ValueReading):
             raise wrong_mark(self.name)
         return numbers.values(self.mark)
 
-    def read(self, raw: Column, notes: list[Note]) -> Column:
-        if raw.values.dtype == pl.Float64:
+    def _read(self, raw: Column, notes: list[Note]) -> Column:
+        if raw.values.dtype == pl.Float64 and not self.clock:
             return self._typed(raw)
         text = raw.levels()
-        if self.mark != "." or self.missing:
+        if self.mark != "." or self.missing or self.clock:
             return self._parsed(text, "number", notes)
         plain = text.cast(pl.Float64, strict=False)
         done = plain.is_finite().fill_null(False)
@@ -144,7 +156,7 @@ class DateReading(_ValueReading):
 
     known: tuple[pl.Series, pl.Series] | None = None
     orders: dict[str, str] = field(default_factory=dict)  # of each shape of cell
-    short_digits: bool = False
+    hints: DateHints = field(default_factory=DateHints)
     stated: str | None = None
     elsewhere: str | None = None
 
@@ -153,12 +165,12 @@ class DateReading(_ValueReading):
         values = _looked_up(days, *self.known) if self.known else nulls(len(days), pl.Date)
         if not values.has_nulls():
             return values
-        new = DateCells(date_candidates(days.filter(values.is_null())).to_list(), self.short_digits)
+        new = DateCells(date_candidates(days.filter(values.is_null())).to_list(), self.hints)
         dates = new.dates(new.settle(self.name, self.stated, self.elsewhere, self.orders))
         found = pl.Series(list(dates), dtype=pl.String), pl.Series(list(dates.values()), dtype=pl.Date)
         return values.fill_null(_looked_up(days, *found))
 
-    def read(self, raw: Column, notes: list[Note]) -> Column:
+    def _read(self, raw: Column, notes: list[Note]) -> Column:
         return self._typed(raw) if raw.values.dtype == pl.Date else self._parsed(raw.levels(), "date", notes)
 
 

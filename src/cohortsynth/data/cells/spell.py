@@ -18,7 +18,9 @@ def guard_formulas(text: pl.Series) -> pl.Series:
 
 
 def unguard_formulas(text: pl.Series) -> pl.Series:
-    return text.str.replace(f"^'({_FORMULA})", "$1")
+    """Only where the guard would put the apostrophe back."""
+    bare = text.str.replace(f"^'({_FORMULA})", "$1")
+    return bare.zip_with(~bare.str.contains(_HARMLESS).fill_null(False), text)
 
 
 def as_text(column: Column, column_format: ColumnFormat) -> pl.Series:

@@ -119,7 +119,8 @@ class Binder:
             return None
         name = self.name(subject.text)
         column_format = self._table.format_of(name)
-        marks = all(other.text in (*column_format.marks, *column_format.value_labels.values()) for other in others)
+        written = [str(other) if other.op == "number" else other.text for other in others]
+        marks = {*written} <= {*column_format.marks, *column_format.value_labels.values()}
         if self._table.type_of(name) != "category" and not marks:
             return None
         return call(op, levels(name), *(self._level(name, other) for other in others))

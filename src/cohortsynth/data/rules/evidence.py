@@ -49,6 +49,7 @@ class Facet:
     states: Sequence[Expr]
     constants: Sequence[Expr] = ()
     unnamed: int = 0  # patients of levels that are too rare
+    of_marks: bool = False  # its states are a number's marks, and having a value
 
     @property
     def size(self) -> int:
@@ -56,7 +57,7 @@ class Facet:
 
     @property
     def of_presence(self) -> bool:
-        return any(state.op == "missing" for state in self.states) and not self.constants
+        return self.of_marks or (any(state.op == "missing" for state in self.states) and not self.constants)
 
     @cached_property
     def counts(self) -> Ints:
@@ -89,7 +90,7 @@ class RuleEvidence:
     """`numbers` has the numbers, the dates, and the categories that are numbers."""
 
     def __init__(self, table: Table) -> None:
-        self.cells = Cells(table.columns)
+        self.cells = Cells(table.true_columns)
         self.least = table.thresholds.min_shown
         self.table = table
         self.roles = set(table.roles.follow_up.values())
@@ -99,7 +100,7 @@ class RuleEvidence:
             name: values
             for name in names
             if table.format_of(name).holds != "text" and name != table.roles.event
-            if np.count_nonzero(~np.isnan(values := table.columns[name].numbers())) >= 4 * self.least
+            if np.count_nonzero(~np.isnan(values := table.true_columns[name].numbers())) >= 4 * self.least
             if np.nanmin(values) < np.nanmax(values)
         }
         self._lattices: dict[str, Lattice] = {}
@@ -155,10 +156,34 @@ class RuleEvidence:
             return facet
         return replace(facet, codes=(category.codes < len(category.constants)).astype(np.int64))
 
+    def marks(self, name: str) -> list[Expr]:
+        """Those of a number or a date that a rule may name."""
+        marks = self.table.columns[name].marks
+        shared = [] if marks is None or name in self.categories else self.table.control.levels_shown(marks)
+        return [level_of(self.table, name, mark) for mark in sorted(shared)]
+
+    def has_value(self, name: str) -> Expr:
+        """Neither missing nor such a mark. It is never unknown."""
+        present = call("not", call("missing", levels(name)))
+        marks = self.marks(name)
+        return call("and", present, call("not", call("in", levels(name), *marks))) if marks else present
+
+    def lacks_value(self, name: str) -> Expr:
+        absent = call("missing", levels(name))
+        marks = self.marks(name)
+        return call("or", absent, call("in", levels(name), *marks)) if marks else absent
+
+    def _of_marks(self, name: str, marks: Sequence[Expr]) -> Facet:
+        subject = levels(name)
+        states = [*(call("=", subject, mark) for mark in marks), call("missing", subject)]
+        return replace(self.facet((name,), [*states, call("not", call("in", subject, *marks))]), of_marks=True)
+
     def facets(self, name: str) -> Iterator[Facet]:
-        """Missing or not; for a date, weekend or not; and the levels or, in a count with many zeros, zero or not."""
+        """Missing, a mark or neither; for a date, weekend or not; the levels; and in a count, zero or not."""
         values = self.numbers.get(name, np.ones(1))
-        if self.table.columns[name].values.has_nulls():
+        if marks := self.marks(name):
+            yield self._of_marks(name, marks)
+        elif self.table.columns[name].values.has_nulls():
             yield self._presence(name)
         if self.table.type_of(name) == "date" and name in self.numbers and name != self.table.roles.exit:
             weekday = call("weekday", column(name))

@@ -79,7 +79,8 @@ def _rounded(value: float) -> list[float]:
     return list(dict.fromkeys(float(f"{value:.{digits}g}") for digits in range(1, 7)))
 
 
-def _scaled(expr: Expr, factor: float, dated: bool) -> list[Expr]:
+def scale_by(expr: Expr, factor: float, dated: bool) -> list[Expr]:
+    """By the round constants near this factor."""
     lengths = [length for lengths in (*DAYS_IN.values(), (7,)) for length in lengths if dated or length > 1]
     divisors = [length for length in lengths if abs(length * factor - 1) < 0.04]
     options = [("/", divisor) for divisor in divisors]
@@ -89,7 +90,7 @@ def _scaled(expr: Expr, factor: float, dated: bool) -> list[Expr]:
     return list(dict.fromkeys(expr if c == 1 else call(op, expr, c) for op, c in near))
 
 
-def _sum(parts: Sequence[Expr], weights: Floats) -> Expr:
+def add_up(parts: Sequence[Expr], weights: Floats) -> Expr:
     terms = sorted(zip(weights.tolist(), parts, strict=True), key=lambda term: term[0] < 0)
     total, *rest = (part if abs(weight) == 1 else call("*", abs(weight), part) for weight, part in terms)
     total = call("negative", total) if terms[0][0] < 0 else total
@@ -106,22 +107,22 @@ def _linear(evidence: RuleEvidence, target: str, names: Sequence[str], slopes: F
         if np.abs(np.abs(in_years) - 1).max() < 0.1:
             if len(names) == 2 and dates.all() and in_years.prod() < 0:
                 yield call("years_between", *(parts[index] for index in np.argsort(slopes)))
-            yield _sum([call("year", p) if d else p for p, d in zip(parts, dates, strict=True)], np.sign(in_years))
+            yield add_up([call("year", p) if d else p for p, d in zip(parts, dates, strict=True)], np.sign(in_years))
     unit = float(np.abs(slopes).min())
     weights = np.rint(slopes / max(unit, 1e-300))
     if unit and np.abs(weights).max() <= 10 and np.abs(slopes / unit / weights - 1).max() < 0.1:
         if weights[dates].sum() == evidence.is_date(target) and (np.abs(weights[dates]) == 1).all():
             ordered = np.argsort(~dates, kind="stable")
-            total = _sum([parts[index] for index in ordered], weights[ordered])
+            total = add_up([parts[index] for index in ordered], weights[ordered])
             if evidence.is_date(target):
                 yield from ([total] if weights[ordered[0]] > 0 else [])
             else:
-                yield from _scaled(total, float(slopes @ weights / (weights @ weights)), bool(dates.any()))
+                yield from scale_by(total, float(slopes @ weights / (weights @ weights)), bool(dates.any()))
     elif len(names) == 2 and not dates.any() and not evidence.is_date(target):  # an age plus a time in days
         small = int(np.abs(slopes).argmin())
         if abs(abs(slopes[1 - small]) - 1) < 0.05:
-            for scaled in _scaled(parts[small], unit, False):
-                yield _sum([parts[1 - small], scaled], np.sign(slopes[[1 - small, small]]))
+            for scaled in scale_by(parts[small], unit, False):
+                yield add_up([parts[1 - small], scaled], np.sign(slopes[[1 - small, small]]))
 
 
 def _product(names: Sequence[str], slopes: Floats, cells: Cells, y: Floats) -> Iterator[Expr]:
@@ -136,7 +137,7 @@ def _product(names: Sequence[str], slopes: Floats, cells: Cells, y: Floats) -> I
     with np.errstate(all="ignore"):
         ratios = y / cells.numbers(expr)
     if (ratios := ratios[ratios > 0]).size and np.isfinite(factor := float(np.median(ratios))):
-        yield from _scaled(expr, factor, False)
+        yield from scale_by(expr, factor, False)
 
 
 def _leeway(evidence: RuleEvidence, expr: Expr, rows: Ints) -> Floats:
@@ -154,7 +155,7 @@ def _cells(numbers: dict[str, Floats]) -> Cells:
     return Cells({name: Column(pl.Series(values, nan_to_null=True)) for name, values in numbers.items()})
 
 
-def _best(
+def choose_formula(
     evidence: RuleEvidence, target: str, options: Sequence[Expr], cells: Cells, rows: Ints
 ) -> FoundFormula | None:
     """The first option that is exact, perhaps with a constant or rounded one way; or else the nearest."""
@@ -217,7 +218,7 @@ def _formula(evidence: RuleEvidence, target: str, names: Sequence[str], logs: bo
         return None
     cells = _cells(dict(zip(names, both, strict=False)))
     options = _product(names, slopes, cells, y) if logs else _linear(evidence, target, names, slopes)
-    found = _best(evidence, target, list(options), cells, rows)
+    found = choose_formula(evidence, target, list(options), cells, rows)
     predicts = found and beats_typical_value(evidence, found.rule, held_out) and gives_every_level(evidence, found.rule)
     return found if predicts else None
 

@@ -138,7 +138,7 @@ def _from_categories(evidence: RuleEvidence, target: Facet, rows: Ints, tolerate
     return None
 
 
-def _threshold(evidence: RuleEvidence, name: str, below: Floats, above: Floats) -> Expr:
+def find_threshold(evidence: RuleEvidence, name: str, below: Floats, above: Floats) -> Expr:
     """The roundest cut that parts two bands best."""
     cuts = np.unique(np.concatenate([below, above]))
     errors = len(below) - np.searchsorted(np.sort(below), cuts, side="right")
@@ -171,7 +171,7 @@ def _from_bands(
             continue
         if entropy(np.bincount(target.codes[known])) < needed:
             continue
-        cuts = [([_threshold(evidence, name, groups[a], groups[b])], a) for (_, a), (_, b) in pairwise(ranked)]
+        cuts = [([find_threshold(evidence, name, groups[a], groups[b])], a) for (_, a), (_, b) in pairwise(ranked)]
         rule = _case(target, [*cuts, ([call("not", call("missing", levels(name)))], ranked[-1][1])])
         if len(known) == len(rows) == len(evidence.table):
             rule = _case(target, [*cuts, ([], ranked[-1][1])])

@@ -27,7 +27,7 @@ def find_missing_together(evidence: RuleEvidence, facets: Sequence[Facet]) -> tu
         return is_evident and slips <= evidence.tolerated(first.counts[:2].min())
 
     for facet in facets:
-        if facet.of_presence and facet.size == 2:
+        if facet.of_presence and facet.size == 2 and not facet.of_marks:
             if group := next((group for group in groups if belongs(facet, group[0])), None):
                 group.append(facet)
                 continue

@@ -16,6 +16,7 @@ from cohortsynth.data.rules.bind import Binder
 from cohortsynth.data.rules.discovery import find_rules
 from cohortsynth.data.rules.evidence import lattice_of
 from cohortsynth.data.rules.expression import Expr, column, number
+from cohortsynth.data.rules.implied import list_implied_rules
 from cohortsynth.data.rules.rule import Rule, in_order
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.rules.withhold import WITHHELD, Withholder
@@ -122,7 +123,7 @@ def describe_support(table: Table) -> dict[str, str]:
     support = {}
     if not rules:
         return {}
-    cells = Cells(table.columns)
+    cells = Cells(table.true_columns)
     independent = _shuffled(table.columns, len(table))
     for key, rule in zip([*spec.derive, *spec.forbid], rules, strict=True):
         broken = int(cells.truth(rule.breach).sum())
@@ -140,7 +141,7 @@ def _warnings(table: Table, rules: list[Rule], binder: Binder) -> list[Note]:
         for name, level in dict.fromkeys(binder.absent)
         if level != WITHHELD
     ]
-    cells = Cells(table.columns)
+    cells = Cells(table.true_columns)
     anyone = np.zeros(len(table), dtype=bool)
     shown = withholding(table, table.thresholds.min_shown)
     for rule in rules:
@@ -186,11 +187,13 @@ def describe_found(found: Sequence[Rule]) -> Note:
 
 
 def resolve_rules(table: Table) -> tuple[RulesSpec, list[Note]]:
-    """The declared rules with those that were found."""
+    """The declared rules, with those that shapes imply and those that were found."""
     spec = table.domain.rules
     binder = Binder(table)
     stated = bind_rules(table, binder)
     notes = _warnings(table, stated, binder)
+    implied = [rule for rule in list_implied_rules(table) if rule not in stated]
+    stated += implied
     with threadpool_limits(1, user_api="blas"):  # so that the rounding is the same everywhere
         found = find_rules(table, stated) if spec.find else []
-    return add_rules(spec, found), notes + ([describe_found(found)] if found else [])
+    return add_rules(spec, [*implied, *found]), notes + ([describe_found(found)] if found else [])

@@ -35,7 +35,7 @@ class TwoTables:
     @classmethod
     def of(cls, evidence: RuleEvidence, other: Table) -> "TwoTables":
         rows = (spread_out(np.arange(len(table)), _MOST_SCREENED) for table in (evidence.table, other))
-        return cls(evidence.cells, Cells(other.columns), *rows)
+        return cls(evidence.cells, Cells(other.true_columns), *rows)
 
     def may_be_empty(self, real: NDArray[Any], other: NDArray[Any]) -> Bools:
         """From the screened patients of each table in some regions."""

@@ -22,11 +22,11 @@ from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.value_grid import ValueGrid
 from cohortsynth.stats import cuts
+from cohortsynth.stats.hashing import spread_evenly
 from cohortsynth.stats.tails import find_reach
 
 TIES = ("(at its lower limit)", "(at its upper limit)")
 _TIED_SHARE = 0.05
-_GOLDEN = (5**0.5 - 1) / 2
 
 
 class Limit(Record):
@@ -119,7 +119,7 @@ class Bounded(Record):
         below = self._share(low)
         above = self._share(high + 1)
         # Each patient has a fixed place within their rank, spread evenly over the patients.
-        within = (self._share(gaps + (table.rows + 1) * _GOLDEN % 1) - below) / np.maximum(above - below, 1e-12)
+        within = (self._share(gaps + spread_evenly(table.rows)) - below) / np.maximum(above - below, 1e-12)
         gaps = np.where((above > below) & (above - below < 1), self._at(within), gaps)
         marks = nulls(len(table)) if real_column.marks is None else real_column.marks
         for mark, tied in zip(TIES, self._ties(ranks, room), strict=True):

@@ -23,7 +23,8 @@ _DAYS = (-719_162, 2_932_896)  # the years 1 to 9999
 class Derived(Record):
     """A `whole` column is missing just where its formula is unknown. The core may hold nothing of the column, or a
     mark where the formula gives it, or the column itself: then it can predict others, and the formula has the last
-    word. `allowed` are the only levels that the column's type can hold, if it is such a type."""
+    word. `allowed` are the only levels that the column's type can hold, if it is such a type. `absent_as` is the
+    mark that a whole column has in place of being missing."""
 
     kind: Literal["derived"] = "derived"
     name: str
@@ -31,6 +32,7 @@ class Derived(Record):
     whole: bool
     in_core: Literal["nothing", "mark", "itself"]
     allowed: tuple[str, ...] | None = None
+    absent_as: str | None = None
 
     def format_of(self, column_format: ColumnFormat) -> ColumnFormat:
         marked = self.in_core == "mark" and column_format.holds != "text"
@@ -61,7 +63,8 @@ class Derived(Record):
                 (column_format.holds == "date") & ((values < _DAYS[0]) | (values > _DAYS[1])), np.nan, values
             )
             rounded = lattice.values(lattice.ticks(np.nan_to_num(values) + 1e-9 * lattice.spacing)) + 0 * values
-            derived = Column.of_numbers(rounded, column_format, nulls(len(values)) if column_format.marks else None)
+            marks = nulls(len(values)).set(pl.Series(np.isnan(values)), self.absent_as)
+            derived = Column.of_numbers(rounded, column_format, marks if column_format.marks else None)
         if self.allowed is None:
             return derived
         return Column.of_levels(

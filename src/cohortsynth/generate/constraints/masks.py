@@ -13,7 +13,7 @@ from cohortsynth.data.rules.expression import COMPARISONS, MIRRORED, Expr
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.generate.discretiser import Discretiser
 
-MOST_CELLS = 200_000
+_MOST_CELLS = 200_000
 _MOST_COLUMNS = 16
 
 
@@ -98,6 +98,11 @@ def _simplest(mask: Mask) -> Mask:
     return Mask(classes, barred.squeeze())
 
 
+def can_be_masked(classes: Sequence[int]) -> bool:
+    """A rule on columns with so many classes each."""
+    return prod(size + 1 for size in classes) <= 2 * _MOST_CELLS
+
+
 def build_masks(
     forbidden: Sequence[Expr],
     names: Sequence[str],
@@ -115,7 +120,7 @@ def build_masks(
             if n in expr.columns()
         }
         shape = [len(codes) for _, codes, _ in found.values()]
-        if not 0 < prod(size + 1 for size in shape) <= 2 * MOST_CELLS or not all(shape):
+        if not can_be_masked(shape) or not all(shape):
             continue
         grid = zip(found.items(), np.indices(shape).reshape(len(shape), -1), strict=True)
         columns = {
@@ -141,7 +146,7 @@ def shared_classes(masks: Sequence[Mask]) -> dict[int, tuple[Ints, Ints]]:
 def _dead_ends(masks: Sequence[Mask]) -> Mask | None:
     """The codes of the other columns that leave the last one no code."""
     shared = shared_classes(masks)
-    if prod(len(first) for first, _ in shared.values()) > MOST_CELLS or len(shared) > _MOST_COLUMNS:
+    if prod(len(first) for first, _ in shared.values()) > _MOST_CELLS or len(shared) > _MOST_COLUMNS:
         return None
     grid = dict(zip(shared, np.ix_(*(first for first, _ in shared.values())), strict=True))
     barred = np.zeros([len(first) for first, _ in shared.values()], dtype=bool)

@@ -1,19 +1,20 @@
 """Which rule is obeyed in which way."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from math import prod
 
 import numpy as np
 
-from cohortsynth.data.rules.expression import NULL, Expr, column, levels
+from cohortsynth.data.rules.absence import find_absence
+from cohortsynth.data.rules.expression import NULL, Expr, column
 from cohortsynth.data.rules.resolve import bind_rules, withholding
 from cohortsynth.data.rules.rule import Rule, in_order, orderings
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.table import Table
+from cohortsynth.generate.constraints.blanks import fill_gaps, find_blanks
 from cohortsynth.generate.constraints.bounded import Bounded, Limit, fit_bounded, spread
 from cohortsynth.generate.constraints.calendar import Calendar
-from cohortsynth.generate.constraints.derived import Derived, Solved, fit_solved, missing_unlike
-from cohortsynth.generate.constraints.masks import MOST_CELLS
+from cohortsynth.generate.constraints.derived import Derived, Solved, fit_solved
+from cohortsynth.generate.constraints.masks import can_be_masked
 from cohortsynth.generate.constraints.merged import Merged, fit_merged
 from cohortsynth.generate.constraints.pooled_events import fit_pooled_events
 from cohortsynth.generate.constraints.ranges import find_ranges
@@ -47,12 +48,13 @@ def _formulas(
     for rule in formulas:
         name = rule.target or ""
         sources = rule.expr.columns()
-        whole = missing_unlike(table, levels(name), rule.expr) < settings.min_count
+        absence = find_absence(table, rule)
+        whole = absence.exceptions < settings.min_count
         # The masks can hold a category to its sources, and it then predicts later columns and survival.
         masked = settings.method == "sequential" and all(
             table.type_of(each) == "category" and each not in outside for each in (name, *sources)
         )
-        masked = masked and prod(table.columns[each].values.n_unique() for each in (name, *sources)) <= MOST_CELLS
+        masked = masked and can_be_masked([table.columns[each].values.n_unique() for each in (name, *sources)])
         if name in wanted and not masked and len(sources) > 1 and all(r.target not in sources for r in formulas):
             free = [source for source in sources if source not in fixed and table.type_of(source) != "category"]
             if solved := next(filter(None, (fit_solved(table, rule, source) for source in free)), None):
@@ -62,6 +64,7 @@ def _formulas(
         real_levels = table.columns[name].levels()
         common = tuple(table.control.levels_generated(real_levels)) if table.format_of(name).categories else None
         derived = Derived(name=name, rule=rule, whole=whole, in_core="itself", allowed=common)
+        derived = derived._replace(absent_as=absence.mark if whole else None)
         if not masked and name not in wanted:
             outside.add(name)
             derived = derived._replace(in_core="nothing" if whole else "mark")
@@ -97,9 +100,10 @@ def _inputs(step: Derived | Solved | Residual) -> set[str]:
 
 
 def _in_sequence(
-    table: Table, formulas: list[Derived | Solved | Residual], limits: dict[str, list[Limit]]
+    table: Table, formulas: list[Derived | Solved | Residual], limits: dict[str, list[Limit]], tested: Collection[str]
 ) -> Iterator[Step]:
-    """Each after the columns that it needs. Of the ordered ones, next comes the one closest to a limit."""
+    """Each after the columns that it needs. Of the ordered ones, next comes the one closest to a limit.
+    A column that rules have `tested` by value is the first to be left as it is."""
     cells = Cells(table.columns)
 
     every_limit = dict(limits)
@@ -125,7 +129,7 @@ def _in_sequence(
             del limits[name]
         else:  # one is modelled as it is, and the others hang on it
             places = {n: (closeness(n, column(n))[0], sum(not x.upper for x in limits[n])) for n in limits}
-            del limits[min(places, key=lambda name: places[name])]
+            del limits[min(places, key=lambda name: (name not in tested, places[name]))]
 
 
 def _tested_by_value(rules: Sequence[Rule]) -> set[str]:
@@ -159,6 +163,8 @@ def plan_reduction(table: Table) -> Reduction:
     whole_rules = [*map(withholding(table, table.thresholds.min_count), bind_rules(table))]
     rules = [part for rule in whole_rules for part in rule.split()]
     table = pooled_events.reduce(table) if pooled_events else table
+    blanks = tuple(find_blanks(table, rules))
+    table = fill_gaps(table, blanks)
     wanted = columns_in_terms(table)
     merged = _merged(table, rules, {*wanted, *(rule.target or "" for rule in rules)})
     outside = {*(merged.names if merged else ()), *filter(None, (roles.event, roles.time, roles.exit))}
@@ -176,11 +182,12 @@ def plan_reduction(table: Table) -> Reduction:
     residuals = list(find_residuals(table, sources, as_they_are))
 
     limits = {name: bounds for name, bounds in limits.items() if name not in fixed}
-    steps = tuple(_in_sequence(table, [*formulas, *residuals], limits))
+    steps = tuple(_in_sequence(table, [*formulas, *residuals], limits, tested))
     kept_limits = {step.name: step.limits for step in steps if isinstance(step, Bounded)}
     return Reduction(
         rules=(*whole_rules, *(rule for rule in find_ranges(table, rules) if rule not in whole_rules)),
         pooled_events=pooled_events,
+        blanks=blanks,
         calendars=tuple(calendar._replace(limits=kept_limits.get(calendar.name, ())) for calendar in calendars),
         merged=merged,
         steps=steps,

@@ -15,6 +15,7 @@ from cohortsynth.data.domain import Domain
 from cohortsynth.data.rules.expression import MIRRORED, Expr, call, clauses, column, joined, levels
 from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.table import Table
+from cohortsynth.generate.constraints.blanks import Blank, fill_gaps
 from cohortsynth.generate.constraints.bounded import TIES, Bounded
 from cohortsynth.generate.constraints.calendar import Calendar
 from cohortsynth.generate.constraints.derived import DERIVED, Derived, Solved
@@ -32,6 +33,7 @@ class Reduction(Record):
 
     rules: tuple[Rule, ...] = ()
     pooled_events: PooledEvents | None = None
+    blanks: tuple[Blank, ...] = ()
     calendars: tuple[Calendar, ...] = ()
     merged: Merged | None = None
     steps: tuple[Annotated[Step, Field(discriminator="kind")], ...] = ()
@@ -71,6 +73,7 @@ class Reduction(Record):
     def reduced(self, table: Table) -> Table:
         if self.pooled_events:
             table = self.pooled_events.reduce(table)
+        table = fill_gaps(table, self.blanks)
         if not self.steps and not self.merged and not self.calendars:
             return table
         changed = {step.name: step.reduce(table) for step in self.steps}
@@ -97,9 +100,12 @@ class Reduction(Record):
         columns = dict(drawn)
         if self.merged:
             columns |= self.merged.restore(columns[self.merged.status].levels(), formats, rng)
+        restored_later = {step.name for step in self.steps}
+        columns |= {blank.name: blank.restore(columns) for blank in self.blanks if blank.name not in restored_later}
         for step in self.steps:
             for part in (step, *(calendar for calendar in self.calendars if calendar.name == step.name)):
                 columns[step.name] = part.restore(columns, formats[step.name], rng)
+            columns |= {blank.name: blank.restore(columns) for blank in self.blanks if blank.name == step.name}
         return columns
 
     def levels(self, drawn: Mapping[str, set[str]]) -> dict[str, set[str]]:
@@ -134,6 +140,8 @@ class Reduction(Record):
                         at_limit = Expr(op="text", text=TIES[limit.upper])
                         if op in ("=", "<>", inward, f"{MIRRORED[inward]}="):
                             return call("<>" if op in ("<>", inward) else "=", levels(step.name), at_limit)
+        if expr.op in ("=", "in") and expr.args[0].op == "levels" and _keeps_marks(steps.get(expr.args[0].text)):
+            return expr if all(other.op == "text" and not other.shown for other in expr.args[1:]) else _UNTOLD
         subject = expr.args[0] if expr.op == "missing" else expr
         step = steps.get(subject.text) if subject.op in ("column", "levels") else None
         if step is None or (isinstance(step, Derived) and step.in_core == "itself"):
@@ -141,6 +149,8 @@ class Reduction(Record):
         if isinstance(step, Solved):
             return call("missing", levels(step.rule.target or "")) if expr.op == "missing" else _UNTOLD
         if isinstance(step, Derived) and step.in_core == "nothing":
+            if step.absent_as:
+                return _UNTOLD
             if expr.op == "missing" and step.rule.lattice and step.rule.expr.op != "case":
                 return _any_missing(step.rule.expr).rewritten(self._for_core)
             if expr.op == "missing":
@@ -167,6 +177,13 @@ class Reduction(Record):
             elif step.in_core == "mark" and all(node.op not in _TOLERANT for node in formula.nodes()):
                 found.append(call("and", call("=", step_levels, marked), unknown))
         return found
+
+
+def _keeps_marks(step: Step | None) -> bool:
+    """Whether the core has a column's marks, though not its values."""
+    if isinstance(step, Derived):
+        return step.in_core == "mark" and step.rule.lattice is not None
+    return isinstance(step, Bounded | Residual)
 
 
 _TOLERANT = ("case", "coalesce", "least", "greatest")  # of a missing value
