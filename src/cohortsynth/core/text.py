@@ -4,6 +4,9 @@ from contextlib import suppress
 
 from charset_normalizer import from_bytes
 
+from cohortsynth.core.notes import Note
+from cohortsynth.core.wording import option
+
 
 def detect_encoding(content: bytes) -> str | None:
     """UTF-8, UTF-16 or cp1252. Given more code pages to choose from, detection garbles cp1252.
@@ -16,3 +19,8 @@ def detect_encoding(content: bytes) -> str | None:
     candidates = ["utf_16", "utf_16_le", "utf_16_be"] if 0 in content else ["cp1252"]
     best = from_bytes(content, cp_isolation=candidates, threshold=0.5).best()
     return best.encoding if best else None
+
+
+def describe_guessed_encoding() -> Note:
+    message = f"The file is not UTF-8 and was read as cp1252. If letters look wrong, give {option('encoding')}."
+    return Note("encoding_detected", message)

@@ -14,6 +14,7 @@ from cohortsynth.core.wording import format_count, format_names
 from cohortsynth.data.cells.interpret import interpret_columns, scan_columns
 from cohortsynth.data.cells.readings import Reading
 from cohortsynth.data.cells.sentinels import codes_as_marks
+from cohortsynth.data.cells.spell import guard_formulas
 from cohortsynth.data.column import Column, count_levels, nulls
 from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.dataset import Dataset, RowBlocks
@@ -45,6 +46,8 @@ def _as_real_levels(column: Column, real: Column, column_format: ColumnFormat) -
     levels = column.levels()
     known = count_levels(real.levels())
     by_key = {label.casefold(): code for code, label in column_format.value_labels.items()}
+    guarded = guard_formulas(pl.Series(list(known), dtype=pl.String))  # as a text file has them
+    by_key |= {text.casefold(): level for text, level in zip(guarded, known, strict=True)}
     by_key |= {level.casefold(): level for level in reversed(known)}
     by_key = {"0": by_key.get("false", "0"), "1": by_key.get("true", "1")} | by_key
     changes = {level: by_key.get(level.casefold(), level) for level in count_levels(levels) if level not in known}

@@ -9,7 +9,7 @@ from cohortsynth.core.record import Record
 
 Storage = Literal[
     "String", "Categorical", "Enum", "Boolean", "Date", "Datetime[ms]", "Datetime[us]", "Datetime[ns]",
-    "Time", "Duration[ms]", "Duration[us]", "Duration[ns]", "Decimal",
+    "Time", "Duration[ms]", "Duration[us]", "Duration[ns]",
     "Float32", "Float64", "Int8", "Int16", "Int32", "Int64", "UInt8", "UInt16", "UInt32", "UInt64",
 ]  # fmt: skip
 

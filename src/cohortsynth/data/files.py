@@ -22,7 +22,7 @@ _READERS = {
     **dict.fromkeys(_PARQUET, "parquet"),
     **dict.fromkeys((".dta", ".sav", ".zsav", ".xpt", ".sas7bdat"), "statistical"),
 }
-_WRITTEN_WHOLE = {**dict.fromkeys((".dta", ".sav", ".zsav", ".xpt"), "statistical"), ".xlsx": "excel"}
+_WRITTEN_WHOLE = {**dict.fromkeys((".dta", ".sav", ".zsav", ".xpt"), "statistical_writer"), ".xlsx": "excel_writer"}
 _WRITTEN = (*_TEXT, *_PARQUET, *_WRITTEN_WHOLE)
 _WRITTEN_AS = {".xls": ".xlsx", ".xlsm": ".xlsx", ".sas7bdat": ".xpt", ".gz": ".csv.gz"}
 
@@ -72,5 +72,5 @@ def write_dataset(
     from cohortsynth.data.formats import parquet
 
     frames = dataset.blocks.map(parquet.to_stored_frame, executor, progress, "Writing")
-    parquet.write(frames, parquet.fix_schema(dataset), path)
+    parquet.write(frames, dataset, path)
     return []

@@ -13,7 +13,9 @@ from cohortsynth.core.arrays import Bools, Ints
 from cohortsynth.core.errors import InputError, require_column
 from cohortsynth.core.notes import CountingNote, Note
 from cohortsynth.core.wording import format_names, option
+from cohortsynth.data.cells import names
 from cohortsynth.data.column import Column, count_levels, day_number, number_text
+from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.domain import Roles
 from cohortsynth.data.event_history import EventHistory
 from cohortsynth.data.table import Table
@@ -98,8 +100,20 @@ def _name_other_event(table: Table) -> Table:
         return table
     if rare < least:
         return table.with_roles(other_event=common[0]) if rare and common else table
-    names = (f"{_OTHER_EVENT}{'+' * tried}" if holds_text else "99" + "9" * tried for tried in itertools.count())
-    return table.with_roles(other_event=next(name for name in names if name not in counts))
+    options = (f"{_OTHER_EVENT}{'+' * tried}" if holds_text else "99" + "9" * tried for tried in itertools.count())
+    return table.with_roles(other_event=next(name for name in options if name not in counts))
+
+
+def _refuse_reversed(name: str, column_format: ColumnFormat, assumed: str) -> None:
+    """The label of the value settles it, if it has one. Otherwise the column's name or label may cast doubt."""
+    label = column_format.value_labels.get(assumed, "")
+    is_plain = names.words(label) <= {"yes", "true"}
+    if names.suggests_no_event(f"{name} {column_format.label or ''}" if is_plain else label):
+        raise InputError(
+            "bad_follow_up",
+            f"The name or the labels of {name!r} suggest that {assumed} may mean censored, as it does in CDISC's CNSR. "
+            f"Say which value is the event, with {option('event_values')}.",
+        )
 
 
 def _resolve_event_values(table: Table, statuses: pl.Series | None) -> Table:
@@ -114,6 +128,7 @@ def _resolve_event_values(table: Table, statuses: pl.Series | None) -> Table:
         for censored, event in (("0", "1"), ("false", "true")):
             if {level.casefold() for level in levels} <= {censored, event}:
                 found = next((level for level in levels if level.casefold() == event), event)
+                _refuse_reversed(roles.event, column_format, found)
                 note = Note(
                     "event_assumed",
                     f"In {roles.event!r}, {event} is taken as the event and {censored} as censoring.",

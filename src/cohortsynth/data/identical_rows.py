@@ -16,6 +16,8 @@ _COARSE = 10  # rows for each distinct one, from which nothing can be told
 _DEPENDENCE = 5  # an allowance for the links between columns that the estimate misses
 _FALSE_ALARMS = 0.01  # for a table
 _RARE = 0.05  # a value, as a share of the other rows
+_GLANCE = 5000
+_SHARED_BY = 10  # rows for each level, from which a column can be seen to fix another
 _UNLIKELY = 0.25  # matches expected
 
 
@@ -32,6 +34,18 @@ def count_table_repeats(sample: Table, copies: Ints) -> int:
     return times if sparse or uneven else 1
 
 
+def _free_columns(table: Table) -> list[str]:
+    """Without those that another fixes, as a town fixes its region. They add nothing to a match."""
+    glanced = table.slice(slice(_GLANCE))
+    levels = {name: np.unique(hash_cells(glanced.columns[name]), return_inverse=True)[1] for name in table.modelled()}
+    free = list(levels)
+    for source in (name for name in levels if levels[name].max() < len(glanced) / _SHARED_BY):
+        first = np.unique(levels[source], return_index=True)[1][levels[source]]
+        if source in free:
+            free = [name for name in free if name == source or (levels[name] != levels[name][first]).any()]
+    return free
+
+
 def _expected_matches(table: Table, weights: Floats, group: Ints, first: Ints) -> tuple[Floats, Bools]:
     """For each distinct row, how many other patients would equal it by chance, and whether it has a rare value.
 
@@ -40,7 +54,7 @@ def _expected_matches(table: Table, weights: Floats, group: Ints, first: Ints) -
     """
     total = weights.sum()
     sizes = np.bincount(group, weights)
-    columns = [table.columns[name] for name in table.modelled()]
+    columns = [table.columns[name] for name in _free_columns(table)]
     cells = [mix_hashes(hash_cells(column), np.full(len(table), index)) for index, column in enumerate(columns)]
     whole = np.sum([hashes[first] for hashes in cells], axis=0, dtype=np.uint64)
     independent = np.full(len(first), total)

@@ -25,6 +25,8 @@ _POSTCODE = (
     r"|[0-9]{2}-[0-9]{3}|[0-9]{5}-[0-9]{3,4}|[0-9]{4}-[0-9]{3}|[0-9]{3}-[0-9]{4}|[0-9]{3} [0-9]{2})$"
 )
 _MOST_VALUES_OF_A_FLAG = 3
+_MOST_ANSWERS = 15
+_SHARED = 5  # patients with one answer
 _NAMES_JUDGED = 500
 _KNOWN_NAMES = 0.3  # of the distinct cells, since no list of names is complete
 _FEWEST_KNOWN_NAMES = 3
@@ -45,7 +47,7 @@ def detect_identifier(name: str, column: Column, column_format: ColumnFormat, sh
     flag = len(distinct) <= _MOST_VALUES_OF_A_FLAG and (distinct.str.len_chars() <= 7).all()
     flag = flag and not any(map(people.is_a_known_name, distinct))
     count = not is_text and column_format.holds == "number" and (column.values < 1000).all() and not _is_fine(distinct)
-    if names.suggests_personal_detail(name) and not flag and not count:
+    if names.suggests_personal_detail(name) and not (flag or count or _belie_name(name, cells, column_format)):
         if names.suggests_national_number(name) and _MOST_VALUES_OF_A_FLAG < len(distinct) < len(cells):
             return "id", "national numbers that repeat"
         return "omit", "named like a personal detail"
@@ -72,6 +74,21 @@ def _is_named_as_id(name: str, distinct: pl.Series, column_format: ColumnFormat)
     if names.suggests_patient_id(name):
         return True
     return names.suggests_patient(name) and column_format.holds != "date" and _share(distinct, "[0-9]") >= 0.9
+
+
+def _belie_name(name: str, cells: pl.Series, column_format: ColumnFormat) -> bool:
+    """Under a name that is only a hint, whether the cells are dates, or a few answers that many patients share."""
+    if names.is_only_a_personal_detail(name):
+        return False
+    if column_format.holds == "date":
+        return True
+    distinct = cells.unique(maintain_order=True)
+    counts = cells.unique_counts()
+    if not 0 < len(distinct) <= _MOST_ANSWERS or counts.filter(counts >= _SHARED).sum() < 0.9 * len(cells):
+        return False
+    has_number = distinct.str.contains(f"[0-9]{{3}}|{_ADDRESS}|{_POSTCODE}|{_EMAIL}").any()
+    are_names = names.suggests_name(name) and _share(distinct, _PERSON) >= 0.5
+    return not has_number and not are_names and not any(map(people.is_a_known_name, distinct))
 
 
 def _is_fine(distinct: pl.Series) -> bool:

@@ -84,7 +84,7 @@ def _find_unit_between(table: Table, entry: str, leaving: str, time: str) -> Tim
     span = table.columns[leaving].numbers() - table.columns[entry].numbers()
     recorded = table.columns[time].numbers()
     known = ~np.isnan(span + recorded)
-    if known.mean() < 0.1:
+    if known.mean() < (0.1 if time == table.roles.time else _AGREEING):  # one that only some have is no role
         return None
     span = span[known]
     recorded = recorded[known]

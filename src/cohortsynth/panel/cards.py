@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.wording import only_if
+from cohortsynth.data.cells.clock import spell_minutes
 from cohortsynth.data.study_end import DAYS_IN
 from cohortsynth.data.table import Table
 from cohortsynth.panel.columns import CardColumns
@@ -87,6 +89,8 @@ class Printer:
         if name not in self._precisions:
             return date_text(value)
         column_format = self._real.format_of(name)
+        if column_format.clock:
+            return str(spell_minutes(pl.Series([value]), column_format.clock)[0])
         text = format_number(value, self._precisions[name].decimals)
         if text in column_format.value_labels:
             return f"{text} ({column_format.value_labels[text]})"

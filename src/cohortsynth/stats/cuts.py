@@ -110,7 +110,7 @@ def spikes(ticks: Ints, min_count: int) -> Ints:
     counts = counts[common]
     expected = np.zeros(len(distinct))
     # A round value is also held against its round neighbours: lost decimals are heaping, not spikes.
-    for stride in (np.ones_like(distinct), np.where(distinct % 10 == 0, 10, 1)):
+    for stride in (np.where(distinct % unit == 0, unit, 1) for unit in (1, 10, 100)):
         for side in (-stride, stride):
             near = (count_at(ticks, distinct + side) + count_at(ticks, distinct + 2 * side)) / 2
             expected = np.maximum(expected, near)

@@ -11,6 +11,7 @@ _DIGITS = r"^([01]?[0-9]|2[0-3])?([0-5][0-9]|[0-9])$"  # 0930, which a spreadshe
 _FEWEST_IN_DIGITS = 30  # distinct cells, none of which ends in 60 to 99
 _FEWEST_MINUTES = 8
 MINUTES_A_DAY = 1440
+SECONDS_A_DAY = 86_400
 
 
 def _fields(cells: pl.Series, pattern: str) -> list[pl.Series]:

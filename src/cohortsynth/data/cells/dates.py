@@ -110,7 +110,7 @@ def are_day_numbers(values: pl.Series) -> bool:
 def _split(text: str, hints: DateHints, has_six_digits: bool) -> _Cell | None:
     if text.isascii() and text.isdigit():
         if hints.day_numbers:
-            return _Cell(DAY_NUMBER, (text,), ()) if len(text) == 5 else None
+            return _Cell(DAY_NUMBER, (text,), ("",)) if len(text) == 5 else None
         width = len(text) + len(text) % 2  # a spreadsheet drops the leading zero
         fits = width == 8 or (width == 6 and hints.short_digits)
         shape = "5" if width == 6 and not has_six_digits else str(width)

@@ -72,6 +72,13 @@ _STAFF = vocabulary(
 _AFTER_STAFF = _NAME | vocabulary("in charge of record responsible primary main traitant referent responsable curante")
 _DONE_BY = vocabulary("seen signed entered reviewed operated reported recorded performed treated assessed checked")
 _OF_A_PERSON = _PATIENT | _STAFF | vocabulary("first last middle given family full maiden mother father contact")
+_WHICH_DETAIL = vocabulary(
+    "home work mobile cell private current previous permanent residence line of s national next nok emergency spouse "
+    "partner relative text"
+)
+_NO_EVENT = vocabulary(
+    "cnsr cens cnsrd alive living survived survivor survives eventfree levende lever vivant vivo lebend lebt"
+)
 _FREE_TEXT = vocabulary("comment comments note notes remark remarks freetext kommentar merknad")
 SEX = vocabulary("sex gender male female kjønn kjonn kön køn geschlecht geslacht sexe sexo sesso płeć sukupuoli")
 AGE = vocabulary("age alder ålder alter leeftijd edad età wiek ikä")
@@ -122,6 +129,11 @@ def suggests_age(name: str) -> bool:
     return bool(found & (AGE | BIRTH) or ("birth" in found and found & {"date", "year"}))
 
 
+def suggests_birth(name: str) -> bool:
+    stems = ("birth", "fødsel", "fodsel", "geburt", "geboorte", "naissance", "nacimiento", "nascita")
+    return any(word in BIRTH or word.startswith(stems) for word in words(name))
+
+
 def suggests_patient_id(name: str) -> bool:
     found = words(name)
     return bool(found and found <= _PATIENT_ID) or bool(found & _ID and found <= _PATIENT | _ID and found & _PATIENT)
@@ -150,6 +162,23 @@ def suggests_personal_detail(name: str) -> bool:
     phrased = any(f" {phrase} " in spaced for phrase in _PERSONAL_PHRASES)
     named = found & _NAME and (found <= _NAME or found & _OF_A_PERSON) and not suggests_thing(name)
     return bool(found & _PERSONAL or phrased or named) or suggests_national_number(name)
+
+
+def suggests_name(name: str) -> bool:
+    return any(word in _NAME or word.endswith(("name", "navn", "namn", "naam", "initials")) for word in words(name))
+
+
+def is_only_a_personal_detail(name: str) -> bool:
+    """'home_phone' and 'patient_name' are. 'address_type' and 'street_drug_use' say more, and may be anything."""
+    phrased = {word for phrase in _PERSONAL_PHRASES for word in phrase.split()}
+    of_details = _PERSONAL | _NAME | _OF_A_PERSON | _NATIONAL_NUMBER | _NATIONAL_ONLY_ALONE | _ID | _WHICH_DETAIL
+    return suggests_personal_detail(name) and words(name) <= of_details | phrased
+
+
+def suggests_no_event(text: str) -> bool:
+    """As a name or a label that would be true of a patient who is censored."""
+    found = words(text)
+    return bool(found & _NO_EVENT or any(word.startswith(("censor", "censur", "zensi")) for word in found))
 
 
 def may_be_postcode(name: str) -> bool:

@@ -12,6 +12,7 @@ from cohortsynth.data.cells.clock import read_minutes
 from cohortsynth.data.cells.dates import TIME_OF_DAY, DateCells, DateHints, date_candidates
 from cohortsynth.data.cells.numbers import Mark, NumberAffixes, NumberCells
 from cohortsynth.data.cells.sentinels import codes_as_marks
+from cohortsynth.data.cells.spell import unguard_formulas
 from cohortsynth.data.column import Column, nulls
 
 MISSING_WORDS = frozenset(["na", "n/a", "nan", "null", ".", "#n/a", "<na>", "nat", "\\n", "#null!"])
@@ -97,7 +98,7 @@ class _ValueReading:
 
     def _parsed(self, text: pl.Series, holds: str, notes: list[Note]) -> Column:
         distinct = text.drop_nulls().unique(maintain_order=True)
-        cells = without(tidied(distinct), self.missing)
+        cells = without(unguard_formulas(tidied(distinct)), self.missing)
         if self.missing is None:
             cells = cells.set(spelled_like_missing(cells), None)
         distinct = distinct.filter(cells.is_not_null())

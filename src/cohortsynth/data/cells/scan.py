@@ -37,6 +37,7 @@ from cohortsynth.data.cells.readings import (
     wrong_mark,
 )
 from cohortsynth.data.cells.sentinels import codes_as_marks, find_codes, parse_codes
+from cohortsynth.data.cells.spell import unguard_formulas
 from cohortsynth.data.column import Column, count_levels
 from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.stats.unordered import has_thin_tail, heaps_without_order
@@ -96,7 +97,7 @@ class ColumnScan:
 
     @cached_property
     def numbers(self) -> NumberCells:
-        return NumberCells.scan(self.distinct)
+        return NumberCells.scan(unguard_formulas(self.distinct))
 
     @cached_property
     def clock(self) -> str | None:

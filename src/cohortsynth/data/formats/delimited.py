@@ -9,7 +9,7 @@ import zlib
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import IO, cast
 
@@ -18,12 +18,12 @@ import polars as pl
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import FileSpec
-from cohortsynth.core.text import detect_encoding
+from cohortsynth.core.text import describe_guessed_encoding, detect_encoding
 from cohortsynth.core.wording import only_if, option
 from cohortsynth.data import limits
 from cohortsynth.data.cells.spell import unguard_formulas
 from cohortsynth.data.column_format import ColumnFormat
-from cohortsynth.data.formats.grid import HEAD_ROWS, filled, find_header
+from cohortsynth.data.formats.grid import HEAD_ROWS, filled, find_header, is_comment
 from cohortsynth.data.formats.records import count_lines, lines_of, rows_of
 from cohortsynth.data.formats.text_blocks import Header, split_into_blocks
 from cohortsynth.data.layout import Layout
@@ -141,7 +141,11 @@ def _header(file: IO[str], layout: Layout, spec: FileSpec, notes: list[Note]) ->
     head[:skipped] = ["\n"] * len(head[:skipped])
     if declared:
         head[0] = "\n"
-    separator = spec.separator or (declared[1] if declared else _separator(head))
+    comments = len(list(takewhile(is_comment, head)))
+    separator = spec.separator or (declared[1] if declared else _separator(head[comments:] or head))
+    for index in range(comments):  # a quote in a comment need not be closed
+        if head[index].count('"') % 2 and not head[index].startswith('"'):
+            head[index] = head[index].replace('"', "")
     limits.check_columns(_regularity(head, separator)[1])
     padded = all(line.count(separator) == line.count(separator + " ") > 0 for line in head[-2:])
     layout = layout._replace(separator=separator, separator_line=bool(declared), padding=only_if(padded, " "))
@@ -164,6 +168,7 @@ def _header(file: IO[str], layout: Layout, spec: FileSpec, notes: list[Note]) ->
         newline=header_text[len(header_text.rstrip("\r\n")) :] or "\n",
         quoted_header=header_text.count('"') >= 2 * (len(header) - row_names),
         row_names=row_names,
+        title_is_comment=comments >= line - 1 > 0 and head[0].startswith("#"),
         title_rows=line - 1 - bool(declared),
     )
     names = unguard_formulas(pl.Series(header, dtype=pl.String))
@@ -176,8 +181,7 @@ def read(path: Path, spec: FileSpec) -> SourceBlocks:
     try:
         encoding, marked = _choose_encoding(path, spec.encoding)
         if encoding == "cp1252" and not spec.encoding:
-            message = f"The file is not UTF-8 and was read as cp1252. If letters look wrong, give {option('encoding')}."
-            notes.append(Note("encoding_detected", message))
+            notes.append(describe_guessed_encoding())
         with io.TextIOWrapper(_open(path), encoding, newline="") as text:
             layout = Layout(format="csv", encoding=encoding, byte_order_mark=marked)
             header, line_length = _header(text, layout, spec, notes)

@@ -34,7 +34,8 @@ def _top(layout: Layout) -> str:
     names = guard_formulas(
         pl.Series([column_format.header for column_format in formats[layout.row_names :]], dtype=pl.String)
     )
-    titles = [TITLE + separator * (len(formats) - 1)] * layout.title_rows
+    title = f"#{TITLE}" if layout.title_is_comment else TITLE + separator * (len(formats) - 1)
+    titles = [title] * layout.title_rows
     header = (separator + layout.padding).join(_fields(names, separator, layout.quoted_header))
     top = ([f"sep={separator}"] if layout.separator_line else []) + titles + [header]
     return only_if(layout.byte_order_mark, "\ufeff") + layout.newline.join(top) + layout.newline

@@ -1,4 +1,4 @@
-"""Excel workbooks: .xlsx and .xls in, .xlsx out."""
+"""Reading .xlsx and .xls workbooks."""
 
 import io
 import re
@@ -6,7 +6,7 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -18,28 +18,27 @@ import polars as pl
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import FileSpec
-from cohortsynth.core.wording import option
+from cohortsynth.core.wording import format_count, option
 from cohortsynth.data import limits
-from cohortsynth.data.cells.spell import as_text, without_missing_codes
 from cohortsynth.data.column import Column
 from cohortsynth.data.column_format import ColumnFormat
-from cohortsynth.data.formats.frames import FILE_LABEL
-from cohortsynth.data.formats.grid import HEAD_ROWS, TITLE, filled, find_header, patient_rows
+from cohortsynth.data.formats.grid import HEAD_ROWS, filled, find_header, patient_rows
+from cohortsynth.data.formats.header import is_patient
 from cohortsynth.data.layout import Layout
 from cohortsynth.data.source import Source, SourceBlocks
-from cohortsynth.data.table import Table
 
-_MOST_ROWS = 1_048_576
+MOST_ROWS = 1_048_576
 _MOST_COLUMNS = 16_384
 _MOST_CELLS = 10**8
 _Cells = list[tuple[Any, str | None]]  # each cell's value and number format
 
 
 class _Hidden(NamedTuple):
-    """Positions, from 0."""
+    """Positions, from 0: of hidden rows and columns, and of rows with a formula whose result was not saved."""
 
     rows: set[int]
     columns: set[int]
+    unsaved: list[int]
 
 
 class _Sheet(NamedTuple):
@@ -49,15 +48,23 @@ class _Sheet(NamedTuple):
     hidden: Callable[[], _Hidden]
 
 
+def _lacks_result(cell: Any) -> bool:
+    """A formula that gives an empty text has the type of a text."""
+    return cell.find("{*}f") is not None and not cell.findtext("{*}v") and cell.get("t") != "str"
+
+
 def _xlsx_hidden(sheet: Any) -> _Hidden:
     """From the sheet's XML, since openpyxl passes over this when it reads row by row."""
     from defusedxml.ElementTree import iterparse
 
-    hidden = _Hidden(set(), set())
+    hidden = _Hidden(set(), set(), [])
     row = 0
+    has_formula = False
     with sheet._get_source() as xml:
         for _, element in iterparse(xml):
             tag = element.tag.rpartition("}")[2]
+            if tag == "f":
+                has_formula = True
             if tag not in ("row", "col"):
                 continue
             size = float(element.get("ht" if tag == "row" else "width", 1))
@@ -66,6 +73,8 @@ def _xlsx_hidden(sheet: Any) -> _Hidden:
                 row = int(element.get("r", row + 1))
                 if unseen:
                     hidden.rows.add(row - 1)
+                if has_formula:
+                    hidden.unsaved.extend(row - 1 for cell in element if _lacks_result(cell))
             elif unseen:
                 hidden.columns.update(range(int(element.get("min")) - 1, min(int(element.get("max")), _MOST_COLUMNS)))
             element.clear()
@@ -80,7 +89,7 @@ def _xlsx_sheets(file: io.BytesIO) -> list[_Sheet]:
 
     def rows(sheet: Any) -> Iterator[_Cells]:
         sheet.reset_dimensions()  # the stated ones are often wrong
-        for row in islice(sheet.iter_rows(), _MOST_ROWS):
+        for row in islice(sheet.iter_rows(), MOST_ROWS):
             yield [(cell.value, cell.number_format) for cell in row]
 
     book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
@@ -94,6 +103,7 @@ def _xls_hidden(sheet: Any) -> _Hidden:
     return _Hidden(
         rows={index for index, row in sheet.rowinfo_map.items() if row.hidden},
         columns={index for index, column in sheet.colinfo_map.items() if column.hidden or not column.width},
+        unsaved=[],
     )
 
 
@@ -104,6 +114,8 @@ def _xls_sheets(file: io.BytesIO) -> list[_Sheet]:
 
     def read(cell: Any) -> tuple[Any, str | None]:
         shown = book.format_map[book.xf_list[cell.xf_index].format_key].format_str
+        if cell.ctype == xlrd.XL_CELL_DATE and not re.search("[dy]", re.sub(r"\[.*?\]", "", shown.lower())):
+            return timedelta(days=cell.value), shown
         if cell.ctype == xlrd.XL_CELL_DATE:
             return xlrd.xldate_as_datetime(cell.value, book.datemode), shown
         special = {xlrd.XL_CELL_BOOLEAN: bool(cell.value), xlrd.XL_CELL_ERROR: "#N/A"}
@@ -125,7 +137,12 @@ def _spelled(value: Any) -> tuple[str, str]:
         # A trailing zero, so that 1.234 cannot pass for a thousand where other cells were typed as text.
         return re.sub(r"^(-?[1-9][0-9]{0,2}\.[0-9]{3})$", r"\g<1>0", f"{value:.15g}"), "number"
     if isinstance(value, date):
-        return str(value).removesuffix(" 00:00:00"), "date"
+        moment = (value + timedelta(seconds=0.5)).replace(microsecond=0) if isinstance(value, datetime) else value
+        return str(moment).removesuffix(" 00:00:00"), "date"
+    if isinstance(value, time | timedelta):
+        length = datetime.combine(date.min, value) - datetime.min if isinstance(value, time) else value
+        minutes, seconds = divmod(round(length.total_seconds()), 60)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}", "time"
     text = "" if value is None else str(value)
     return re.sub(r"_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), text), "text"
 
@@ -144,6 +161,22 @@ def _stated_sheet(sheets: list[_Sheet], stated: str | int) -> int:
     return by_position[str(stated)]
 
 
+def _texts(rows: list[_Cells]) -> list[list[str]]:
+    return [[_spelled(value)[0] for value, _ in row] for row in rows]
+
+
+def _continues(head: list[_Cells], other: list[_Cells]) -> bool:
+    """Whether the other sheet has more rows of this one's table, under the same column names or under none."""
+    ours, theirs = ([row for row in _texts(rows) if filled(row)] for rows in (head, other))
+    if len(theirs) < 2:
+        return False
+    header = max(ours[:10], key=filled)
+    names = {name.strip().casefold() for name in header} - {""}
+    repeats_names = any(len(names & {cell.strip().casefold() for cell in row}) > len(names) / 2 for row in theirs[:10])
+    is_as_wide = len(header) > 2 and max(map(filled, theirs)) == filled(header)
+    return repeats_names or (is_as_wide and all(is_patient(row, ours[ours.index(header) + 1 :]) for row in theirs[:3]))
+
+
 def _choose_sheet(sheets: list[_Sheet], spec: FileSpec, notes: list[Note]) -> tuple[int, Iterator[_Cells]]:
     """Its position from 0, and its rows. No message names a sheet, since a sheet can be named after a patient."""
     if spec.sheet is not None:
@@ -158,6 +191,12 @@ def _choose_sheet(sheets: list[_Sheet], spec: FileSpec, notes: list[Note]) -> tu
         raise InputError(
             "hidden_cells",
             f"The table seems to be on sheet {position + 1}, which is hidden. Choose a sheet with {option('sheet')}.",
+        )
+    if others := [index for index in heads if index != position and _continues(heads[position], heads[index])]:
+        raise InputError(
+            "bad_table",
+            f"Sheets {position + 1} and {others[0] + 1} both seem to hold patients. Put them all on one sheet, or "
+            f"choose one with {option('sheet')}.",
         )
     if sum(size > 0 for size in sizes.values()) > 1:
         notes.append(
@@ -197,16 +236,25 @@ def _style(header: str, kinds: Counter[tuple[str, str | None]]) -> ColumnFormat:
     column_format = ColumnFormat(header=header, native=True, display_format=None if shown == "General" else shown)
     if kind == "boolean":
         return column_format._replace(storage="Boolean") if len(kinds) == 1 else ColumnFormat(header=header)
+    if kind == "time":
+        return column_format._replace(holds="number", storage="Duration[ms]")
     return column_format._replace(holds=kind, storage="Date" if kind == "date" else "String")
 
 
 def _read(sheets: list[_Sheet], spec: FileSpec) -> Source:
     notes: list[Note] = []
     position, rows = _choose_sheet(sheets, spec, notes)
-    if spec.hidden != "read" and any(hidden := sheets[position].hidden()):
+    hidden = sheets[position].hidden()
+    if hidden.unsaved:
+        message = (
+            f"{format_count(len(hidden.unsaved), 'cell')} with a formula but no saved result read as empty (first on "
+            f"row {hidden.unsaved[0] + 1}). Open the workbook in a spreadsheet and save it, to have them worked out."
+        )
+        notes.append(Note("formulas_unsaved", message, count=len(hidden.unsaved)))
+    if spec.hidden != "read" and (hidden.rows or hidden.columns):
         rows = _in_sight(rows, hidden, skip=spec.hidden == "skip")
     head = list(islice(rows, (spec.header_row or 0) + HEAD_ROWS))
-    texts = [[_spelled(value)[0] for value, _ in row] for row in head]
+    texts = _texts(head)
     index = find_header(list(enumerate(texts, 1)), spec.header_row, "row")
     used = [column for row in texts[index:] for column, cell in enumerate(row) if cell.strip()]
     left = min(used)
@@ -252,7 +300,7 @@ def read(path: Path, spec: FileSpec) -> SourceBlocks:
     file = io.BytesIO(path.read_bytes())
     try:
         with warnings.catch_warnings(action="ignore"):  # openpyxl's warnings quote cells
-            read_sheets = _xlsx_sheets if zipfile.is_zipfile(file) else _xls_sheets
+            read_sheets = _xlsx_sheets if file.getvalue().startswith(b"PK") else _xls_sheets
             return SourceBlocks.holding(_read(read_sheets(file), spec))
     except InputError:
         raise
@@ -262,54 +310,3 @@ def read(path: Path, spec: FileSpec) -> SourceBlocks:
             f"{path} is not a readable workbook: it is damaged, protected by a password, or of another "
             "format. Open it in Excel and save it again as .xlsx.",
         ) from None
-
-
-def _cells(column: Column, column_format: ColumnFormat, same_format: bool) -> list[Any]:
-    """Python values. `own` says that the input was a workbook, whose text cells stay text."""
-    column = without_missing_codes(column, column_format)
-    texts = as_text(column, column_format).fill_null(column_format.missing if same_format else "").to_list()
-    if column_format.storage == "Boolean":
-        return [text.lower() == "true" if text else "" for text in texts]
-    if same_format and not column_format.native:
-        return texts
-    if column_format.holds == "text":
-        number = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]*[1-9])?")
-        return [float(text) if same_format and number.fullmatch(text) else text for text in texts]
-    if column_format.holds == "date" and same_format and column_format.storage != "Date":
-        return [int(text) if text.isdigit() else text for text in texts]
-    early = date(1900, 3, 1)  # Excel has no earlier dates
-    values = (None if isinstance(value, date) and value < early else value for value in column.values)
-    return [text if value is None else value for value, text in zip(values, texts, strict=True)]
-
-
-def write(table: Table, path: Path, _extension: str) -> list[str]:
-    import xlsxwriter
-
-    layout = table.layout
-    same_format = table.layout.format == "xlsx"
-    top, left = (layout.title_rows, layout.left_margin) if same_format else (0, 0)
-    if top + len(table) >= _MOST_ROWS:
-        raise InputError("too_large", f"A sheet holds {_MOST_ROWS:,} rows. Ask for fewer, or write .csv or .parquet.")
-    packed = io.BytesIO()
-    book = xlsxwriter.Workbook(packed, {"in_memory": True})
-    book.set_properties({"title": FILE_LABEL, "created": datetime(2000, 1, 1)})
-    sheet = book.add_worksheet("synthetic")
-    if top:
-        sheet.write_string(0, left, TITLE)
-    for index, (name, column) in enumerate(table.columns.items(), left):
-        column_format = table.format_of(name)
-        shown = (column_format.display_format if same_format else None) or (
-            "yyyy-mm-dd" if column_format.holds == "date" else None
-        )
-        cell_format = book.add_format({"num_format": shown}) if shown else None
-        sheet.set_column(index, index, min(max(len(column_format.header) + 2, 12), 40))
-        for row, cell in enumerate([column_format.header, *_cells(column, column_format, same_format)], top):
-            if not isinstance(cell, str):
-                sheet.write(row, index, cell, cell_format)
-            elif cell.startswith("<r>"):  # write_string would take this for ready-made XML
-                sheet.write_rich_string(row, index, cell[0], cell[1], cell[2:])
-            elif cell:
-                sheet.write_string(row, index, cell)  # never a formula or a link
-    book.close()
-    path.write_bytes(packed.getvalue())
-    return []

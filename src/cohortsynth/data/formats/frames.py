@@ -1,6 +1,7 @@
 """Polars and pandas frames."""
 
-from datetime import date, datetime
+from datetime import date, datetime, time
+from decimal import Decimal
 from typing import Any, cast, get_args
 
 import polars as pl
@@ -8,7 +9,8 @@ import polars as pl
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.notes import Note
 from cohortsynth.data import limits
-from cohortsynth.data.cells.spell import as_stored, without_missing_codes
+from cohortsynth.data.cells.clock import SECONDS_A_DAY
+from cohortsynth.data.cells.spell import MOMENT, as_stored, without_missing_codes
 from cohortsynth.data.column import Column
 from cohortsynth.data.column_format import ColumnFormat, Storage
 from cohortsynth.data.formats.grid import HEAD_ROWS
@@ -20,22 +22,35 @@ from cohortsynth.data.table import Table
 FILE_LABEL = "synthetic data, made by cohortsynth"
 
 
+def _within_calendar(days: pl.Series) -> pl.Series:
+    return days.set(~days.is_between(date(1, 1, 1), date(9999, 12, 31)).fill_null(True), None)
+
+
+def moments_column(moments: pl.Series) -> Column:
+    """As dates or, if any has a time of day, as text."""
+    days = _within_calendar(moments.dt.date())
+    if not (moments.dt.time() != time()).any():
+        return Column(days)
+    return Column(moments.dt.to_string(MOMENT).set(days.is_null(), None))
+
+
 def typed_column(series: pl.Series, header: str, notes: list[Note]) -> tuple[Column, ColumnFormat]:
     dtype = series.dtype
     series = series.alias("")
-    name = f"Datetime[{dtype.time_unit}]" if isinstance(dtype, pl.Datetime) else str(dtype.base_type())
+    name = str(dtype.base_type()) + (f"[{dtype.time_unit}]" if isinstance(dtype, pl.Datetime | pl.Duration) else "")
     storage = cast(Storage, name if name in get_args(Storage) else "Float64" if dtype.is_numeric() else "String")
     column_format = ColumnFormat(header=header, storage=storage, native=True)
     if isinstance(dtype, pl.Datetime):
-        if series.dt.time().drop_nulls().n_unique() > 1:
-            notes.append(
-                Note("time_of_day_dropped", f"{header!r}: times of day are dropped, and come back as midnight.", header)
-            )
-        series = series.dt.date()
-        column_format = column_format._replace(time_zone=dtype.time_zone)
+        return moments_column(series), column_format._replace(holds="date", time_zone=dtype.time_zone)
+    if dtype == pl.Time:
+        return Column(series.dt.to_string("%H:%M:%S")), column_format._replace(holds="number")
+    if isinstance(dtype, pl.Duration):
+        days = series.dt.total_seconds() / SECONDS_A_DAY
+        return Column(days.round(6)), column_format._replace(holds="number")
+    if isinstance(dtype, pl.Decimal):
+        column_format = column_format._replace(decimal_digits=(dtype.precision or 38, dtype.scale))
     if series.dtype == pl.Date:
-        outside = (~series.is_between(date(1, 1, 1), date(9999, 12, 31))).fill_null(False)
-        return Column(series.set(outside, None)), column_format._replace(holds="date")
+        return Column(_within_calendar(series)), column_format._replace(holds="date")
     if dtype.is_numeric():
         # Through text, so that a single-precision 4.86 stays 4.86.
         values = (series.cast(pl.String) if dtype == pl.Float32 else series).cast(pl.Float64)
@@ -88,6 +103,10 @@ def _polars_series(series: Any) -> pl.Series:
         return pl.Series(series.to_numpy(getattr(series.dtype, "numpy_dtype", series.dtype)))
     cells = [None if gap else cell for cell, gap in zip(series.tolist(), series.isna(), strict=True)]
     types = {type(cell) for cell in cells if cell is not None}
+    if types and all(issubclass(kind, datetime) for kind in types):
+        return pl.Series([cell and cell.replace(tzinfo=None) for cell in cells], dtype=pl.Datetime("us"))
+    if types in ({time}, {Decimal}):
+        return pl.Series(cells)
     if types and all(issubclass(kind, date) for kind in types):
         return pl.Series([cell.date() if isinstance(cell, datetime) else cell for cell in cells], dtype=pl.Date)
     if types == {bool} or (types and types <= {int, float}):
@@ -122,7 +141,7 @@ def to_pandas(table: Table) -> Any:
         raise InputError("missing_extra", "to_pandas() needs pandas. Install it, or use to_polars().") from None
     columns = {}
     for series, column_format in zip(to_polars(table).get_columns(), table.layout.formats.values(), strict=True):
-        plain = series.dtype.is_numeric() or series.dtype.is_temporal()
+        plain = (series.dtype.is_numeric() or series.dtype.is_temporal()) and series.dtype not in (pl.Decimal, pl.Time)
         column = pd.Series(series.to_numpy() if plain else series.to_list())
         if column_format.pandas_type in ("category", "ordered") or series.dtype in (pl.Enum, pl.Categorical):
             known = list(series.dtype.categories) if isinstance(series.dtype, pl.Enum) else None
@@ -130,6 +149,8 @@ def to_pandas(table: Table) -> Any:
         elif column_format.pandas_type and column_format.pandas_type.startswith("datetime64"):
             zone = getattr(pd.api.types.pandas_dtype(column_format.pandas_type), "tz", None)
             column = column.dt.tz_localize(zone, nonexistent="shift_forward").astype(column_format.pandas_type)
+        elif isinstance(series.dtype, pl.Duration) and (column_format.pandas_type or "").startswith("timedelta64"):
+            column = column.astype(column_format.pandas_type)
         elif column_format.pandas_type in ("Int64", "Float64", "boolean", "string", column_format.storage):
             column = (
                 column.astype(column_format.pandas_type)

@@ -25,7 +25,8 @@ def filled(row: Sequence[str]) -> int:
 
 def find_header(head: Sequence[tuple[int, list[str]]], stated: int | None, unit: str) -> int:
     """The position of the header among the first rows, each given with its line number."""
-    index = _first_wide_row(head) if stated is None else _stated_row(head, stated, unit)
+    comments = _count_comments(head)
+    index = comments + _first_wide_row(head[comments:]) if stated is None else _stated_row(head, stated, unit)
     line, row = head[index]
     if is_patient(row, [cells for _, cells in head[index + 1 :]]):
         raise InputError(
@@ -34,6 +35,17 @@ def find_header(head: Sequence[tuple[int, list[str]]], stated: int | None, unit:
             f"or say where they are with header_row under [file] ({option('header_row')}).",
         )
     return index
+
+
+def is_comment(text: str) -> bool:
+    return text.lstrip(' "').startswith(("#", "//", "/*", "* ", "% ", "-- ", "!"))
+
+
+def _count_comments(head: Sequence[tuple[int, list[str]]]) -> int:
+    """The rows above the header that are comments or empty. If patients follow them, the last is the header."""
+    above = next((index for index, (_, row) in enumerate(head) if filled(row) and not is_comment(row[0])), 0)
+    body = [cells for _, cells in head[above + 1 :]]
+    return above - 1 if above and filled(head[above - 1][1]) and is_patient(head[above][1], body) else above
 
 
 def _typical(counts: list[int]) -> int:
@@ -63,7 +75,7 @@ def _first_wide_row(head: Sequence[tuple[int, list[str]]]) -> int:
         raise InputError("bad_table", "The file is empty. Export the table again, with a header and one row a patient.")
     typical = _typical(counts)
     for index, (_, row) in enumerate(head):
-        remark = row and row[0].lstrip().startswith("# ") and counts[index] < typical
+        remark = row and is_comment(row[0]) and counts[index] < typical
         if counts[index] > typical / 2 and not remark and not _is_title(head[index:]):
             return index
     raise AssertionError("the fullest row is always wide enough")

@@ -11,7 +11,6 @@ from typing import IO
 
 from cohortsynth.core.notes import Note
 from cohortsynth.data import limits
-from cohortsynth.data.cells.spell import unguard_formulas
 from cohortsynth.data.column import Column
 from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.formats.file_range import FileRange
@@ -63,8 +62,6 @@ class TextBlock:
         if not keep.all():
             columns = [column.filter(keep) for column in columns]
             lines = lines[keep]
-        if b"'" in data:
-            columns = [unguard_formulas(column) for column in columns]
         return Source([Column(column) for column in columns], header.formats, header.layout, lines, notes)
 
 

@@ -53,7 +53,7 @@ class _Search:
     def _unseen_states(self, name: str, inside: Bools, rows: Ints | slice) -> Bools:
         facet = self.evidence.categories[name]
         counts = np.bincount(facet.codes[rows][inside[rows]], minlength=facet.size + 1)
-        return (counts <= _SLIPS * counts.sum() / 2) & (np.arange(facet.size + 1) < facet.size)
+        return np.append(counts[:-1] <= _SLIPS * counts.sum() / 2, False)
 
     def best_sides(self, target: str, inside: Bools) -> list[_Side]:
         """The side that shuts out most of the other patients, and then the one that adds most to it."""

@@ -59,8 +59,8 @@ def _ranked(evidence: RuleEvidence) -> list[Rule]:
         *formulas,
         *find_cut_follow_up(evidence),
         *find_point_scores(evidence),
-        *sorted(find_lookups(evidence), key=of_lookup),
         *find_landmarks(evidence),
+        *sorted(find_lookups(evidence), key=of_lookup),
         *find_any_of_flags(evidence),
         *find_fixed_numbers(evidence),
     ]

@@ -38,13 +38,14 @@ def _list_answers(evidence: RuleEvidence, rows: Ints) -> _Answers:
     items = _list_items(evidence)
     pairs = [(index, state) for index, item in enumerate(items) for state in np.flatnonzero(item.counts)[1:]]
     indicators = np.array([np.ones(len(rows)), *(items[index].codes[rows] == state for index, state in pairs)])
-    return _Answers(items, *np.array([(-1, 0), *pairs]).T, indicators)
+    item_of, state_of = np.array([(-1, 0), *pairs]).T
+    return _Answers(items, item_of, state_of, indicators)
 
 
 def _fit_points(x: Floats, gram: Floats, y: Floats, keep: Bools) -> Floats:
     """By least squares on the patients who are kept."""
     gram = gram - x[:, ~keep] @ x[:, ~keep].T
-    return np.linalg.solve(gram + 1e-6 * np.eye(len(x)), x @ np.where(keep, y, 0))
+    return np.linalg.solve(gram + 1e-6 * np.eye(len(x)), x @ np.where(keep, y, 0)).astype(float)
 
 
 def _points_of(item: Facet, points: Floats, counts_missing: bool) -> Expr:
@@ -96,7 +97,9 @@ def find_point_scores(evidence: RuleEvidence) -> Iterator[Rule]:
         weights = np.zeros(len(others))
         nearest = misses <= max(np.nanquantile(misses, 1 - _SLIPS), 0.5)
         weights[others] = np.rint(2 * _fit_points(x, gram[np.ix_(others, others)], y, nearest)) / 2
-        if (expr := _score_formula(answers, weights, values)) is None:
+        used = np.flatnonzero(weights[1:]) + 1
+        are_distinct = np.linalg.matrix_rank(gram[np.ix_(used, used)]) == len(used) if len(used) else False
+        if not are_distinct or (expr := _score_formula(answers, weights, values)) is None:
             continue
         rule = Rule(expr=expr, target=name, lattice=evidence.lattice(name))
         _, telling = split_patients(values, np.flatnonzero(~np.isnan(values)))
@@ -114,7 +117,7 @@ def find_any_of_flags(evidence: RuleEvidence) -> Iterator[Rule]:
         return
     rows = spread_out(np.arange(len(evidence.table)), 10 * _GLANCE)
     raised = np.array([flag.codes[rows] == state for flag in flags for state in (0, 1)], dtype=np.float32)
-    together = raised @ raised.T
+    together = (raised @ raised.T).astype(np.int64)
     for index, (target, state) in enumerate((flag, state) for flag in flags for state in (0, 1)):
         opposite = index ^ 1
         implying = together[opposite] <= [evidence.tolerated(count, _SLIPS) for count in together.diagonal()]
@@ -123,7 +126,8 @@ def find_any_of_flags(evidence: RuleEvidence) -> Iterator[Rule]:
         covers = raised[implying].sum(axis=0)
         uncovered = np.count_nonzero(raised[index] * (covers == 0))
         # One that adds no patient to the others may lie within the target by chance.
-        needed = [other for other in np.flatnonzero(implying) if (raised[other] * raised[index] * (covers == 1)).any()]
+        alone = raised[index] * (covers == 1)
+        needed = [other for other in np.flatnonzero(implying).tolist() if (raised[other] * alone).any()]
         counts = together.diagonal()[[index, opposite]]
         tolerated = evidence.tolerated(counts.min(), _SLIPS)
         cost = len(needed) * log(len(raised)) + tolerated * log(len(rows))

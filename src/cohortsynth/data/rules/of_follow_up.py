@@ -88,7 +88,7 @@ def _landmark_formula(evidence: RuleEvidence, target: Facet, time: Expr, times: 
     results = [*target.constants, NULL]
     statuses = defaultdict(list)
     for index, sides in enumerate(zip(before[best[0]], after[best[0]], strict=True)):
-        early, late = (int((side if side.any() else sum(sides)).argmax()) for side in sides)
+        early, late = (int((side if side.any() else sides[0] + sides[1]).argmax()) for side in sides)
         statuses[early, late].append(index)
     events = [index for index, level in enumerate(status.constants) if level.text in evidence.table.roles.events]
     parts: list[Expr] = []

@@ -55,9 +55,10 @@ def join_columns(table: Table, typed: bool) -> Table:
         if column_format.clock:
             written[name] = _of_text(as_text(column, column_format), column_format)
     for shape in layout.shapes:
-        was_text = layout.format != "csv" and shape.sources[shape.name].storage == "String"
+        is_moment = shape.sources[shape.name].storage.startswith("Date")
+        is_moment |= layout.format == "csv" and not formats[shape.parts[0]].marks
         spellings = formats
-        if isinstance(shape, Timestamp) and typed and not was_text:
+        if isinstance(shape, Timestamp) and typed and is_moment:
             shape, spellings = _as_moments(shape, formats)
         for name, text in shape.join(columns, spellings, table.rows).items():
             label = formats[shape.parts[0]].label if name == shape.name else None

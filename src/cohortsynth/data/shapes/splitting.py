@@ -8,6 +8,7 @@ import polars as pl
 from cohortsynth.core.spec import ColumnSpec, Spec
 from cohortsynth.data.cells.categories import tidied
 from cohortsynth.data.cells.readings import spelled_like_missing, without
+from cohortsynth.data.cells.spell import unguard_formulas
 from cohortsynth.data.column import Column
 from cohortsynth.data.column_format import ColumnFormat
 from cohortsynth.data.layout import Layout, Shape
@@ -16,7 +17,7 @@ _Item = TypeVar("_Item")
 
 
 def clean_cells(raw: Column, spec: ColumnSpec) -> pl.Series:
-    cells = without(tidied(raw.levels()), spec.missing)
+    cells = without(unguard_formulas(tidied(raw.levels())), spec.missing)
     return cells if spec.missing is not None else cells.set(spelled_like_missing(cells), None)
 
 
@@ -38,7 +39,7 @@ def split_columns(raw: Mapping[str, Column], shapes: Sequence[Shape], spec: Spec
 def split_layout(layout: Layout, shapes: Sequence[Shape]) -> Layout:
     if not shapes:
         return layout
-    parts = {}
+    parts: dict[str, ColumnFormat] = {}
     for shape in shapes:
         parts |= {part: ColumnFormat(header=part) for part in shape.parts}
         parts[shape.parts[0]] = parts[shape.parts[0]]._replace(label=layout.formats[shape.name].label)
