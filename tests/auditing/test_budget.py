@@ -38,7 +38,7 @@ def test_shrinkage_lowers_the_loss_and_a_budget_is_met(real):
     plain, shrunk, bound = (
         cs.fit(real, model=2, secret="stage", **k) for k in ({}, {"shrink": True}, {"max_loss": 0.7})
     )
-    assert losses(shrunk, real, range(2)).mean() < losses(plain, real, range(2)).mean() / 1.5
+    assert losses(shrunk, real, range(6)).mean() < losses(plain, real, range(6)).mean() / 1.5
     found = losses(bound, real, range(10))
     assert np.sum(found < 0.7) >= 9 and found.max() > 0.3  # met, and not by much more than it takes
 

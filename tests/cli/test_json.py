@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import command, durations
+from helpers import command, durations, planted
 from panel_helpers import PASS, answer
 
 import cohortsynth as cs
@@ -31,11 +31,12 @@ def call(tmp_path, monkeypatch, capsys):
 
 
 def test_a_run_gives_its_decision_its_files_and_coded_notes_and_nothing_restricted(call):
+    planted(durations(300), cea=[900.0]).write_csv("real.csv")
     printed = call(f"run real.csv {ROLES} --out out --seed 42")
     assert printed["result"]["decision"] == "May be released" and printed["result"]["real"]["patients"] == 300
     assert {*map(Path, printed["files"])} == {path for path in Path("out").rglob("*") if path.is_file()}
     (note,) = (n for n in printed["notes"] if (n["code"], n["column"]) == ("extremes_pulled_in", "cea"))
-    assert f"{note['count']} patients" in note["message"]
+    assert f"{note['count']} patient " in note["message"]
     stored = cs.load_assessment("out/restricted/assessment.json").to_dict()
     exact = next(finding["value"] for finding in stored["findings"] if finding["measure"] == "sd")
     assert stored["inputs"][0]["sha256"] not in json.dumps(printed) and str(exact) not in json.dumps(printed)

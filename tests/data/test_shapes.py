@@ -274,3 +274,19 @@ def test_a_run_audits_the_parts_and_a_copy_is_still_caught(tmp_path):
     assert any(measure == "gain" and found["value"] for (measure, _), found in findings(run.assessment).items())
     real.reverse().write_csv(tmp_path / "copy.csv", separator=";")
     assert not cs.assess(path, tmp_path / "copy.csv", policy=ANY_GAIN, **ROLES).passed
+
+
+def test_small_numbers_are_no_times_of_day_because_their_large_ones_could_be():
+    days = [*range(8, 240, 3), 256, 302, 351, 415, 431, 454]
+    assert find_clock(pl.Series(days).cast(pl.String)) is None
+    assert find_clock(pl.Series([day for day in range(8, 900, 7) if day % 100 < 60]).cast(pl.String)) == "%-H%M"
+
+
+def test_times_in_digits_are_read_as_the_real_ones_were_in_a_short_table_and_the_spec_overrules_them():
+    minutes = np.random.default_rng(0).integers(480, 1200, 300)
+    real = pl.DataFrame({"age": np.arange(300) % 50 + 30, "arrival": minutes // 60 * 100 + minutes % 60})
+    mean = findings(cs.assess(real, real[:20]))["mean", "arrival"]
+    assert mean["real"]["value"] == pytest.approx(minutes.mean(), abs=1)
+    assert mean["synthetic"]["value"] == pytest.approx(minutes[:20].mean(), abs=1)
+    plain = cs.assess(real, real, spec={"columns": {"arrival": {"shape": "plain"}}})
+    assert findings(plain)["mean", "arrival"]["synthetic"]["value"] == pytest.approx(real["arrival"].mean(), abs=1)

@@ -202,7 +202,8 @@ def test_formulas_stay_text_and_negative_numbers_stay_numbers(tmp_path):
     one_column(tmp_path, ["=1+1", "+SUM(A1)", "@home", "-2+3", "-", "++", "-5"] * 10, name="=x")
     assert set(synthetic_cells(tmp_path)) == {"'=1+1", "'+SUM(A1)", "'@home", "'-2+3", "-", "++", "-5"}
     assert (tmp_path / "out.csv").read_text(encoding="utf-8").startswith("'=x,")
-    assert "=1+1" in cs.read(tmp_path / "out.csv").to_polars()["=x"]
+    compared = cs.assess(tmp_path / "real.csv", tmp_path / "out.csv").findings()
+    assert compared.filter(measure="total_variation", subject="=x")["value"].item() < 0.05
     one_column(tmp_path, [-(n % 30) - 0.5 for n in range(90)])
     assert all(float(cell) < 0 for cell in synthetic_cells(tmp_path))
 

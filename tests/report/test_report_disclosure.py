@@ -64,7 +64,7 @@ def test_the_page_is_the_same_wherever_an_outlier_lies(page, monkeypatch):
 
 def test_nor_do_its_figures_move_with_several_outliers_at_either_end(page):
     near = planted(REAL, stay=[412, 300, 77, 95], age=[-300], days=[40_000])
-    far = planted(REAL, stay=[900, 5000, 640, 64], age=[-999], days=[90_000])
+    far = planted(REAL, stay=[900, 5000, 640, 64], age=[-950], days=[90_000])
     # An outlier's own distance ratio may fall in another bin.
     one, other = (re.sub(r'<svg[^>]*"Nearest-neighbour.*?</svg>', "", page(real)) for real in (near, far))
     assert one == other

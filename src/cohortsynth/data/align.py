@@ -11,6 +11,7 @@ from cohortsynth.core.executor import Executor, no_progress
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import ColumnSpec, Spec
 from cohortsynth.core.wording import format_count, format_names
+from cohortsynth.data.cells.clock import DIGIT_CLOCKS, read_minutes
 from cohortsynth.data.cells.interpret import interpret_columns, scan_columns
 from cohortsynth.data.cells.readings import Reading
 from cohortsynth.data.cells.sentinels import codes_as_marks
@@ -38,7 +39,8 @@ def _column_spec(real: Table, name: str, follow_dialect: bool) -> ColumnSpec:
         return stated._replace(type="category", missing=missing, keep_case=keep_case)
     kind = column_format.holds if real.type_of(name) == column_format.holds else None
     date_format = column_format.date_format if follow_dialect else None
-    return stated._replace(type=kind, date_format=date_format, codes=column_format.codes)
+    shape = stated.shape if column_format.clock else "plain"
+    return stated._replace(type=kind, shape=shape, date_format=date_format, codes=column_format.codes)
 
 
 def _as_real_levels(column: Column, real: Column, column_format: ColumnFormat) -> Column:
@@ -79,6 +81,7 @@ def _conform(table: Table, real: Table, role: str) -> Table:
         kind = real.type_of(name)
         column = table.columns[name]
         wanted = pl.Date if kind == "date" else pl.Float64
+        clock = real.format_of(name).clock or ""
         if kind == "category":
             columns[name] = _as_real_levels(column, real.columns[name], real.format_of(name))
         elif column.values.dtype != wanted:
@@ -88,6 +91,8 @@ def _conform(table: Table, real: Table, role: str) -> Table:
                     f"Column {name!r} holds {kind}s in the real table, but not in the {role} one. Correct it.",
                 )
             columns[name] = Column(nulls(len(table), wanted), column.levels())
+        elif clock in DIGIT_CLOCKS and not table.format_of(name).clock:  # too few cells to show it by themselves
+            columns[name] = Column(read_minutes(Column(column.values).levels(), clock), column.marks)
         else:
             columns[name] = codes_as_marks(column, real.format_of(name).codes)
     return fill_empty_statuses(replace(table, columns=columns, spec=real.spec, domain=real.domain))

@@ -7,9 +7,10 @@ import polars as pl
 from cohortsynth.core.wording import only_if
 
 _CLOCK = r"^([0-9]{1,4}):([0-5][0-9])(?::([0-5][0-9])([.,][0-9]+)?)?( ?[AaPp][Mm])?$"
-_DIGITS = r"^([01]?[0-9]|2[0-3])?([0-5][0-9]|[0-9])$"  # 0930, which a spreadsheet makes 930
+_DIGITS = r"^([01][0-9]|2[0-3])([0-5][0-9])$"  # 0930, which a spreadsheet makes 930
 _FEWEST_IN_DIGITS = 30  # distinct cells, none of which ends in 60 to 99
 _FEWEST_MINUTES = 8
+DIGIT_CLOCKS = ("%H%M", "%-H%M")
 MINUTES_A_DAY = 1440
 SECONDS_A_DAY = 86_400
 
@@ -20,7 +21,7 @@ def _fields(cells: pl.Series, pattern: str) -> list[pl.Series]:
 
 def read_minutes(cells: pl.Series, clock: str = "%H:%M") -> pl.Series:
     """To a hundredth, which tells the second. Null where a cell is no time."""
-    if ":" not in clock:
+    if clock in DIGIT_CLOCKS:
         cells = cells.str.zfill(4).str.replace(_DIGITS, "$1:$2")
     hours, minutes, seconds, _, half = _fields(cells, _CLOCK)
     hours = hours.cast(pl.Float64)
@@ -29,9 +30,13 @@ def read_minutes(cells: pl.Series, clock: str = "%H:%M") -> pl.Series:
     return (60 * hours + minutes.cast(pl.Float64) + seconds.cast(pl.Float64).fill_null(0) / 60).round(2)
 
 
+def _are_digit_times(cells: pl.Series) -> bool:
+    return bool(cells.str.zfill(4).str.contains(_DIGITS).all())
+
+
 def _digits_clock(cells: pl.Series) -> str | None:
     is_time = cells.str.len_chars() >= 3
-    if is_time.sum() < _FEWEST_IN_DIGITS or not cells.str.contains(_DIGITS).all():
+    if is_time.sum() < _FEWEST_IN_DIGITS or not _are_digit_times(cells):
         return None
     minutes = cells.cast(pl.Int64) % 100
     hours = cells.cast(pl.Int64) // 100
@@ -43,7 +48,7 @@ def _digits_clock(cells: pl.Series) -> str | None:
 def find_clock(cells: pl.Series) -> str | None:
     """The spelling of these distinct cells, if any is a time."""
     if not cells.head(50).str.contains(":", literal=True).any():
-        return _digits_clock(cells) if cells.head(50).str.contains(_DIGITS).all() else None
+        return _digits_clock(cells) if _are_digit_times(cells.head(50)) else None
     hours, _, seconds, fraction, half = _fields(cells.filter(cells.str.contains(_CLOCK)), _CLOCK)
     if not len(hours):
         return None

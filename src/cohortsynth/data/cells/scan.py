@@ -13,7 +13,7 @@ from cohortsynth.core.spec import ColumnSpec, Spec
 from cohortsynth.data.cells import names
 from cohortsynth.data.cells.categories import case_matters, padded_spellings, tidied, usual_spellings
 from cohortsynth.data.cells.centuries import find_last_year
-from cohortsynth.data.cells.clock import find_clock, read_minutes
+from cohortsynth.data.cells.clock import DIGIT_CLOCKS, find_clock, read_minutes
 from cohortsynth.data.cells.dates import (
     DAY_NUMBER,
     ISO,
@@ -102,7 +102,9 @@ class ColumnScan:
     @cached_property
     def clock(self) -> str | None:
         clock = None if self.role or names.suggests_code(self.name) else find_clock(self.distinct)
-        if clock is None or self.spec.type == "number":
+        if clock is None or (clock in DIGIT_CLOCKS and self.spec.shape == "plain"):
+            return None
+        if self.spec.type == "number":
             return clock
         fits = read_minutes(self.distinct, clock).is_not_null()
         return clock if fits.sum() > _MOST_LEVELS and self._mostly(fits) else None

@@ -94,9 +94,9 @@ def _as_noted(column_format: ColumnFormat, parquet: Any, of_pandas: dict[str, An
     if _has_offset(field):
         return column_format._replace(time_zone=field.type.tz)
     has_order = pa.types.is_dictionary(field.type) and (field.type.ordered or of_pandas)
-    if has_order and column_format.storage in ("Categorical", "Enum") and parquet.metadata.num_rows:
+    if has_order and column_format.storage == "Categorical" and parquet.metadata.num_rows:
         first_row = next(parquet.iter_batches(1, columns=[field.name]))
-        levels = column_format.categories or first_row[0].dictionary.to_pylist()
+        levels = first_row[0].dictionary.to_pylist()
         pandas_type = "ordered" if field.type.ordered else "category"
         return column_format._replace(storage="Enum", categories=tuple(levels), pandas_type=pandas_type)
     numpy_type = str(of_pandas.get("numpy_type"))
