@@ -83,14 +83,16 @@ class Geometry:
     def _read(self, patients: Any, needed: set[str]) -> Table:
         """Typed as the model's own patients are. Columns that are not needed are left empty."""
         example = self._example
-        wanted = replace(example, columns={name: column for name, column in example.columns.items() if name in needed})
+        wanted = example.with_domain(
+            types=example.domain.types | dict.fromkeys(example.columns.keys() - needed, "omit")
+        )
         if isinstance(patients, Cohort):  # as it was read, without the rows that were left out then
             sample = align_dataset(patients._dataset, wanted, "given", least=1)
         else:
             sample = read_aligned(patients, wanted, "given", Serial(), least=1)
         given = sample.blocks.whole(Serial())
         columns = {name: Column.of_levels(nulls(len(given)), example.format_of(name)) for name in example.columns}
-        for name in wanted.columns:
+        for name in wanted.modelled():
             try:
                 columns[name] = Column.of_levels(given.columns[name].levels(), example.format_of(name))
             except pl.exceptions.PolarsError:

@@ -7,17 +7,18 @@ from cohortsynth.core.arrays import Floats, Ints
 _SHARED = 5  # patients at one value
 _FEWEST_HEAPS = 8
 _FAR_APART = 15  # steps of the heaps' own lattice
+_SAME_GAP = 0.03
 _MOST_DIGITS = 7
 _DECIMALS = 3
 _THIN = 0.08  # of the patients, in the first or the last fifth of the range
 _USUAL_UNITS = (5, 6, 7)  # whose multiples people round to
 
 
-def has_thin_tail(values: Floats, counts: Ints) -> bool:
+def has_thin_tail(values: Floats, counts: Ints, share: float = _THIN) -> bool:
     """`values` are distinct and in order, as everywhere here."""
     fifth = (values[-1] - values[0]) / 5
     ends = counts[values <= values[0] + fifth].sum(), counts[values >= values[-1] - fifth].sum()
-    return bool(min(ends) < _THIN * counts.sum())
+    return bool(min(ends) < share * counts.sum())
 
 
 def _roughness(sizes: Floats | Ints) -> float:
@@ -26,7 +27,8 @@ def _roughness(sizes: Floats | Ints) -> float:
 
 
 def _is_scattered(values: Floats, counts: Ints) -> bool:
-    """Most patients share values that lie far apart, at uneven gaps: not a converted unit, a dose or a dilution."""
+    """Most patients share values that lie far apart, at uneven gaps and with no tail. A converted unit, a dose or a
+    score of a district does not."""
     shared = counts >= _SHARED
     scaled = values[shared] * 10**_DECIMALS
     if shared.sum() < _FEWEST_HEAPS or counts[shared].sum() < counts.sum() / 2:
@@ -36,7 +38,9 @@ def _is_scattered(values: Floats, counts: Ints) -> bool:
     is_round = [float(f"{value:.2g}") == value for value in values[shared]]
     gaps = np.diff(scaled.round().astype(np.int64))
     is_sparse = np.median(gaps) >= _FAR_APART * np.gcd.reduce(gaps)
-    return bool(is_sparse and np.mean(is_round) < 0.5 and _roughness(gaps) > 0.7)
+    alike = np.isclose(gaps[:, None], gaps, rtol=_SAME_GAP).sum(axis=1).max()
+    is_uneven = _roughness(gaps) > 0.7 and alike < max(len(gaps) / 3, 3)
+    return bool(is_sparse and is_uneven and np.mean(is_round) < 0.5 and not has_thin_tail(values, counts, _THIN / 2))
 
 
 def _is_jagged(values: Floats, counts: Ints) -> bool:

@@ -54,7 +54,7 @@ class _Finder:
 
     def _spell_whole(self, scan: ColumnScan, cells: list[str]) -> tuple[ColumnFormat, set[str]]:
         dates = DateCells(cells, DateHints())
-        if len(dates.readable) < len(cells) / 2:
+        if not cells or len(dates.readable) < len(cells) / 2:
             return ColumnFormat(header=""), set()
         orders = dates.settle(scan.name, scan.stated_order(self.spec), self.habits.date_order, {})
         return dates.adapt_format(ColumnFormat(header=""), orders), set(dates.dates(orders))

@@ -151,7 +151,7 @@ def _is_a_set(sets: _Sets, least: int) -> bool:
     return (
         not are_measures
         and len(shared) >= _FEWEST_MEMBERS
-        and several >= 2 * least
+        and several >= max(2 * least, _SLIPS * lengths.sum())
         and repeating <= _SLIPS * several
         and sum(mentions[member] for member in shared) >= _LEAST_SHARED * mentions.total()
         and sum(later[member] for member in firsts) >= later.total() / 4
