@@ -13,15 +13,14 @@ import polars as pl
 from cohortsynth.api.aligned import read_aligned
 from cohortsynth.api.cohort import Cohort, paths_among, read_cohort
 from cohortsynth.api.gate import publish, refuse_real_data_in_release
-from cohortsynth.api.judging import Context, judge
+from cohortsynth.api.judging import Context, conclude, judge
 from cohortsynth.api.panel import load_panel
-from cohortsynth.auditing.wording import gain_headline, loss_headline
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, local_executor, no_progress
 from cohortsynth.core.files import Staging, hash_file, stage_files
 from cohortsynth.core.finding import Finding, Key
 from cohortsynth.core.folder import Folder
-from cohortsynth.core.notes import announce
+from cohortsynth.core.notes import announce, announce_more_rows
 from cohortsynth.core.options import READING, PathLike, PolicyLike, takes_options
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.settings import load_settings
@@ -33,7 +32,11 @@ from cohortsynth.evaluate.attacks import ATTACKS
 from cohortsynth.evaluate.inputs import AssessmentInputs
 from cohortsynth.evaluate.omissions import list_omissions
 from cohortsynth.evaluate.records import Input
+from cohortsynth.panel.result import Panel
+from cohortsynth.report.first_screen import FirstScreen
+from cohortsynth.report.labelling import as_shown
 from cohortsynth.report.page import render
+from cohortsynth.report.papers import render_papers
 from cohortsynth.report.result import Result
 
 _FINDING_COLUMNS = {
@@ -96,21 +99,15 @@ class Assessment:
         return self._result.model_dump(mode="json")
 
     def summary(self) -> str:
-        """The decision, the grades and what is most worth knowing, for people to read.
+        """The first screen of the report: the decision, its reasons and the grades.
 
         Example:
             >>> assessment.summary().splitlines()[0]
             'May be released'
         """
         result = self._result
-        stated = dict(result.grades) | ({"reliability": result.panel.stated_grade} if result.panel else {})
-        grades = ", ".join(f"{score} {grade or 'not measured'}" for score, grade in stated.items())
-        lines = [result.verdict.title, *result.verdict.reasons, *result.verdict.advice, grades, *result.headlines]
-        lines += [*result.other_damage, *gain_headline(result.findings)]
-        if result.loss:
-            lines.append(loss_headline(result.loss))
-        lines += [line for part in (result.rules, result.latent, result.loss) if part for line in part.warnings]
-        return "\n".join(dict.fromkeys(lines))
+        warnings = [line for part in (result.rules, result.latent, result.loss) if part for line in part.warnings]
+        return "\n".join([*FirstScreen(as_shown(result)).lines(), *warnings])
 
     @takes_options()
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -146,7 +143,8 @@ def _serialise(result: Result) -> bytes:
 def publish_assessment(staging: Staging, folder: Folder, result: Result, copies: Sequence[Path] = ()) -> list[Path]:
     """Returns where the copies will lie."""
     staging.path_for(folder.assessment).write_bytes(_serialise(result))
-    return publish(staging, folder, {folder.report: render(result).encode()}, result, copies)
+    pages = {folder.release / name: content for name, content in render_papers(result).items()}
+    return publish(staging, folder, pages, result, copies)
 
 
 def load_assessment(path: PathLike) -> Assessment:
@@ -206,6 +204,18 @@ def _take_over(run: Result, inputs: AssessmentInputs, context: Context) -> tuple
     return inputs, context
 
 
+def _add_panel(run: Result, panel: Panel, policy: Policy | None) -> Result:
+    """All that the run found stays as it is, and so does its policy unless another is given."""
+    result = conclude(run._replace(panel=panel), policy or run.policy.requiring(run.required))
+    is_held_alike = result.verdict.reasons == run.verdict.reasons
+    return result._replace(verdict=run.verdict) if is_held_alike else result
+
+
+def _list_held_copies(folder: Folder, run: Result) -> list[Path]:
+    names = [copy.name for copy in run.copies if not (folder.release / copy.name).exists()]
+    return [path for path in map(folder.restricted, names) if path.is_file()]
+
+
 @takes_options(*READING)
 def assess(
     real: Any,
@@ -227,7 +237,8 @@ def assess(
         real: A `Cohort`; or a path or a frame, with the options to read it by.
         synthetic: A `Cohort`, a path or a frame. It is read as the real table was.
         out: A folder for the report and assessment.json.
-        panel: A `PanelScore` of this synthetic table, or its file.
+        panel: A `PanelScore` of this synthetic table, or its file. In the folder of the run that made the table, it is
+            added to that run's report.
         seed: For the splits and the subsamples. Default: 0.
 
     Example:
@@ -257,11 +268,16 @@ def assess(
         announce(*notes)
         context = Context(files, notes, list_omissions(cohort._dataset))
         context = context if panel is None else replace(context, panel=load_panel(panel, aligned.table))
-        if run := _find_own_run(folder, files[0], files[1]):
-            inputs, context = _take_over(run, inputs, context)
-        result = judge(inputs, context)
+        announce_more_rows(files[1].rows, files[0].rows)
+        run = _find_own_run(folder, files[0], files[1])
+        held: list[Path] = []
+        if folder and run and context.panel and holdout is None:
+            result = _add_panel(run, context.panel, None if policy is None else applied)
+            held = _list_held_copies(folder, run)
+        else:
+            result = judge(*(_take_over(run, inputs, context) if run else (inputs, context)))
     protected = paths_among(cohort, synthetic, holdout, policy, panel)
     if folder:
         with folder.staged(protected) as staging:
-            publish_assessment(staging, folder, result)
+            publish_assessment(staging, folder, result, held)
     return Assessment(result, protected)

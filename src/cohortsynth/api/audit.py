@@ -17,7 +17,7 @@ from cohortsynth.auditing.auditor import TEXT_COLUMNS, Auditor, open_loss_lines
 from cohortsynth.auditing.measure import Lines
 from cohortsynth.auditing.objections import audit_objections
 from cohortsynth.auditing.result import AuditResult, EstimatorName
-from cohortsynth.auditing.wording import gain_headline, loss_headline
+from cohortsynth.auditing.wording import loss_headline
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Progress, no_progress
 from cohortsynth.core.folder import Folder
@@ -28,8 +28,10 @@ from cohortsynth.core.streams import resolve_seed
 from cohortsynth.core.versions import load_result
 from cohortsynth.core.wording import option
 from cohortsynth.core.workers import workers
+from cohortsynth.data.codebook import make_codebook
 from cohortsynth.data.dataset import Dataset
 from cohortsynth.evaluate.copies import find_copies
+from cohortsynth.evaluate.exposure import describe_gain
 from cohortsynth.evaluate.records import Input
 from cohortsynth.generate.balanced_sample import MOST_ROWS, looks_balanced
 from cohortsynth.generate.generator import Generator
@@ -92,7 +94,8 @@ class Audit:
             True
         """
         result = self._result
-        lines = [*result.objections, *gain_headline(result.gains), loss_headline(result.loss), *result.loss.warnings]
+        gain = describe_gain(result.shown_gains, result.policy)
+        lines = [*result.objections, *gain, loss_headline(result.loss), *result.loss.warnings]
         return "\n".join(lines)
 
 
@@ -154,6 +157,7 @@ def _audit_copies(
         min_shown=real.table.thresholds.min_shown,
         gain_limit=policy.limits.gain,
         gains=tuple(gains),
+        codebook=make_codebook(real.table),
     )
 
 

@@ -53,6 +53,8 @@ def _gain_advice(fitted: Fitted, exposed: Sequence[str], rows: int, limit: float
 
 def advise(fitted: Fitted, membership: MembershipEstimate, result: Result, rows: int) -> list[str]:
     """For a run that was held back: which columns carry the exposure, and what would pass."""
+    if result.verdict.passed:
+        return []
     failing = [finding for finding in result.findings if result.policy.doubts(finding)]
     lines = []
     if exposed := [finding.subject for finding in failing if finding.measure == "gain"]:
@@ -67,7 +69,7 @@ def advise(fitted: Fitted, membership: MembershipEstimate, result: Result, rows:
         lines.append('To pass, pool more patients, or have the policy say accept_unmeasured = ["membership"].')
     if failing and not fitted.generator.core.has_likelihood:
         lines.append("The default method limits what it gives away, and this one does not.")
-    return lines
+    return lines or list(result.verdict.advice)
 
 
 def anchor_estimate(estimate: MembershipEstimate, findings: Sequence[Finding], rows: int) -> MembershipEstimate:

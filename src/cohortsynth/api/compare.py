@@ -32,6 +32,7 @@ from cohortsynth.core.streams import Purpose, resolve_seed, stream
 from cohortsynth.core.wording import format_count, option
 from cohortsynth.core.workers import workers
 from cohortsynth.data.align import align_table
+from cohortsynth.data.codebook import make_codebook
 from cohortsynth.data.column import Column
 from cohortsynth.data.dataset import Dataset, RowBlocks
 from cohortsynth.data.table import Table
@@ -212,6 +213,7 @@ def compare(
     folder = Folder(Path(out))
     progress = progress or no_progress
     notes: list[Note] = []
+    lost_terms: dict[str, str] = {}
     unfinished = folder.restricted("compare-unfinished.json")
     with workers(jobs, cluster) as executor:
         cohort = read_cohort(data, options, executor, progress)
@@ -236,6 +238,10 @@ def compare(
         wanted = [(name, copy) for name in names for copy in range(1, copies + 1)]
         for name in sorted(names, key=lambda name: name not in added):  # which may not be installed
             entrant = _fit_entrant(name, table, real, mix_with_key(saved.seed, table.spec.key or ""), executor, notes)
+            absent = (
+                [note for note in entrant.generator.notes if note.code == "role_absent"] if entrant.generator else []
+            )
+            lost_terms |= {name: str(note) for note in absent}
             waiting = [copy for model, copy in wanted if model == name and (model, copy) not in scores]
             for batch in _batches(entrant, waiting, executor):
                 scores |= {(score.model, score.copy_number): score for score in batch}
@@ -251,7 +257,8 @@ def compare(
                 f"In {format_count(open_, 'data set')} the highest loss was not settled within {QUICK.cap} refits.",
             )
         )
-    study = Study([scores[key] for key in wanted], secrets, real.rows, table.spec.model.shrink, notes)
+    labelled = list(map(make_codebook(table).labeller(), secrets))
+    study = Study([scores[key] for key in wanted], labelled, real.rows, table.spec.model.shrink, notes, lost_terms)
     files = figure_files(study)
     report = folder.page("comparison")
     pages = {report.with_name(name): figure for name, figure in files.items()}

@@ -21,6 +21,17 @@ _ROLES: dict[str, Any] = {
     "time_unit": "days",
     "end_of_study": CLOSES,
 }
+_SPEC = {
+    "release": {"source": "A simulated colon cancer registry, 2002 to 2021"},
+    "columns": {
+        "age": {"label": "Age at diagnosis", "unit": "years"},
+        "sex": {"label": "Sex"},
+        "stage": {"label": "Stage"},
+        "diagnosis_date": {"label": "Date of diagnosis"},
+        "followup_days": {"label": "Follow-up", "unit": "days"},
+        "status": {"label": "Vital status"},
+    },
+}
 
 
 @takes_options(*MODELLING, "rows", "copies", "seed", "policy", "jobs", "cluster")
@@ -44,7 +55,7 @@ def demo(out: PathLike, *, progress: Progress | None = None, **options: Any) -> 
         staging.path_for(registry).write_bytes(simulate_registry().write_csv().encode())
         staging.path_for(label).write_bytes(f"{LABEL}\n".encode())
     announce(Note("simulated", LABEL))
-    real = read(registry, **_ROLES)
+    real = read(registry, spec=_SPEC, **_ROLES)
     real._simulated = True
     release = run(real, out, progress=progress, **select_options(options, list(options)))
     return replace(release, restricted=(registry, label, *release.restricted))

@@ -35,13 +35,14 @@ def _release(staging: Staging, folder: Folder, held: Path, sha256: str) -> Path:
     """It is copied, so that it gets the access rights of release/ on Windows too."""
     target = folder.release / held.name
     copy = staging.path_for_release(target)
-    shutil.copyfile(staging.moves[held], copy)
+    shutil.copyfile(staging.moves.get(held, held), copy)
     if hash_file(copy) != sha256:
         raise InputError(
             "file_changed",
             f"{held.name} changed after it was judged. Close what else uses {folder.root}, and run again.",
         )
-    staging.discard(held)
+    if held in staging.moves:
+        staging.discard(held)
     return target
 
 
@@ -53,10 +54,10 @@ def publish(
     copies: Sequence[Path] = (),
 ) -> list[Path]:
     """Stage all that reaches release/: `pages`, which hold aggregates, and the `copies` if the `evidence` passes them.
-    Those are staged in restricted/ until then, and the evidence names their hashes. Returns where they will lie."""
-    for path in folder.released_files():
-        if _must_leave(path, evidence):
-            staging.keep(path)
+    Those lie or are staged in restricted/, and the evidence names their hashes. Returns where they will lie."""
+    leaving = [path for path in folder.released_files() if _must_leave(path, evidence)]
+    for path in leaving and [*leaving, *folder.papers()]:  # which would vouch for what is gone
+        staging.keep(path)
     if isinstance(evidence, Result) and evidence.verdict.passed:
         hashes = {given.name: given.sha256 for given in evidence.inputs if given.role == "synthetic"}
         copies = [_release(staging, folder, held, hashes[held.name]) for held in copies]

@@ -5,18 +5,23 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Literal
 
-from cohortsynth.auditing.objections import describe_missing_loss, loss_objections
+from cohortsynth.auditing.objections import loss_objections
 from cohortsynth.auditing.result import Loss
+from cohortsynth.core.finding import Finding
+from cohortsynth.core.policy import Policy
+from cohortsynth.data.codebook import make_codebook
 from cohortsynth.evaluate.charts import draw_charts
-from cohortsynth.evaluate.headlines import write_headlines
+from cohortsynth.evaluate.exposure import describe_exposure
+from cohortsynth.evaluate.headlines import Fidelity, write_headlines
 from cohortsynth.evaluate.inputs import AssessmentInputs
-from cohortsynth.evaluate.measures import run_measures
+from cohortsynth.evaluate.measures import CHECKS, run_measures
 from cohortsynth.evaluate.omissions import Omission
-from cohortsynth.evaluate.records import Input
+from cohortsynth.evaluate.records import NOT_SHOWN, Input, Verdict
 from cohortsynth.evaluate.rounding import Rounding
 from cohortsynth.evaluate.rule_screen import screen_rules
-from cohortsynth.evaluate.verdict import decide, summarise_grades
+from cohortsynth.evaluate.verdict import decide, find_objections, summarise_grades
 from cohortsynth.panel.result import Panel
+from cohortsynth.report.labelling import label_finding
 from cohortsynth.report.result import Result
 from cohortsynth.vae.result import Latent
 
@@ -59,37 +64,52 @@ def _name_controls(inputs: AssessmentInputs, context: Context) -> Literal["holdo
     return "rehearsal" if inputs.split_halves.splits else context.control
 
 
+def conclude(result: Result, policy: Policy) -> Result:
+    """With the grades, the decision and the reasons that follow from its figures under this policy."""
+    findings = result.findings
+    panel = result.panel
+    rounding = Rounding.of(result.inputs, result.min_shown, policy)
+    label = result.codebook.labeller()
+
+    def shown(finding: Finding) -> Finding:
+        return label_finding(rounding(finding), label)
+
+    grades = summarise_grades(findings, panel.grade if panel else None)
+    held_to_policy = grades._replace(reliability=panel.grade_against(policy)) if panel else grades
+    others = loss_objections(result.loss, policy) + (panel.objections(policy) if panel else [])
+    objections = find_objections(findings, held_to_policy, policy, shown, others)
+    verdict = decide(findings, policy, objections)
+    exposure = describe_exposure([shown(f) for f in findings if f.measure in CHECKS], policy, objections)
+    error = (1 / result.patients + 1 / result.copies[0].rows) ** 0.5
+    headlines = write_headlines(exposure, Fidelity(findings, result.charts.pairs, error, shown, label), verdict.passed)
+    required = tuple(policy.required())
+    return result._replace(policy=policy, required=required, verdict=verdict, grades=grades, headlines=headlines)
+
+
 def judge(inputs: AssessmentInputs, context: Context) -> Result:
-    policy = inputs.policy
-    thresholds = inputs.real.table.thresholds
+    real = inputs.real.table
     findings = run_measures(inputs)
-    charts = draw_charts(inputs, findings)
-    grades = summarise_grades(findings, context.panel.grade if context.panel else None)
-    unknown = describe_missing_loss(context.loss, policy) + (context.panel.objections(policy) if context.panel else [])
-    verdict = decide(findings, grades, policy, loss_objections(context.loss, policy), unknown)
-    control = _name_controls(inputs, context)
-    error = (1 / len(inputs.real.table) + 1 / len(inputs.synthetic.table)) ** 0.5
-    rounding = Rounding.of(context.files, thresholds.min_shown, policy)
-    headlines, other_damage = write_headlines(findings, charts.pairs, verdict, error, control == "rehearsal", rounding)
-    return Result(
+    measured = Result(
         cohortsynth=version("cohortsynth"),
         inputs=tuple(context.files),
+        source=real.spec.release.source,
+        codebook=make_codebook(real),
         simulated=context.simulated,
         generator=context.generator,
-        control=control,
-        min_count=thresholds.min_count,
-        min_shown=thresholds.min_shown,
-        policy=policy,
-        verdict=verdict,
-        grades=grades,
-        headlines=headlines,
-        other_damage=other_damage,
+        control=_name_controls(inputs, context),
+        min_count=real.thresholds.min_count,
+        min_shown=real.thresholds.min_shown,
+        policy=inputs.policy,
+        verdict=Verdict(outcome="policy not met", title=NOT_SHOWN, reasons=()),
+        grades=summarise_grades(findings),
+        headlines=(),
         findings=tuple(findings),
-        charts=charts,
+        charts=draw_charts(inputs, findings),
         omissions=tuple(context.omissions),
-        rules=screen_rules(inputs.real.table, inputs.synthetic.table),
+        rules=screen_rules(real, inputs.synthetic.table),
         panel=context.panel,
         latent=context.latent,
         loss=context.loss,
         notes=(*_describe_samples(inputs), *context.notes),
     )
+    return conclude(measured, inputs.policy)

@@ -21,7 +21,7 @@ from cohortsynth.core.files import Staging, stage_files
 from cohortsynth.core.folder import number_copies
 from cohortsynth.core.keys import mix_with_key
 from cohortsynth.core.model_file import damaged_model_error, load_model, save_model
-from cohortsynth.core.notes import Note, announce
+from cohortsynth.core.notes import Note, announce, announce_more_rows
 from cohortsynth.core.options import (
     MODELLING,
     READING,
@@ -139,6 +139,7 @@ def resolve_rows(rows: int | None, copies: int, patients: int) -> int:
             "too_large",
             f"{rows:,} rows are more than one data set may hold. Ask for fewer, in more {option('copies')}.",
         )
+    announce_more_rows(int(rows), patients)
     return int(rows)
 
 

@@ -224,7 +224,7 @@ class _Run:
         """The model gets the decision, and a decision to hold back gets advice."""
         released = self.rows * self.copies
         membership = clearance.anchor_estimate(membership, result.findings, released)
-        advice = [] if result.verdict.passed else clearance.advise(fitted, membership, result, released)
+        advice = clearance.advise(fitted, membership, result, released)
         cleared = clearance.clear_run(result, advice, membership, released, self.balanced)
         generator = fitted.generator._replace(clearance=cleared, balanced=False)
         return generator, result._replace(verdict=result.verdict._replace(advice=tuple(map(with_flags, advice))))

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import textwrap
 import warnings
 from collections.abc import Iterable, Sequence
 from math import ceil, isfinite
@@ -20,6 +21,8 @@ _BLUE = "#0072b2"
 _PALE = "#9ccbe8"
 _ORANGE = "#d55e00"
 _GREY = "#dddddd"
+_MARKERS = "osD^vP*Xh"
+_WIDTH = 7  # inches, which print at full size on A4
 
 
 def _finite(study: Study, model: str, measure: str) -> list[float]:
@@ -47,7 +50,8 @@ def _boxes(axes: Axes, study: Study, measure: str, title: str) -> None:
             remark = f"{infinite} infinite" if infinite else "not measured"
             axes.text(index, 0.97, remark, rotation=90, ha="center", va="top", transform=axes.get_xaxis_transform())
     axes.set_xticks(range(len(study.models)), study.models, rotation=30, ha="right", rotation_mode="anchor")
-    axes.set(title=title, xlim=(-0.6, len(study.models) - 0.4))
+    axes.set_title(textwrap.fill(title, 36 if measure in UTILITY else 80), fontsize=9, weight="bold")
+    axes.set(xlim=(-0.6, len(study.models) - 0.4))
     every = [value for model in study.models for value in _finite(study, model, measure)]
     if (
         measure != "loss" and min(every, default=0) > 0 and max(every) > 15 * min(every)
@@ -60,35 +64,35 @@ def _boxes(axes: Axes, study: Study, measure: str, title: str) -> None:
 def _utility(study: Study) -> Figure:
     measures = [measure for measure in study.measures if measure in UTILITY]
     rows = ceil(len(measures) / 2)
-    figure = Figure((9, 3.2 * rows), layout="constrained")
+    figure = Figure((_WIDTH, 3.0 * rows), layout="constrained")
     for index, measure in enumerate(measures, 1):
         _boxes(figure.add_subplot(rows, 2, index), study, measure, UTILITY[measure])
     return figure
 
 
 def _loss(study: Study) -> Figure:
-    figure = Figure((6, 3.6), layout="constrained")
+    figure = Figure((_WIDTH, 3.6), layout="constrained")
     _boxes(figure.add_subplot(), study, "loss", _loss_title(study))
     return figure
 
 
 def _trade_off(study: Study) -> Figure:
-    figure = Figure((7.5, 4.8), layout="constrained")
+    figure = Figure((_WIDTH, 4.6), layout="constrained")
     axes = figure.add_subplot()
     front = study.frontier()
     points = {model: point for model, point in study.points().items() if isfinite(point[0])}
     line = np.array([points[model] for model in front if model in points]).reshape(-1, 2)
-    axes.plot(*line.T, "o-", color=_ORANGE, label="frontier", zorder=3)
-    for rank, (model, (loss, gap)) in enumerate(sorted(points.items(), key=lambda item: item[1])):
+    axes.plot(*line.T, color=_ORANGE, label="frontier")
+    distinct = {model: point for model, point in points.items() if not study.twin_of(model)}
+    for marker, (model, (loss, gap)) in zip(_MARKERS, distinct.items(), strict=False):
         across, up = (np.quantile(_finite(study, model, m), [0.25, 0.75]) for m in ("loss", study.yardstick))
-        axes.plot(across, [gap, gap], [loss, loss], up, color=_ORANGE if model in front else _BLUE, linewidth=0.8)
-        axes.plot(loss, gap, "o", color=_BLUE, markerfacecolor="white")
-        weight = "bold" if model == study.recommended() else "normal"
-        axes.annotate(
-            title_of(model), (loss, gap), (5, -13 if rank % 2 else 6), textcoords="offset points", weight=weight
-        )
+        colour = _ORANGE if model in front else _BLUE
+        axes.plot(across, [gap, gap], [loss, loss], up, color=colour, linewidth=0.8)
+        label = " = ".join([title_of(model), *(twin for twin in points if study.twin_of(twin) == model)])
+        face = colour if model == study.recommended() else "white"
+        axes.plot(loss, gap, marker, color=colour, markerfacecolor=face, markersize=8, label=label, zorder=3)
     if (best := study.median(RESAMPLING, study.yardstick)) is not None:
-        axes.axhline(best, color="grey", linestyle="--", linewidth=1, label="resampling (never released)")
+        axes.axhline(best, color="grey", linestyle="--", linewidth=1, label="resampling\n(never released)")
     axes.set(xlabel=_loss_title(study), ylabel=UTILITY[study.yardstick], xlim=(0, None))
     gaps = [gap for _, gap in points.values()]
     if min([*gaps, best or 1]) > 0 and max(gaps, default=0) > 3 * min(gaps, default=0):
@@ -96,7 +100,7 @@ def _trade_off(study: Study) -> Figure:
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "235" else "")
     axes.margins(x=0.12)
-    axes.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside right upper")
     return figure
 
 

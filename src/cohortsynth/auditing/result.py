@@ -4,8 +4,12 @@ from math import inf
 from typing import Literal
 
 from cohortsynth.core.finding import Finding
+from cohortsynth.core.policy import Limits, Policy
 from cohortsynth.core.record import Record
+from cohortsynth.core.wording import only_if
+from cohortsynth.data.codebook import Codebook
 from cohortsynth.evaluate.records import Input
+from cohortsynth.evaluate.rounding import Rounding
 from cohortsynth.generate.budget import Budget
 
 EstimatorName = Literal["refit", "importance"]
@@ -44,9 +48,9 @@ class SecretLoss(Record):
 
     @property
     def stated(self) -> str:
-        """Where the refits did not settle it, the screen may be off either way, so only they are quoted."""
-        sure = self.settled or self.infinite or self.highest_refitted is None
-        return loss_text(self.maximum) if sure else f"at least {loss_text(self.highest_refitted)}"
+        """Where the refits did not settle it, the screen's value stands, and may be off either way."""
+        is_sure = self.settled or self.infinite or self.maximum is None
+        return only_if(not is_sure, "about ") + loss_text(self.maximum)
 
 
 class Loss(Record):
@@ -94,3 +98,15 @@ class AuditResult(Record):
     min_shown: int
     gain_limit: float | None = None
     gains: tuple[Finding, ...] = ()
+    codebook: Codebook = Codebook()
+
+    @property
+    def policy(self) -> Policy:
+        """As far as it is stored."""
+        return Policy(limits=Limits(gain=self.gain_limit or 1, privacy_loss=self.limit))
+
+    @property
+    def shown_gains(self) -> list[Finding]:
+        rounding = Rounding.of(self.inputs, self.min_shown, self.policy)
+        label = self.codebook.labeller()
+        return [rounding(gain)._replace(subject=label(gain.subject)) for gain in self.gains]

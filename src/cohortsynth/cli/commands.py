@@ -63,18 +63,21 @@ def _describe_model(model: "cs.Model") -> dict[str, Any]:
 
 def _describe_assessment(assessment: "cs.Assessment") -> dict[str, Any]:
     """No more than the report shows, since the output may be logged."""
-    shown = assessment._result.rounded().model_dump(
-        mode="json", include={"verdict", "grades", "headlines", "other_damage", "findings"}
-    )
+    shown = assessment._result.rounded().model_dump(mode="json", include={"verdict", "grades", "headlines", "findings"})
     return {"decision": shown["verdict"]["title"], "passed": assessment.passed, **shown}
+
+
+def _list_pages(pages: list[Path]) -> str:
+    return f"{pages[0]}, and beside it {', '.join(page.name for page in pages[1:])}"
 
 
 def _report_release(release: "cs.Release") -> Success:
     passed = release.assessment.passed
     names = ", ".join(path.name for path in release.restricted)
+    pages = [release.report, *Folder(release.report.parents[1]).papers()]
     written = [
         only_if(not passed, "held back: ") + list_paths(release.synthetic),
-        str(release.report),
+        _list_pages(pages),
         f"confidential, in {release.restricted[0].parent}: {names}",
     ]
     sections = {
@@ -89,7 +92,7 @@ def _report_release(release: "cs.Release") -> Success:
         "real": _describe_cohort(release.real),
         "model": _describe_model(release.model),
     }
-    return Success(sections, [*release.synthetic, release.report, *release.restricted], result, passed)
+    return Success(sections, [*release.synthetic, *pages, *release.restricted], result, passed)
 
 
 @command(*_RELEASE, "seed", *_WORKERS, *MODELLING)
@@ -151,10 +154,11 @@ def assess(real: _Data, synthetic: _Synthetic, out: _Folder, **options: Any) -> 
         cohort = _read(real, options)
         assessment = cs.assess(cohort, synthetic, out, **options)
     folder = Folder(out)
-    written = f"{folder.report}\nconfidential: {folder.assessment}"
+    pages = [folder.report, *folder.papers()]
+    written = f"{_list_pages(pages)}\nconfidential: {folder.assessment}"
     sections = {"Read": cohort.summary(), "Verdict": assessment.summary(), "Wrote": written}
     result = {**_describe_assessment(assessment), "real": _describe_cohort(cohort)}
-    return Success(sections, [folder.report, folder.assessment], result, assessment.passed)
+    return Success(sections, [*pages, folder.assessment], result, assessment.passed)
 
 
 @command("secret", "estimator", "refits", "policy", "seed", *_WORKERS)

@@ -7,6 +7,7 @@ from cohortsynth.core.record import Record
 Grade = Literal["very good", "good", "poor"]
 Reliability = Literal["very good", "average", "poor"]  # the panel's grade
 GRADES: tuple[Grade, ...] = ("very good", "good", "poor")
+RANKS = {"very good": 0, "good": 1, "average": 1, "poor": 2}
 
 
 class Estimate(Record):
@@ -25,9 +26,9 @@ class Key(NamedTuple):
 
 
 class Finding(Record):
-    """`reference` is what real patients score against real ones. `real` and `synthetic` are the two figures
-    that the value compares, where there are two. `note` says why there is no value, or qualifies it.
-    `remark` is a detail that the tables of figures leave out.
+    """`reference` is what real patients score against real ones, and `worst_reference` what they typically score on
+    the worst subject of a graded measure. `real` and `synthetic` are the two figures that the value compares, where
+    there are two. `note` says why there is no value, or qualifies it. `remark` is a detail that the tables leave out.
 
     `subject` is a column, a level or a subset, and is empty for all patients. `endpoint` is the status column of a
     figure of follow-up. `table` and `analysis` are None for the patients' own table and the built-in analyses."""
@@ -40,6 +41,7 @@ class Finding(Record):
     value: float | None = None
     interval: tuple[float, float] | None = None
     reference: float | None = None
+    worst_reference: float | None = None
     grade: Grade | None = None
     real: Estimate | None = None
     synthetic: Estimate | None = None

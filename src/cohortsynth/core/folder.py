@@ -11,6 +11,11 @@ from cohortsynth.core.files import RELEASE, RESTRICTED, Staging, page_kind, refu
 from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.wording import format_count, option
 
+REPORT = "report.html"
+DECISION = "decision.html"
+CODEBOOK = "codebook.csv"
+NOTICE = "README.txt"
+PAPERS = (DECISION, CODEBOOK, NOTICE)
 PANEL_KEY = "panel-key.json"
 PANEL_PAGES = "panel-pages"
 PANEL_SCORE = "panel-score.json"
@@ -47,7 +52,7 @@ class Folder:
 
     @property
     def report(self) -> Path:
-        return self.release / "report.html"
+        return self.release / REPORT
 
     @property
     def assessment(self) -> Path:
@@ -68,6 +73,10 @@ class Folder:
 
     def released_files(self) -> list[Path]:
         return [path for path in sorted(self.release.rglob("*")) if path.is_symlink() or path.is_file()]
+
+    def papers(self) -> list[Path]:
+        """Those that lie beside the report."""
+        return [path for name in PAPERS if (path := self.release / name).is_file()]
 
     def files_of_a_run(self) -> list[Path]:
         """Those in restricted/."""

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import PlainSerializer, PlainValidator
 
-from cohortsynth.core.wording import format_count, with_keywords
+from cohortsynth.core.wording import describe_more_rows, format_count, with_keywords
 
 NoteCode = Literal[
     "encoding_detected",
@@ -54,6 +54,7 @@ NoteCode = Literal[
     "not_balanced",
     "unchecked",
     "gain_not_covered",
+    "more_rows",
     "restricted",
     "format_changed",
     "columns_unassessed",
@@ -136,6 +137,11 @@ def announce(*notes: Note) -> None:
     """Log them as warnings. Each record has the note itself as its `note`."""
     for note in notes:
         LOGGER.warning("%s", note, extra={"note": note})
+
+
+def announce_more_rows(rows: int, patients: int) -> None:
+    if message := describe_more_rows(rows, patients):
+        announce(Note("more_rows", message, count=rows))
 
 
 def _load(stored: Any) -> Note:

@@ -1,6 +1,7 @@
 """The custodian's policy: what counts as leakage, and what must have been measured."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterable
+from typing import Annotated, Literal, cast
 
 from pydantic import Field
 
@@ -47,19 +48,29 @@ class LowestGrades(Record):
 
 class Policy(Record):
     format: Literal[2] = 2
+    name: Annotated[str, Field(min_length=1, max_length=120)] | None = None
     confidence: Annotated[float, Field(ge=0.5, le=0.9999)] = 0.99
     require: tuple[Check, ...] = ()
     accept_unmeasured: tuple[Check, ...] = ()
     limits: Limits = Field(default_factory=Limits)
     grades: LowestGrades = Field(default_factory=LowestGrades)
 
-    def required(self) -> list[str]:
+    def required(self) -> list[Check]:
         """The checks that must have been measured: membership and every limit that the custodian stated, unless they
         accept otherwise, and those under `require`. A share that is limited to 1 is not limited."""
         stated = [check for check, limit in self.limits if check in self.limits.model_fields_set and limit is not None]
         stated = [check for check in stated if check == "privacy_loss" or getattr(self.limits, check) < 1]
         implied = [check for check in ("membership", *stated) if check not in self.accept_unmeasured]
-        return list(dict.fromkeys([*implied, *self.require]))
+        return cast(list[Check], list(dict.fromkeys([*implied, *self.require])))
+
+    def requiring(self, checks: Iterable[Check]) -> "Policy":
+        """A stored policy has every limit written out. This is the one that needed only these checks measured."""
+        return self._replace(limits=Limits.model_construct(set(), **dict(self.limits)), require=tuple(checks))
+
+    def is_past_limit(self, finding: Finding) -> bool:
+        """Whether the estimate is, whatever its interval."""
+        limit = getattr(self.limits, finding.measure, None)
+        return limit is not None and finding.value is not None and finding.value > limit
 
     def exceeded_by(self, finding: Finding) -> bool:
         """Whether the whole interval lies past the limit; or the value, of a figure that has no sampling error."""
@@ -69,7 +80,5 @@ class Policy(Record):
 
     def doubts(self, finding: Finding) -> bool:
         """Whether the estimate lies past the limit, and its interval excludes chance."""
-        limit = getattr(self.limits, finding.measure, None)
-        if limit is None or finding.value is None:
-            return False
-        return finding.value > limit and (not finding.interval or finding.interval[0] > (finding.reference or 0))
+        is_beyond_chance = not finding.interval or finding.interval[0] > (finding.reference or 0)
+        return self.is_past_limit(finding) and is_beyond_chance

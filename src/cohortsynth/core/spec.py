@@ -49,6 +49,10 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | int | float | date) else value
 
 
+def _with_text_keys(value: Any) -> Any:
+    return {_as_text(key): item for key, item in value.items()} if isinstance(value, dict) else value
+
+
 def _name_tab(value: Any) -> Any:
     return "\t" if value in ("tab", "\\t") else value
 
@@ -72,6 +76,7 @@ Texts = Annotated[tuple[Annotated[str, BeforeValidator(_as_text)], ...], BeforeV
 Status = Annotated[str, Field(min_length=1), BeforeValidator(_as_text)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_distinct)]
 Term = Annotated[Names, Field(min_length=1, max_length=3)]
+Label = Annotated[str, Field(min_length=1, max_length=200)]
 Position = Annotated[int, Field(ge=1)]
 Degrees = Annotated[int, Field(ge=1, le=12)]
 
@@ -136,6 +141,9 @@ class ColumnSpec(Record):
     missing: Texts | None = None
     codes: Texts | None = None
     keep_case: bool | None = None
+    label: Label | None = None
+    unit: Annotated[str, Field(min_length=1, max_length=40)] | None = None
+    level_labels: Annotated[dict[str, Label], BeforeValidator(_with_text_keys)] = Field(default_factory=dict)
 
 
 class Terms(Record):
@@ -245,6 +253,19 @@ class AnalysisSpec(Record):
     ] = ()
 
 
+class PanelSpec(Record):
+    note: Annotated[
+        Annotated[str, Field(max_length=4000)] | None,
+        Setting("For the reviewers, on their first screen.", '"Women operated on from 1984 to 1989."'),
+    ] = None
+
+
+class ReleaseSpec(Record):
+    source: Annotated[
+        Label | None, Setting("What the decision page calls the real data.", '"Colon cancer registry, 2002 to 2021"')
+    ] = None
+
+
 class Spec(Record):
     format: Literal[2] = 2
     key: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")] | None = Field(default=None, repr=False)
@@ -257,6 +278,8 @@ class Spec(Record):
     audit: AuditSpec = Field(default_factory=AuditSpec)
     analysis: AnalysisSpec = Field(default_factory=AnalysisSpec)
     assess: AssessSpec = Field(default_factory=AssessSpec)
+    panel: PanelSpec = Field(default_factory=PanelSpec)
+    release: ReleaseSpec = Field(default_factory=ReleaseSpec)
     columns: dict[str, ColumnSpec] = Field(default_factory=dict)
 
 

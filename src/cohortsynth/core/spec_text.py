@@ -19,7 +19,8 @@ _COLUMN_HELP = (
     "A column's type is category, number, date, id (comes back with fresh values) or omit (comes back",
     'empty). It may also set date_format = "%d/%m/%Y", missing = ["-"], keep_case = true, and codes = ["999"]',
     "for values that are no measurement. Its shape says how a cell splits into parts, which are listed as columns:",
-    "pattern, timestamp, partial date, list, slots, or plain for not at all.",
+    "pattern, timestamp, partial date, list, slots, or plain for not at all. Every page and the codebook use its",
+    'label = "Menopause", unit = "mm" and level_labels = { 0 = "before", 1 = "after" }.',
 )
 
 

@@ -1,7 +1,7 @@
 """What the columns are, what part each plays, and which rules hold: as declared, and where not, as inferred."""
 
 from datetime import date
-from typing import Literal
+from typing import Literal, get_args
 
 from cohortsynth.core.record import Record
 from cohortsynth.core.spec import ColumnSpec, ColumnType, RulesSpec, ShapeName, Spec, TimeUnit
@@ -63,6 +63,8 @@ class Domain(Record):
     def declared(cls, spec: Spec) -> "Domain":
         roles = {key: getattr(spec.follow_up, key) for key in _OF_FOLLOW_UP}
         roles |= {role: getattr(spec.model, role) for role in (*COVARIATE_ROLES, "weight")}
+        unit = spec.columns.get(spec.follow_up.time or "", ColumnSpec()).unit
+        roles["time_unit"] = spec.follow_up.time_unit or (unit if unit in get_args(TimeUnit) else None)
         types = {name: column.type for name, column in spec.columns.items() if column.type}
         shapes = {name: column.shape for name, column in spec.columns.items() if column.shape}
         codes = {name: column.codes for name, column in spec.columns.items() if column.codes is not None}

@@ -1,22 +1,28 @@
 """The same Cox model on both tables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import log
 
 import numpy as np
 
 from cohortsynth.core.arrays import Floats
 from cohortsynth.core.finding import Estimate, Finding
+from cohortsynth.core.wording import format_some, only_if
+from cohortsynth.evaluate.baseline import find_later_columns
 from cohortsynth.evaluate.inputs import AssessmentInputs
 from cohortsynth.evaluate.metric import Metric, Placement
 from cohortsynth.evaluate.patients import Patients, Schema
 from cohortsynth.stats.intervals import critical
-from cohortsynth.stats.survival import CoxFit, cox
+from cohortsynth.stats.survival import CoxFit, cox, n_at_risk
 
 _EVENTS_PER_TERM = 4
 _MOST_TERMS = 60
+_PROBED = 5000
 _WIDEST_ERROR = 5
+_LARGEST_LOG = log(1000)
+_NO_CONVERGENCE = "the Cox model does not converge in one of the tables"
 
 NO_FOLLOW_UP = "the table has no follow-up"
 _LISTED = (Placement("hazard_ratios"),)
@@ -26,40 +32,60 @@ METRICS = (
 )
 
 
+_Term = tuple[int, int | None]  # (row of the numbers, None) or (row of the codes, level)
+
+
+def _list_terms(schema: Schema, real: Patients, names: list[str]) -> dict[str, _Term]:
+    terms: dict[str, _Term] = {}
+    for name in names:
+        index = schema.names.index(name)
+        if index < len(schema.numbers):
+            terms[f"{name}, per SD"] = (index, None)
+            continue
+        index = index - len(schema.numbers)
+        category = schema.categories[index]
+        events = np.bincount(real.codes[index][real.event], minlength=len(category.counts))
+        levels = [code for code in range(1, len(category.labels)) if events[code] >= schema.min_shown]
+        terms |= {category.title(code): (index, code) for code in levels}
+    return terms
+
+
+def _strengths(x: Floats, real: Patients) -> Floats:
+    """Each term's z on its own, by the score test with the variance of a Poisson model."""
+    times, events = np.unique(real.time[real.event], return_counts=True)
+    hazard = np.append(0, np.cumsum(events / n_at_risk(real.time, times)))
+    expected = hazard[np.searchsorted(times, real.time, side="right")]
+    x = x - expected @ x / (expected.sum() or 1)
+    return np.asarray(np.abs((real.event - expected) @ x) / np.sqrt(expected @ x**2 + 1e-12))
+
+
 @dataclass(frozen=True)
 class CoxModel:
-    """Terms chosen on the real patients: (row of the numbers, None) or (row of the codes, level)."""
+    """Terms chosen on the real patients. `left_out` found no room, and `later` columns were not known at entry."""
 
     schema: Schema
-    terms: dict[str, tuple[int, int | None]]
-    left_out: list[str]
+    terms: dict[str, _Term]
+    left_out: Sequence[str] = ()
+    later: Sequence[str] = ()
 
     @classmethod
     def choose(cls, schema: Schema, real: Patients) -> "CoxModel":
+        """As many terms as the events carry, the strongest first."""
         real = real.followed()
-        terms: dict[str, tuple[int, int | None]] = {}
-        for name in sorted(
-            schema.names, key=lambda name: name not in (schema.roles.age, schema.roles.sex, schema.roles.stage)
-        ):
-            index = schema.names.index(name)
-            if name in schema.roles.outcome:
-                continue
-            if index < len(schema.numbers):
-                terms[f"{name}, per SD"] = (index, None)
-                continue
-            category = schema.categories[index - len(schema.numbers)]
-            index = index - len(schema.numbers)
-            events = np.bincount(real.codes[index][real.event], minlength=len(category.counts))
-            levels = [code for code in range(1, len(category.labels)) if events[code] >= schema.min_shown]
-            terms |= {category.title(code): (index, code) for code in levels}
+        later = find_later_columns(schema, real)
+        first = (schema.roles.age, schema.roles.sex, schema.roles.stage)
+        names = [name for name in schema.names if name not in (*schema.roles.outcome, *later)]
+        terms = _list_terms(schema, real, sorted(names, key=lambda name: name not in first))
         room = min(real.event.sum() // _EVENTS_PER_TERM, _MOST_TERMS)
-        kept: dict[str, tuple[int, int | None]] = {}
-        probe = real.some(2000, np.random.default_rng(0))
-        for title, term in list(terms.items())[: 2 * room]:
-            x = cls(schema, kept | {title: term}, []).design(probe)
-            if len(kept) < room and np.linalg.matrix_rank(x - x.mean(axis=0), tol=1e-6) > len(kept):
-                kept[title] = term
-        return cls(schema, kept, [title for title in terms if title not in kept])
+        probe = real.some(_PROBED, np.random.default_rng(0))
+        x = cls(schema, terms).design(probe)
+        kept: list[int] = []
+        for index in np.argsort(-_strengths(x, probe).round(6), kind="stable")[: 2 * room].tolist():
+            trial = x[:, [*kept, index]]
+            if len(kept) < room and np.linalg.matrix_rank(trial - trial.mean(axis=0), tol=1e-6) > len(kept):
+                kept.append(index)
+        chosen = {title: term for index, (title, term) in enumerate(terms.items()) if index in kept}
+        return cls(schema, chosen, [title for title in terms if title not in chosen], later)
 
     def design(self, patients: Patients) -> Floats:
         """A missing number stands at the real mean."""
@@ -71,8 +97,7 @@ class CoxModel:
         patients = patients.followed()
         if not self.terms or patients.event.sum() < self.schema.min_shown:
             return None
-        fit = cox(self.design(patients), patients.time, patients.event)
-        return fit if fit.converged else None
+        return cox(self.design(patients), patients.time, patients.event)
 
 
 def overlap(a: tuple[float, float], b: tuple[float, float]) -> float:
@@ -81,14 +106,23 @@ def overlap(a: tuple[float, float], b: tuple[float, float]) -> float:
     return (shared / (a[1] - a[0]) + shared / (b[1] - b[0])) / 2
 
 
+def _why_no_estimate(fits: Sequence[CoxFit], index: int) -> str:
+    if len(fits) < 2:
+        return "one of the tables has too few events"
+    if not all(fit.converged for fit in fits):
+        return _NO_CONVERGENCE
+    is_open = any(fit.errors[index] > _WIDEST_ERROR or abs(fit.coefficients[index]) > _LARGEST_LOG for fit in fits)
+    return only_if(is_open, "its estimate does not converge in one of the tables")
+
+
 def compare_hazard_ratios(model: CoxModel, real: Patients, other: Patients) -> Iterator[Finding]:
     fits = [fit for fit in (model.fit(real), model.fit(other)) if fit]
     overlaps = []
+    why_not = "there are too few events, or no covariates"
     for index, title in enumerate(model.terms):
-        if len(fits) < 2 or any(fit.errors[index] > _WIDEST_ERROR or abs(fit.coefficients[index]) > 20 for fit in fits):
-            yield Finding(
-                measure="cox_overlap", subject=title, note="one of the tables has too few such events for an estimate"
-            )
+        if reason := _why_no_estimate(fits, index):
+            why_not = reason
+            yield Finding(measure="cox_overlap", subject=title, note=reason)
             continue
         logs = [(fit.coefficients[index], critical(0.95) * fit.errors[index]) for fit in fits]
         ours, theirs = (Estimate(value=np.exp(b), interval=(np.exp(b - half), np.exp(b + half))) for b, half in logs)
@@ -96,10 +130,11 @@ def compare_hazard_ratios(model: CoxModel, real: Patients, other: Patients) -> I
         yield Finding(measure="cox_overlap", subject=title, value=overlaps[-1], real=ours, synthetic=theirs)
     for title in model.left_out:
         yield Finding(measure="cox_overlap", subject=title, note="too few events for more terms, or it repeats others")
+    note = only_if(model.later, f"left out, as recorded during follow-up: {format_some(model.later, 12)}")
     if overlaps:
-        yield Finding(measure="cox_mean_overlap", value=float(np.mean(overlaps)))
+        yield Finding(measure="cox_mean_overlap", value=float(np.mean(overlaps)), note=note)
     else:
-        yield Finding(measure="cox_mean_overlap", note="too few events, or no covariates")
+        yield Finding(measure="cox_mean_overlap", note=why_not)
 
 
 def choose_cox_model(inputs: AssessmentInputs) -> CoxModel:

@@ -1,15 +1,20 @@
-"""The things most worth knowing, in plain sentences: chosen by the exact figures, and quoting rounded ones."""
+"""The reasons on the first screen. They quote the figures as the report shows them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from math import atanh
 from typing import NamedTuple
 
 from cohortsynth.core.finding import Finding
-from cohortsynth.core.wording import only_if
+from cohortsynth.core.wording import format_figure, format_some, only_if
+from cohortsynth.evaluate.exposure import percent
+from cohortsynth.evaluate.measures import METRICS, graded_for
 from cohortsynth.evaluate.metric import VERY_GOOD_GAP
-from cohortsynth.evaluate.records import Pair, Verdict
-from cohortsynth.evaluate.rounding import Rounding
+from cohortsynth.evaluate.records import Pair
+from cohortsynth.evaluate.verdict import Shown
 
+MOST_REASONS = 5
+BEYOND_CHANCE = 3  # times the reference
 _DAMAGE = 4  # standard errors: beyond what chance gives among the many comparisons made
 _CLEAR = 3.3  # standard errors: a p-value of 0.001
 _NOTABLE_GAP = 0.03  # between survival curves
@@ -18,241 +23,249 @@ _URGENT = 1e6
 _NOTABLE_AUC = 0.05  # lost in predicting a column
 _NOTABLE_SCATTER = 0.5
 _TOLD_APART = 0.65  # an AUC, at the lower end of its interval
-_HEADLINES = 3
+_LEAST_OVERLAP = 0.1  # the report shows less as none
+_BY_CHANCE = ", which chance can explain in tables of this size"
 
 
-class _Item(NamedTuple):
+class _Damage(NamedTuple):
+    """`brief` names it where the sentence has no room."""
+
     weight: float
     sentence: str
+    brief: str
 
 
-def _of(findings: Sequence[Finding], *measures: str) -> list[tuple[Finding, float]]:
-    return [(f, f.value) for f in findings if f.measure in measures and f.value is not None]
+class _Likeness(NamedTuple):
+    """`kept` goes before the `clause`, where the difference is small."""
+
+    topic: str
+    kept: str
+    clause: str
 
 
-def _quoted(finding: Finding, rounding: Rounding) -> float:
-    return rounding(finding).value or 0
+_Items = Iterator[_Damage | _Likeness]
 
 
-def _percent(share: float) -> str:
-    return f"{round(100 * share, 1):g}"
+@dataclass(frozen=True)
+class Fidelity:
+    """What a reason is chosen by: the exact figures. `error` is the standard error of a difference, in SDs."""
 
+    findings: Sequence[Finding]
+    pairs: Sequence[Pair]
+    error: float
+    shown: Shown
+    label: Callable[[str], str]
 
-def _privacy(findings: Sequence[Finding], verdict: Verdict, rehearsed: bool, rounding: Rounding) -> str:
-    if verdict.outcome != "passed":
-        return verdict.reasons[0]
-    copies = (
-        "No unique real patient has an exact synthetic match"
-        if _of(findings, "copies")
-        else "Copying could not be measured"
-    )
-    for f, _ in _of(findings, "copies")[:1]:
-        shown = rounding(f)
-        if f.synthetic and f.synthetic.value and shown.real and shown.synthetic:
-            share = f"About {_percent(shown.synthetic.value)}%" if shown.synthetic.value else "Very few"
-            copies = (
-                f"{share} of the unique real patients have an exact synthetic match, where chance alone "
-                f"gives about {_percent(shown.real.value)}%"
+    def _of(self, *measures: str) -> list[tuple[Finding, float]]:
+        """The largest first."""
+        found = [(f, f.value) for f in self.findings if f.measure in measures and f.value is not None]
+        return sorted(found, key=lambda item: -item[1])
+
+    def _quote(self, finding: Finding) -> tuple[str, str]:
+        """Its subject, and its value as a percentage."""
+        shown = self.shown(finding)
+        return shown.subject, percent(shown.value or 0)
+
+    def _changed_columns(self) -> _Items:
+        sentences = {
+            "lost_level": "A category is lost: no synthetic patient has {}, though up to {}% of real ones do",
+            "emptier": "{} comes back much emptier: it is missing for up to {}% more of the patients",
+            "new_kind": "The synthetic table has {}, for up to {}% of its patients, and the real one next to none",
+        }
+        briefs = {"lost_level": "{} is lost", "emptier": "{} is much emptier", "new_kind": "{}"}
+        for measure, sentence in sentences.items():
+            if found := self._of(measure):
+                subject, share = self._quote(found[0][0])
+                others = [self.label(finding.subject) for finding, _ in found[1:]]
+                more = only_if(others, f" So it is with {format_some(others, 3)}.")
+                text = f"{sentence.format(subject, share)}.{more}"
+                yield _Damage(_URGENT + found[0][1], text, briefs[measure].format(subject))
+
+    def _subgroups(self) -> _Items:
+        def notable(*measures: str) -> Finding | None:
+            graded = [f for f, _ in self._of(*measures) if f.grade in ("good", "poor")]
+            return max(graded, key=lambda f: (f.measure == "subgroup_outcome", f.interval or (0, 0)), default=None)
+
+        if worst := notable("subgroup_outcome", "subgroup_share"):
+            shown = self.shown(worst)
+            what = f"{shown.note} among {shown.subject}" if worst.note else f"the share with {shown.subject}"
+            weight = _URGENT / 2 if worst.measure == "subgroup_outcome" else _DAMAGE + 3
+            how = "differs far beyond chance"
+            if shown.real and shown.synthetic:
+                synthetic, real = shown.synthetic.value, shown.real.value
+                how = f"is about {synthetic:.0%} in synthetic patients, but {real:.0%} in real ones"
+            yield _Damage(weight, f"A subgroup is wrong: {what} {how}.", what)
+        if worst := notable("subgroup_copies", "subgroup_exposure"):
+            whom = f"those with {self.label(worst.subject)}"
+            yield _Damage(
+                _DAMAGE + 3, f"Synthetic patients lie far nearer than chance to {whom}.", f"nearness to {whom}"
             )
-    for f, _ in _of(findings, "membership"):
-        area = _quoted(f, rounding)
-        low, high = rounding(f).interval or (area, area)
-        return (
-            f"{copies}. {'In a rehearsal on half the patients, an' if rehearsed else 'An'} intruder guessing who was "
-            f"in the real data was right {area:.0%} of the time (between {low:.0%} and {high:.0%}); 50% is chance."
-        )
-    return f"{copies}. Whether an intruder could tell who was in the real data was not measured."
 
-
-def _lost(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
-    sentence = "A category is lost: no synthetic patient has {}, though up to {}% of real ones do."
-    items = [
-        _Item(_URGENT + share, sentence.format(f.subject, _percent(_quoted(f, rounding))))
-        for f, share in _of(findings, "lost_level")
-    ]
-    return [max(items)] if items else []
-
-
-def _changed_columns(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
-    sentences = {
-        "emptier": "{} comes back much emptier: it is missing for up to {}% more of the patients{}.",
-        "new_kind": "The synthetic table has {}, for up to {}% of its patients, and the real one next to none{}.",
-    }
-    items = []
-    for measure, sentence in sentences.items():
-        if found := sorted(_of(findings, measure), key=lambda item: -item[1]):
-            worst, share = found[0]
-            others = only_if(len(found) > 1, f". So it is with {'; '.join(f.subject for f, _ in found[1:4])}")
-            others += only_if(len(found) > 4, f" and {len(found) - 4} more")
-            items.append(
-                _Item(_URGENT + share, sentence.format(worst.subject, _percent(_quoted(worst, rounding)), others))
-            )
-    return items
-
-
-def _subgroups(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
-    def notable(*measures: str) -> Finding | None:
-        graded = [f for f, _ in _of(findings, *measures) if f.grade in ("good", "poor")]
-        return max(graded, key=lambda f: (f.measure == "subgroup_outcome", f.interval or (0, 0)), default=None)
-
-    items = []
-    if worst := notable("subgroup_outcome", "subgroup_share"):
-        shown = rounding(worst)
-        what = f"{worst.note} among {worst.subject}" if worst.note else f"the share with {worst.subject}"
-        weight = _URGENT / 2 if worst.measure == "subgroup_outcome" else _DAMAGE + 3
-        how = "differs far beyond chance"
-        if shown.real and shown.synthetic:
-            how = f"is about {shown.synthetic.value:.0%} in synthetic patients, but {shown.real.value:.0%} in real ones"
-        items.append(_Item(weight, f"A subgroup is wrong: {what} {how}."))
-    if worst := notable("subgroup_copies", "subgroup_exposure"):
-        items.append(
-            _Item(_DAMAGE + 3, f"Synthetic patients lie far nearer than chance to those with {worst.subject}.")
-        )
-    return items
-
-
-def _relations(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
-    """The damage between columns that correlations do not show."""
-    items = []
-    for worst, _ in (regions := _of(findings, "empty_region"))[:1]:
-        more = only_if(len(regions) > 1, f" The report lists {len(regions) - 1} more.")
-        sentence = (
-            f"A relation is broken: {worst.subject} for up to {_percent(_quoted(worst, rounding))}% of synthetic "
-            f"patients, and for next to no real one.{more}"
-        )
-        items.append(_Item(_DAMAGE + 4, sentence))
-    for finding, lost in _of(findings, "lost_prediction"):
-        shown = rounding(finding)
-        if lost > _NOTABLE_AUC and finding.interval and finding.interval[0] > 0 and shown.real and shown.synthetic:
+    def _relations(self) -> _Items:
+        """The damage between columns that correlations do not show."""
+        for worst, _ in (regions := self._of("empty_region"))[:1]:
+            region, share = self._quote(worst)
+            more = only_if(len(regions) > 1, f" The report lists {len(regions) - 1} more.")
             sentence = (
-                f"What predicts {finding.subject} is partly lost: a tree grown on real patients has an AUC of "
-                f"{shown.real.value:.2f} on other real ones, and {shown.synthetic.value:.2f} on synthetic ones."
+                f"A relation is broken: {region} for up to {share}% of synthetic patients, and for next to no real one."
             )
-            items.append(_Item(_DAMAGE + 2.5, sentence))
-    scattered = [
-        (f, gap) for f, gap in _of(findings, "scatter") if gap > max(_NOTABLE_SCATTER, _DAMAGE * (f.reference or 1))
-    ]
-    for worst, _ in sorted(scattered, key=lambda item: -item[1])[:1]:
-        change = _percent(_quoted(worst, rounding))
-        items.append(
-            _Item(_DAMAGE + 2, f"The scatter around the curve of {worst.subject} is up to {change}% {worst.remark}.")
-        )
-    for finding, _ in _of(findings, "quadratic_detection"):
-        if not items and finding.interval and finding.interval[0] > _TOLD_APART:
-            sentence = (
-                "The numbers go together differently: discriminant analysis tells the tables apart with an AUC of"
+            yield _Damage(_DAMAGE + 4, sentence + more, f"patients in whom {region}")
+        for finding, lost in self._of("lost_prediction"):
+            shown = self.shown(finding)
+            if lost > _NOTABLE_AUC and finding.interval and finding.interval[0] > 0 and shown.real and shown.synthetic:
+                sentence = (
+                    f"What predicts {shown.subject} is partly lost: a prediction that scores {shown.real.value:.2f} in "
+                    f"real patients scores {shown.synthetic.value:.2f} in synthetic ones (AUC; 0.5 is guessing)."
+                )
+                yield _Damage(_DAMAGE + 2.5, sentence, f"what predicts {shown.subject}")
+        scattered = [f for f, gap in self._of("scatter") if gap > max(_NOTABLE_SCATTER, _DAMAGE * (f.reference or 1))]
+        for worst in scattered[:1]:
+            pair, change = self._quote(worst)
+            what = f"scatter around the curve of {pair}"
+            yield _Damage(_DAMAGE + 2, f"The {what} is up to {change}% {worst.remark}.", f"the {what}")
+
+    def _joint_shape(self) -> _Items:
+        for finding, _ in self._of("quadratic_detection"):
+            if finding.interval and finding.interval[0] > _TOLD_APART:
+                sentence = (
+                    "The numbers go together differently: by them a program tells synthetic from real patients, "
+                    f"scoring {self.shown(finding).value:.2f} (AUC; 0.5 is guessing)."
+                )
+                yield _Damage(_DAMAGE + 1, sentence, "how the numbers go together")
+
+    def _impossible(self) -> _Items:
+        what = "impossible follow-up"
+        for finding, share in self._of("impossible"):
+            if share > 0.001 + 2 * (finding.reference or 0):
+                sentence = (
+                    f"{share:.1%} of synthetic patients have {what}: missing, negative or past the end of the study."
+                )
+                yield _Damage(_DAMAGE + 100 * share, sentence, what)
+
+    def _survival(self) -> _Items:
+        gaps = {finding.subject: finding for finding, _ in self._of("km_gap")}
+        times = {finding.subject: value for finding, value in self._of("time_ks")}
+        if "" not in gaps:
+            return
+        # Both tests in standard errors. That of the times also sees a shift that moves the censored with the dead.
+        tests = [(max(chi**0.5, 2 * times[f.subject] - 1), chi**0.5, f) for f, chi in self._of("log_rank")]
+        tests = [test for test in tests if test[0] > _CLEAR]
+        clear = [test for test in tests if (gaps[test[2].subject].value or 0) >= _NOTABLE_GAP or test[0] > 2 * _DAMAGE]
+        if not clear:
+            is_small = (self.shown(gaps[""]).value or 0) <= VERY_GOOD_GAP
+            clause = (
+                f"the survival curves of all patients are at most {self._quote(gaps[''])[1]} percentage points apart"
             )
-            items.append(_Item(_DAMAGE + 1, f"{sentence} {_quoted(finding, rounding):.2f}."))
-    return items
+            yield _Likeness(
+                "survival", only_if(is_small, "Survival is kept"), clause + only_if(not is_small, _BY_CHANCE)
+            )
+            return
+        surprise, log_rank, worst = max(clear, key=lambda test: test[0])
+        subject, points = self._quote(gaps[worst.subject])
+        who = f"patients with {subject}" if subject else "all patients"
+        how = worst.remark if log_rank > 2 else "follow-up times are shifted"
+        sentence = f"Survival differs among {who}: {how}, and the curves are up to {points} percentage points apart."
+        yield _Damage(_DAMAGE + surprise, sentence, f"survival among {who}")
+
+    def _hazard_ratios(self) -> _Items:
+        terms = self._of("cox_overlap")
+        if not terms:
+            return
+        worst, overlap = terms[-1]
+        if overlap >= _LEAST_OVERLAP:
+            possible = sum(finding.measure == "cox_overlap" for finding in self.findings)
+            which = f"all {possible}" if possible == len(terms) else f"{len(terms)} of {possible}"
+            clause = f"real and synthetic intervals overlap for {which} hazard ratios"
+            others = only_if(
+                possible > len(terms), " (the strongest that the events allow; the others are not measured)"
+            )
+            yield _Likeness("survival", "Risk factors are kept", clause + others)
+            return
+        shown = self.shown(worst)
+        assert shown.real and shown.synthetic
+        what = f"hazard ratio for {shown.subject}"
+        synthetic, real = (format_figure(estimate.value) for estimate in (shown.synthetic, shown.real))
+        sentence = f"The {what} is {synthetic} in synthetic patients but {real} in real ones."
+        yield _Damage(_DAMAGE + _LEAST_OVERLAP - overlap, sentence, f"the {what}")
+
+    def _links(self) -> _Items:
+        def surprise(pair: Pair) -> float:
+            return min(abs(atanh(0.99 * pair.real) - atanh(0.99 * pair.synthetic)) / self.error, _URGENT / 2)
+
+        gaps = {pair: round(abs(pair.real - pair.synthetic), 2) for pair in self.pairs}
+        clear = [pair for pair, gap in gaps.items() if gap > _NOTABLE_CORRELATION and surprise(pair) > _DAMAGE]
+        if gaps and not clear:
+            is_small = max(gaps.values()) <= _NOTABLE_CORRELATION
+            clause = f"correlations between columns differ by up to about {max(gaps.values()):.2f}"
+            yield _Likeness("links", only_if(is_small, "Links are kept"), clause + only_if(not is_small, _BY_CHANCE))
+        for worst in sorted(clear, key=surprise)[-1:]:
+            what = f"link between {self.label(worst.first)} and {self.label(worst.second)}"
+            fate = "broken" if abs(worst.synthetic) < abs(worst.real) / 2 else "distorted"
+            more = only_if(len(clear) > 2, f", as are those of {len(clear) - 1} more pairs")
+            sizes = f"correlation about {worst.real:.2f} in real patients, {worst.synthetic:.2f} in synthetic ones"
+            yield _Damage(_DAMAGE + surprise(worst), f"The {what} is {fate} ({sizes}){more}.", f"the {what}")
+
+    def _is_clear(self, finding: Finding) -> bool:
+        return (finding.value or 0) > BEYOND_CHANCE * (self.error if finding.reference is None else finding.reference)
+
+    def _margins(self) -> _Items:
+        gaps = self._of("ks", "total_variation", "missing")
+        clear = [(finding, gap) for finding, gap in gaps if gap > VERY_GOOD_GAP and self._is_clear(finding)]
+        if gaps and not clear:
+            subject, size = self._quote(gaps[0][0])
+            is_small = gaps[0][1] <= VERY_GOOD_GAP
+            clause = f"no column's distribution is further from the real one than {size}% (in {subject})"
+            yield _Likeness(
+                "margins", only_if(is_small, "Columns are kept"), clause + only_if(not is_small, _BY_CHANCE)
+            )
+        emptier = {finding.subject for finding, _ in self._of("emptier")}
+        for worst, gap in [item for item in clear if item[0].subject not in emptier][:1]:
+            subject, size = self._quote(worst)
+            what = f"{'share of missing values' if worst.measure == 'missing' else 'distribution'} of {subject}"
+            sentence = f"The {what} differs from the real one by up to {size}%."
+            yield _Damage(_DAMAGE + gap / self.error, sentence, f"the {what}")
+
+    def _poor_figure(self) -> _Items:
+        """One that sets a poor grade, and that chance cannot explain."""
+        poor = [f for f in graded_for("representativeness", self.findings) if f.grade == "poor" and self._is_clear(f)]
+        for worst in sorted(poor, key=lambda finding: (finding.value or 0) / (finding.reference or self.error))[-1:]:
+            shown = self.shown(worst)
+            what = f"“{METRICS[worst.measure].title}”{only_if(shown.subject, f' for {shown.subject}')}"
+            chance = only_if(
+                shown.reference is not None, f", where real patients score {format_figure(shown.reference)}"
+            )
+            yield _Damage(
+                _DAMAGE, f"A difference is beyond chance: {what} is {format_figure(shown.value)}{chance}.", what
+            )
+
+    def describe(self) -> tuple[list[_Damage], list[_Likeness]]:
+        """The worst damage first. Nothing is called alike beside damage that its measure cannot see."""
+        unseen = [*self._changed_columns(), *(list(self._relations()) or self._joint_shape()), *self._subgroups()]
+        items = [*unseen, *self._impossible(), *self._survival(), *self._hazard_ratios(), *self._margins()]
+        items += self._links()
+        if not any(isinstance(item, _Damage) for item in items):
+            items += self._poor_figure()
+        damage = sorted((item for item in items if isinstance(item, _Damage)), reverse=True)
+        return damage, [] if unseen else [item for item in items if isinstance(item, _Likeness)]
 
 
-def _impossible(findings: Sequence[Finding]) -> list[_Item]:
-    sentence = "{:.1%} of synthetic patients have impossible follow-up: missing, negative or past the end of the study."
-    return [
-        _Item(_DAMAGE + 100 * share, sentence.format(share))
-        for f, share in _of(findings, "impossible")
-        if share > 0.001 + 2 * (f.reference or 0)
-    ]
+def _as_sentence(likeness: _Likeness, may_be_kept: bool) -> str:
+    if likeness.kept and may_be_kept:
+        return f"{likeness.kept}: {likeness.clause}."
+    return f"{likeness.clause[0].upper()}{likeness.clause[1:]}."
 
 
-def _survival(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
-    gaps, times = ({f.subject: value for f, value in _of(findings, measure)} for measure in ("km_gap", "time_ks"))
-    if "" not in gaps:
-        return []
-    points = {f.subject: _percent(_quoted(f, rounding)) for f, _ in _of(findings, "km_gap")}
-    # Both tests in standard errors. That of the times also sees a shift that moves the censored with the dead.
-    tests = [(max(chi**0.5, 2 * times[f.subject] - 1), chi**0.5, f) for f, chi in _of(findings, "log_rank")]
-    clear = [
-        test for test in tests if test[0] > _CLEAR and (gaps[test[2].subject] >= _NOTABLE_GAP or test[0] > 2 * _DAMAGE)
-    ]
-    if not clear:
-        sentence = f"Survival is kept: the overall curves differ by at most {points['']} percentage points"
-        return [_Item(_DAMAGE - 0.5, f"{sentence}, and no group stands out from chance.")]
-    surprise, log_rank, worst = max(clear, key=lambda test: test[0])
-    who = f"patients with {worst.subject}" if worst.subject else "all patients"
-    how = worst.remark if log_rank > 2 else "follow-up times are shifted"
-    gap = f"the curves are up to {points[worst.subject]} percentage points apart"
-    return [_Item(_DAMAGE + surprise, f"Survival differs among {who}: {how}, and {gap}.")]
-
-
-def _links(pairs: Sequence[Pair], error: float) -> list[_Item]:
-    def surprise(pair: Pair) -> float:
-        return min(abs(atanh(0.99 * pair.real) - atanh(0.99 * pair.synthetic)) / error, _URGENT / 2)
-
-    clear = [
-        pair for pair in pairs if abs(pair.real - pair.synthetic) > _NOTABLE_CORRELATION and surprise(pair) > _DAMAGE
-    ]
-    if not clear:
-        gap = max((abs(pair.real - pair.synthetic) for pair in pairs), default=None)
-        sentence = f"Links between columns are kept: no correlation differs by more than about {gap or 0:.2f}."
-        chance = f"Correlations differ by up to about {gap or 0:.2f}, which chance can explain in tables of this size."
-        return [] if gap is None else [_Item(_DAMAGE - 1, sentence if gap <= _NOTABLE_CORRELATION else chance)]
-    worst = max(clear, key=surprise)
-    fate = "broken" if abs(worst.synthetic) < abs(worst.real) / 2 else "distorted"
-    more = f", as are those of {len(clear) - 1} more pairs" if len(clear) > 2 else ""
-    sentence = (
-        f"The link between {worst.first} and {worst.second} is {fate} (correlation about {worst.real:.2f} in real "
-        f"patients, {worst.synthetic:.2f} in synthetic ones){more}."
-    )
-    return [_Item(_DAMAGE + surprise(worst), sentence)]
-
-
-def _margins(findings: Sequence[Finding], error: float, rounding: Rounding) -> list[_Item]:
-    gaps = _of(findings, "ks", "total_variation", "missing")
-    if not gaps:
-        return []
-    clear = [
-        (f, gap) for f, gap in gaps if gap > max(VERY_GOOD_GAP, 3 * (error if f.reference is None else f.reference))
-    ]
-    emptier = {f.subject for f, _ in _of(findings, "emptier")}
-    if clear and not (clear := [(f, gap) for f, gap in clear if f.subject not in emptier]):
-        return []
-    worst, gap = max(clear or gaps, key=lambda item: item[1])
-    size = f"up to {_percent(_quoted(worst, rounding))}%"
-    if not clear:
-        return [_Item(1, f"Each column's distribution is kept: the largest gap is {size}, in {worst.subject}.")]
-    what = "share of missing values" if worst.measure == "missing" else "distribution"
-    return [_Item(_DAMAGE + gap / error, f"The {what} of {worst.subject} differs from the real one by {size}.")]
-
-
-def _hazard_ratios(findings: Sequence[Finding], rounding: Rounding) -> list[_Item]:
-    terms = _of(findings, "cox_overlap")
-    apart = [(f, overlap) for f, overlap in terms if overlap < 0]
-    if not apart:
-        sentence = f"Hazard ratios are kept: all {len(terms)} real and synthetic confidence intervals overlap."
-        return [_Item(_DAMAGE - 0.8, sentence)] if terms else []
-    worst, overlap = min(apart, key=lambda item: item[1])
-    worst = rounding(worst)
-    assert worst.real and worst.synthetic
-    sentence = (
-        f"The hazard ratio for {worst.subject} is {worst.synthetic.value:.2f} in synthetic patients but "
-        f"{worst.real.value:.2f} in real ones."
-    )
-    return [_Item(_DAMAGE - overlap, sentence)]
-
-
-def write_headlines(
-    findings: Sequence[Finding],
-    pairs: Sequence[Pair],
-    verdict: Verdict,
-    error: float,
-    rehearsed: bool,
-    rounding: Rounding,
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The headlines, and the other damage that they have no room for.
-
-    `error` is the standard error of a difference between the tables, in SDs.
-    """
-    between = [*_relations(findings, rounding), *_subgroups(findings, rounding)]
-    changed = _changed_columns(findings, rounding)
-    items = [*_lost(findings, rounding), *_impossible(findings), *_survival(findings, rounding), *_links(pairs, error)]
-    items += [*_margins(findings, error, rounding), *_hazard_ratios(findings, rounding), *between, *changed]
-    items.sort(reverse=True)
-    damage = [item.sentence for item in items if item.weight > _DAMAGE]
-    # Nothing is called kept beside damage that the measure behind that sentence cannot see.
-    kept = [] if between or changed else [item.sentence for item in items if item.weight <= _DAMAGE]
-    # The verdict stands above these sentences, so a clean one gives way to a third kind of damage.
-    gives_way = verdict.outcome == "passed" and len(damage) >= _HEADLINES
-    privacy = [] if gives_way else [_privacy(findings, verdict, rehearsed, rounding)]
-    headlines = (*privacy, *damage, *kept)[:_HEADLINES]
-    return headlines, tuple(item.sentence for item in (*changed, *between) if item.sentence not in headlines)
+def write_headlines(exposure: Sequence[str], fidelity: Fidelity, passed: bool) -> tuple[str, ...]:
+    """The reasons of `exposure`, then all damage, and then, if the table may be released, how alike it is."""
+    damage, likenesses = fidelity.describe()
+    if passed and len(exposure) + len(damage) > MOST_REASONS:
+        exposure = [" ".join(exposure)]
+    room = MOST_REASONS - len(exposure)
+    reasons = [*exposure, *(item.sentence for item in damage[:room])]
+    if rest := [item.brief for item in damage[room:]]:
+        reasons[-1] += f" Also wrong: {'; '.join(rest)}."
+    is_poor = any(finding.grade == "poor" for finding in graded_for("representativeness", fidelity.findings))
+    for topic in dict.fromkeys(likeness.topic for likeness in likenesses if passed):
+        sentences = (_as_sentence(likeness, not is_poor) for likeness in likenesses if likeness.topic == topic)
+        reasons.append(" ".join(sentences))
+    return tuple(reasons[:MOST_REASONS])

@@ -65,6 +65,13 @@ def _scores(results: Sequence[list[Finding]]) -> dict[Key, list[float]]:
     return scores
 
 
+def _typical_worst(results: Sequence[list[Finding]], measure: str) -> float | None:
+    """The median over the splits of the largest figure, which is larger than any one subject's mean."""
+    values = [[f.value for f in findings if f.measure == measure and f.value is not None] for findings in results]
+    largest = [max(of_split) for of_split in values if of_split]
+    return float(np.median(largest)) if any(len(of_split) > 1 for of_split in values) else None
+
+
 def _with_interval(finding: Finding, in_folds: Sequence[float], power: int, rows: int) -> Finding:
     """For the figure that all rows would give. The folds show the sample's standard error. A sample also makes every
     distance look larger, by about the reference at most, so the interval is widened by that."""
@@ -90,10 +97,13 @@ def measure_with_references(
     in_folds = _scores(others[len(splits) :])
     ratio = np.sqrt((1 + len(real) / len(synthetic)) / 4)
     powers = {metric.id: metric.power for metric in metrics}
+    worst = {metric.id: _typical_worst(others[: len(splits)], metric.id) for metric in metrics if metric.grading}
     findings = []
     for finding in whole:
         key = finding.key
         power = powers[finding.measure]
+        if (typical := worst.get(finding.measure)) is not None:
+            finding = finding._replace(worst_reference=float(typical * ratio**power))
         if key in in_halves:
             finding = finding._replace(reference=float(np.mean(in_halves[key]) * ratio**power))
         elif finding.value is not None and finding.reference is None:

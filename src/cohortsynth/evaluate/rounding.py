@@ -7,7 +7,7 @@ from math import ceil, floor, log
 from cohortsynth.core.finding import Estimate, Finding
 from cohortsynth.core.policy import Policy
 from cohortsynth.evaluate.attacks import MOST_TARGETS
-from cohortsynth.evaluate.measures import CHECKS, grade_finding
+from cohortsynth.evaluate.measures import CHECKS, METRICS, grade_finding
 from cohortsynth.evaluate.metric import GOOD_GAP, VERY_GOOD_GAP
 from cohortsynth.evaluate.records import Input
 from cohortsynth.evaluate.round_steps import Direction, round_step, to_step
@@ -25,6 +25,7 @@ _RATIO_STEPS_IN_THE_INTERVAL = 8
 _COARSEST_RATIO = 0.25  # of the ratio itself, which is thus never rounded to 0
 _OF_ROUNDED_COUNTS = ("subgroup_outcome", "subgroup_share")  # two rates, whose real count was rounded already
 _RATE_STEP = 0.01
+_UNSURE = 0.001
 _IN_OWN_UNITS = ("mean", "sd")  # the two figures that these compare are not on the scale of the value
 
 
@@ -68,8 +69,12 @@ class Rounding:
         return round_step(max(of_error, of_patients, abs(value) / _STEPS_IN_THE_VALUE, _FINEST_STEP))
 
     def _standing(self, finding: Finding) -> tuple[object, ...]:
+        grading = METRICS[finding.measure].grading
+        references = (finding.reference, finding.worst_reference)
+        grades = [grading.grade(reference) for reference in references if grading and reference is not None]
         grade = grade_finding(finding._replace(grade=None)).grade
-        return grade, self.policy.doubts(finding), self.policy.exceeded_by(finding)
+        policy = self.policy
+        return grade, grades, policy.is_past_limit(finding), policy.doubts(finding), policy.exceeded_by(finding)
 
     def _kept(self, changed: Callable[[float], Finding], exact: float, step: float, direction: Direction) -> Finding:
         """Rounded in that direction, unless the figure would then contradict its grade or its limit."""
@@ -85,6 +90,9 @@ class Rounding:
         shown = self._kept(lambda new: finding._replace(value=new), value, step, direction)
         if finding.reference is not None and finding.measure not in CHECKS:  # a check's is a constant
             shown = self._kept(lambda new: shown._replace(reference=new), finding.reference, step, direction)
+        if (worst := finding.worst_reference) is not None:
+            of_worst = max(step, self._step(finding._replace(reference=worst, interval=None), worst))
+            shown = self._kept(lambda new: shown._replace(worst_reference=new), worst, of_worst, direction)
         if finding.interval is None:
             return shown
         high = to_step(finding.interval[1], step, ceil)
@@ -92,16 +100,26 @@ class Rounding:
         assert shown.value is not None and shown.interval
         return shown._replace(value=max(shown.value, shown.interval[0]))
 
+    def _gain(self, finding: Finding, value: float, step: float) -> Finding:
+        """The two beliefs differ by the gain as it is shown, and neither is rounded to certainty."""
+        shown = self._figures(finding, value, step)
+        gain = shown.value or 0
+        before = min(to_step(finding.real.value, step, floor), 1 - gain) if finding.real else 0
+        real, synthetic = (Estimate(value=min(max(belief, _UNSURE), 1 - _UNSURE)) for belief in (before, before + gain))
+        return shown._replace(real=real, synthetic=synthetic)
+
     def __call__(self, finding: Finding) -> Finding:
         value = finding.value
         reference = finding.reference
         if value is None:
-            return finding
+            return finding._replace(worst_reference=None)
         if finding.measure in _P_VALUES:
             return finding._replace(value=_p_bound(value), reference=None if reference is None else _p_bound(reference))
         step = self._step(finding, value)
         if finding.measure == "impossible":  # the value is of synthetic rows alone
             return finding._replace(reference=reference and to_step(reference, step))
+        if finding.measure == "gain":
+            return self._gain(finding, value, max(step, _RATE_STEP))
         shown = self._figures(finding, value, step)
         if finding.measure in _IN_OWN_UNITS or not finding.real or not finding.synthetic:
             return shown._replace(real=None, synthetic=None)

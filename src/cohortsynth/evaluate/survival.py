@@ -72,7 +72,7 @@ def _strata(schema: Schema, real: Patients, model: CoxModel) -> tuple[Callable[[
             return np.where(np.isnan(p.numbers[age]), -1, np.ravel_multi_index(groups, sizes))
 
         return cells, "within age group, sex and stage"
-    if fit := model.fit(real):
+    if (fit := model.fit(real)) and fit.converged:
         cuts = np.quantile(model.design(real) @ fit.coefficients, [0.2, 0.4, 0.6, 0.8])
         return lambda p: np.searchsorted(cuts, model.design(p) @ fit.coefficients), "within fifths of a Cox risk score"
     return lambda p: np.zeros(len(p), dtype=np.int64), "among all patients"

@@ -6,7 +6,7 @@ import numpy as np
 
 from cohortsynth.core.arrays import Bools
 from cohortsynth.core.executor import Executor, Progress
-from cohortsynth.core.spec import AssessSpec, Spec
+from cohortsynth.core.spec import AssessSpec, PanelSpec, Spec
 from cohortsynth.core.streams import stream
 from cohortsynth.data.column import Column
 from cohortsynth.data.follow_up import withheld_status
@@ -50,7 +50,8 @@ def _withhold_rare_levels(
         if status in statuses
     )
     spec = table.with_roles(event_values=events).domain.written_into(table.spec)
-    spec = spec._replace(seed=None, key=None, assess=AssessSpec())
+    columns = {name: column._replace(level_labels={}) for name, column in spec.columns.items()}
+    spec = spec._replace(seed=None, key=None, assess=AssessSpec(), panel=PanelSpec(), columns=columns)
     return spec, table.layout._replace(formats=formats)
 
 

@@ -1,13 +1,13 @@
 """The files that reviewers save, and which of them count. These records are the format of an answer file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import AwareDatetime, StrictBool
 
 from cohortsynth.core.record import Record
-from cohortsynth.core.wording import format_count, only_if
+from cohortsynth.core.wording import format_count, format_some, only_if
 from cohortsynth.panel.key import PanelKey
 from cohortsynth.panel.result import FileState
 from cohortsynth.panel.stored import Unusable, parse
@@ -70,9 +70,56 @@ def _progress(key: PanelKey, reviewer: int, answers: Answers) -> tuple[FileState
     return "partial", f"{who} finished {done}; what is answered counts"
 
 
+_Answer = TypeVar("_Answer", TrendAnswer, CardAnswer)
+
+
+def _join(later: _Answer, earlier: _Answer) -> _Answer:
+    """Where both answer a question, the later counts. Both comments are kept, unless one holds the other."""
+    comment = later.comment if earlier.comment in later.comment else f"{earlier.comment}\n{later.comment}".strip()
+    given = {question: choice for question, choice in later if choice}
+    return earlier._replace(**given | {"comment": earlier.comment if later.comment in earlier.comment else comment})
+
+
+def _merge(later: Answers, earlier: Answers) -> Answers:
+    return later._replace(
+        scripted=later.scripted or earlier.scripted,
+        trends=tuple(map(_join, later.trends, earlier.trends)),
+        cards=tuple(map(_join, later.cards, earlier.cards)),
+    )
+
+
+def _find_conflicts(one: Answers, other: Answers) -> Iterator[str]:
+    for noun, ours, theirs in (("trend", one.trends, other.trends), ("patient", one.cards, other.cards)):
+        for place, (first, second) in enumerate(zip(ours, theirs, strict=True), 1):
+            choices = ((choice, getattr(second, question)) for question, choice in first if question != "comment")
+            if any(mine and yours and mine != yours for mine, yours in choices):
+                yield f"{noun} {place}"
+
+
+def _merge_page(
+    key: PanelKey, reviewer: int, files: Sequence[tuple[str, Answers]]
+) -> tuple[Answers, list[tuple[FileState, str]]]:
+    """The named files of one page, the latest first, as one; and what became of each."""
+    names = [files[0][0]]
+    merged = files[0][1]
+    fates = [_progress(key, reviewer, merged)]
+    for name, answers in files[1:]:
+        later = " and ".join(names)
+        conflicts = list(_find_conflicts(merged, answers))
+        overruled = only_if(conflicts, f"; it conflicts on {format_some(conflicts, 20)}, where the later answer counts")
+        joined = _merge(merged, answers)
+        if (joined.trends, joined.cards) == (merged.trends, merged.cards):
+            fates.append(("duplicated", f"left out; it is of the same page as {later}, and adds nothing{overruled}"))
+            continue
+        merged = joined
+        names.append(name)
+        state, progress = _progress(key, reviewer, merged)
+        fates.append(("partial", f"merged with {later}, and together they are {state} ({progress}){overruled}"))
+    return merged, fates
+
+
 def collect(key: PanelKey, paths: Sequence[Path]) -> tuple[dict[int, Answers], list[AnswerFile]]:
-    """Each reviewer's answers, and what became of each file. Of several from one page, the fullest counts, and
-    among those the latest."""
+    """Each reviewer's answers, and what became of each file."""
     reviewers = {page.token: number for number, page in enumerate(key.pages, 1)}
     lengths = len(key.cards), len(key.trends)
     fates: dict[int, tuple[FileState, str]] = {}
@@ -89,18 +136,13 @@ def collect(key: PanelKey, paths: Sequence[Path]) -> tuple[dict[int, Answers], l
             fates[index] = "damaged", "left out; it fits no page of this panel"
         else:
             usable[index] = answers
-    chosen: dict[int, int] = {}
-    for index in sorted(usable, key=lambda index: (usable[index].given(), usable[index].saved, -index), reverse=True):
-        answers = usable[index]
-        reviewer = reviewers[usable[index].page]
-        kept = chosen.setdefault(reviewer, index)
-        if kept == index:
-            fates[index] = _progress(key, reviewer, answers)
-        else:
-            same = (answers.cards, answers.trends) == (usable[kept].cards, usable[kept].trends)
-            how = "the same answers" if same else "other answers, fuller or later"
-            fates[index] = "duplicated", f"left out; {paths[kept].name} is of the same page, with {how}"
+    latest_first = sorted(usable, key=lambda index: (usable[index].saved, usable[index].given(), -index), reverse=True)
+    merged = {}
+    for token, reviewer in reviewers.items():
+        if own := [index for index in latest_first if usable[index].page == token]:
+            merged[reviewer], own_fates = _merge_page(key, reviewer, [(paths[i].name, usable[i]) for i in own])
+            fates |= zip(own, own_fates, strict=True)
     files = [
         AnswerFile(name=path.name, state=fates[index][0], detail=fates[index][1]) for index, path in enumerate(paths)
     ]
-    return {reviewer: usable[index] for reviewer, index in sorted(chosen.items()) if usable[index].given()}, files
+    return {reviewer: answers for reviewer, answers in merged.items() if answers.given()}, files

@@ -9,6 +9,7 @@ import polars as pl
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.wording import only_if
 from cohortsynth.data.cells.clock import spell_minutes
+from cohortsynth.data.codebook import level_label_of, unit_of
 from cohortsynth.data.study_end import DAYS_IN
 from cohortsynth.data.table import Table
 from cohortsynth.panel.columns import CardColumns
@@ -92,9 +93,10 @@ class Printer:
         if column_format.clock:
             return str(spell_minutes(pl.Series([value]), column_format.clock)[0])
         text = format_number(value, self._precisions[name].decimals)
-        if text in column_format.value_labels:
-            return f"{text} ({column_format.value_labels[text]})"
-        unit = f" {self._roles.time_unit}" if name == self._roles.time and self._days else column_format.suffix
+        if label := level_label_of(self._real, name, text):
+            return f"{text} ({label})"
+        stated = unit_of(self._real, name) or (self._roles.time_unit if name == self._roles.time else None)
+        unit = f" {stated}" if stated else column_format.suffix
         return f"{column_format.prefix}{text}{unit}"
 
     def _sections(self, texts: dict[str, str]) -> dict[str, list[Fact]]:

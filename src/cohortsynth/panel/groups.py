@@ -9,6 +9,7 @@ import polars as pl
 
 from cohortsynth.core.arrays import Floats, Ints
 from cohortsynth.core.wording import only_if
+from cohortsynth.data.codebook import unit_of
 from cohortsynth.data.table import Table
 from cohortsynth.panel.wording import MISSING, level_text, title_of
 
@@ -105,7 +106,8 @@ def _by_band(real: Table, synthetic: Table, name: str, is_age: bool) -> Grouping
         if (marks := table.columns[name].marks) is not None:  # such as '<0.5'
             stated = [mark for mark in marks.unique() if level_text(real, name, mark) != MISSING]
             code[marks.is_in(stated).fill_null(False).to_numpy()] = len(labels)
-    return _used(title_of(real, name), [*labels, OTHER, MISSING], codes)
+    unit = only_if(unit_of(real, name) and not dated, f" ({unit_of(real, name)})")
+    return _used(title_of(real, name) + unit, [*labels, OTHER, MISSING], codes)
 
 
 def make_grouping(real: Table, synthetic: Table, name: str, *, most: int = 6, is_age: bool = False) -> Grouping:

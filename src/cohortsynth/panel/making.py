@@ -9,6 +9,7 @@ import polars as pl
 
 from cohortsynth.core.streams import stream
 from cohortsynth.core.wording import format_count, format_names, option
+from cohortsynth.data.codebook import unit_of
 from cohortsynth.data.column import day_number
 from cohortsynth.data.table import Table
 from cohortsynth.panel.cards import Card, Printer
@@ -38,6 +39,7 @@ class Deck:
     key: PanelKey
     parts: CardColumns
     closed: str | None  # the end of the study
+    note: str | None  # for the reviewers
     trends: list[Trend]
     cards: list[Card]  # in the key's order
     notes: list[str]
@@ -64,10 +66,10 @@ def _notes(key: PanelKey, real: Table) -> Iterator[str]:
             f"you can."
         )
     roles = real.roles
-    if roles.time and not roles.time_unit:
+    if roles.time and not roles.time_unit and not unit_of(real, roles.time):
         yield f"The cards show {roles.time!r} without a unit. Give {option('time_unit')}."
     if bare := [name for name in real.modelled() if name != roles.event and is_bare_code(real, name)]:
-        yield f"The cards show {format_names(bare)} as numbers without labels. Tell the reviewers what any codes mean."
+        yield f"The cards show {format_names(bare)} as numbers without labels. Give their level_labels in the spec."
     if not key.trends:
         yield "The pages show no trends: the table lacks their columns, or has too few patients in each cell."
     yield from key.notes
@@ -123,6 +125,5 @@ def assemble(real: Table, synthetic: Table, order: Order) -> Deck:
     )
     cards = printer.cards(synthetic, synthetic_cards.rows) + printer.cards(real, true.rows)
     end = real.roles.end_of_study
-    return Deck(
-        key, parts, date_text(day_number(end)) if end else None, shown, cards, [*parts.notes(), *_notes(key, real)]
-    )
+    closed = date_text(day_number(end)) if end else None
+    return Deck(key, parts, closed, real.spec.panel.note, shown, cards, [*parts.notes(), *_notes(key, real)])

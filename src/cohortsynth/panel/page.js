@@ -23,6 +23,8 @@
   let at = 0;
   let scripted = false;
   let unsaved = false;
+  let moved = false; // to another step, since the last single click
+  let pointing = false; // rather than using the keyboard
 
   function file() {
     const answers = (kind) => asked.filter((step) => step.kind === kind).map((step) => step.answer);
@@ -112,6 +114,7 @@
 
   function go(to, focus = true) {
     at = Math.min(Math.max(to, 0), steps.length - 1);
+    moved = true;
     say("");
     draw();
     keep();
@@ -157,31 +160,53 @@
     withStorage((storage) => storage.removeItem(shelf));
   }
 
-  // A digit answers the question in focus, or else the first open one, and the focus moves on.
+  // The focus goes to an open question as a whole, so that the next key neither overwrites nor invents an answer.
+  function choose(input) {
+    const step = steps[at];
+    input.checked = true;
+    record(input.name, input.value);
+    const left = unanswered(step);
+    const later = left.find((question) => step.questions.indexOf(question) > step.questions.indexOf(input.closest("fieldset")));
+    (later || left[0] || $("next")).focus();
+  }
+
+  function enter(event) {
+    const { target } = event;
+    const goesOn = event.ctrlKey || event.metaKey ? "textarea" : "body, h2, fieldset";
+    if (!event.repeat && !target.matches(`${goesOn}, form input`)) return;
+    event.preventDefault();
+    if (event.repeat) return;
+    if (target.matches("form input")) choose(target);
+    else go(at + 1);
+  }
+
+  // A digit answers the question in focus, or else the first open one.
   function press(event) {
     const step = steps[at];
-    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
-    if (event.repeat) {
-      if (event.key === "Enter") event.preventDefault();
-      return;
-    }
-    if (event.key === "Enter" && !event.shiftKey && event.target.matches("body, h2, form input, textarea")) {
-      event.preventDefault();
-      go(at + 1);
-    }
-    if (!step.kind || event.target.matches("textarea, select")) return;
+    pointing = false;
+    if (event.altKey || event.isComposing) return;
+    if (event.key === "Enter") enter(event);
+    if (event.ctrlKey || event.metaKey || event.repeat || !step.kind || event.target.matches("textarea, select")) return;
     if (event.key.toLowerCase() === "c") {
       event.preventDefault();
       $("comment").focus();
     }
-    const question = step.questions.find((own) => own.contains(event.target)) || unanswered(step)[0];
+    const inFocus = step.questions.find((own) => own.contains(event.target));
+    const question = (event.target.matches("input") || unanswered(step).includes(inFocus) ? inFocus : null) || unanswered(step)[0];
     if (!question || !["1", "2", "3"].includes(event.key)) return;
     event.preventDefault();
-    const input = all("input", question)[event.key - 1];
-    input.checked = true;
-    record(input.name, input.value);
-    const next = step.questions[step.questions.indexOf(question) + 1];
-    (next ? next.querySelector(":checked") || next.querySelector("input") : $("next")).focus();
+    choose(all("input", question)[event.key - 1]);
+  }
+
+  // The second click of a double click would land on the next patient.
+  function click(event) {
+    if (event.detail > 1 && moved) {
+      event.preventDefault();
+      event.stopPropagation();
+      return;
+    }
+    if (event.detail === 1) moved = false;
+    if (pointing && event.target.matches("form input")) choose(event.target);
   }
 
   $("form").addEventListener("input", ({ target }) => record(target.name || "comment", target.value));
@@ -197,6 +222,8 @@
   $("resume").addEventListener("change", resume);
   $("forget").addEventListener("click", forget);
   document.addEventListener("keydown", press);
+  document.addEventListener("pointerdown", () => (pointing = true));
+  document.addEventListener("click", click, true);
   // The same page in a second tab must not overwrite what was answered there.
   addEventListener("storage", (event) => {
     if (event.key !== shelf) return;

@@ -32,6 +32,7 @@ def render_pages(deck: Deck) -> Iterator[str]:
             has_treatment=bool(deck.parts.treatment),
             has_outcome=bool(deck.parts.outcome),
             closed=deck.closed,
+            note=deck.note,
             trends=deck.trends,
             cards=[deck.cards[index] for index in page.order],
         )

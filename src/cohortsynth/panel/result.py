@@ -2,12 +2,17 @@
 
 from typing import Literal
 
-from cohortsynth.core.finding import Estimate, Reliability
+from cohortsynth.core.finding import RANKS, Estimate, Reliability
 from cohortsynth.core.policy import Policy
 from cohortsynth.core.record import Record
 from cohortsynth.core.wording import only_if
+from cohortsynth.evaluate.verdict import Objection
 
 FileState = Literal["complete", "partial", "duplicated", "from another panel", "damaged"]
+
+
+def grade_of(share: float) -> Reliability:
+    return "very good" if share > 0.95 else "average" if share >= 0.75 else "poor"
 
 
 class Share(Record):
@@ -19,6 +24,18 @@ class Share(Record):
     cannot_say: int
     note: str = ""
 
+    @property
+    def span(self) -> tuple[Reliability, Reliability] | None:
+        """The grades at the two ends of the interval."""
+        if not self.estimate or not self.estimate.interval:
+            return None
+        return grade_of(self.estimate.interval[0]), grade_of(self.estimate.interval[1])
+
+    @property
+    def grade(self) -> Reliability | None:
+        """None while the interval spans grades."""
+        return self.span[0] if self.span and self.span[0] == self.span[1] else None
+
     def __str__(self) -> str:
         if not self.estimate or not self.estimate.interval:
             return f"not measured: {self.note}"
@@ -27,7 +44,7 @@ class Share(Record):
 
 
 class Consistency(Record):
-    """Of the synthetic cards, or of the real ones."""
+    """Of the synthetic cards, or of the real ones. The first release stored the `grade` of the estimate alone."""
 
     cards: int
     grade: Reliability | None
@@ -35,6 +52,10 @@ class Consistency(Record):
     diagnosis: Share
     treatment: Share
     outcome: Share
+
+    @property
+    def stated_grade(self) -> str:
+        return self.overall.grade or ("no grade yet" if self.overall.span else "not measured")
 
 
 class Agreement(Record):
@@ -87,12 +108,19 @@ class Panel(Record):
 
     @property
     def grade(self) -> Reliability | None:
-        return self.synthetic.grade
+        return self.synthetic.overall.grade
 
     @property
     def stated_grade(self) -> str:
         """For people to read: it says so when a script had a part in it."""
-        return f"{self.grade} (scripted reviewers)" if self.grade and self.scripted else self.grade or "not measured"
+        return self.synthetic.stated_grade + only_if(self.grade and self.scripted, " (scripted reviewers)")
+
+    def grade_against(self, policy: Policy) -> Reliability | None:
+        """The end of the interval that settles the policy's demand, if one does."""
+        if not (span := self.synthetic.overall.span):
+            return None
+        demanded = RANKS[policy.grades.reliability or "poor"]
+        return span[0] if RANKS[span[0]] <= demanded else span[1] if RANKS[span[1]] > demanded else None
 
     @property
     def rejections(self) -> str:
@@ -100,10 +128,11 @@ class Panel(Record):
         common = " What they have in common:" if self.patterns else " No common trait stands out from chance."
         return text + common * bool(self.rejected)
 
-    def objections(self, policy: Policy) -> list[str]:
-        if policy.grades.reliability and self.scripted:
-            return ["The policy asks for a reliability grade, and scripted reviewers had a part in this one."]
-        return []
+    def objections(self, policy: Policy) -> list[Objection]:
+        if not (policy.grades.reliability and self.scripted):
+            return []
+        sentence = "The policy asks for a reliability grade, and scripted reviewers had a part in this one."
+        return [Objection("policy", "unknown", sentence, "Have medical experts answer every page.")]
 
     def sentence(self) -> str:
         """For the methods paragraph."""
@@ -112,7 +141,8 @@ class Panel(Record):
             f"{'stratified' if self.stratified_by else 'random'} sample of {self.synthetic.cards:,} synthetic "
             f"patients. The share found consistent was {self.synthetic.overall}"
         )
-        text += f", which grades reliability as {self.grade}." if self.grade else "."
+        spanning = only_if(self.synthetic.overall.span, ", which spans more than one grade of reliability")
+        text += f", which grades reliability as {self.grade}." if self.grade else f"{spanning}."
         if self.real:
             text += f" For {self.real.cards:,} real patients mixed in blind it was {self.real.overall}."
         return text + only_if(self.scripted, " Scripted answers are not a judgement by medical experts.")

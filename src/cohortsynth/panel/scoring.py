@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from cohortsynth.core.arrays import Bools, Floats
-from cohortsynth.core.finding import Estimate, Reliability
+from cohortsynth.core.finding import Estimate
 from cohortsynth.core.record import Record
 from cohortsynth.core.wording import format_count
 from cohortsynth.panel.agreement import measure_agreement
@@ -32,10 +32,6 @@ class PanelScoreFile(Record):
     synthetic: str  # the table's fingerprint
     files: tuple[AnswerFile, ...]
     result: Panel
-
-
-def grade_of(share: float) -> Reliability:
-    return "very good" if share > 0.95 else "average" if share >= 0.75 else "poor"
 
 
 def verdict(answer: CardAnswer) -> Judgement | None:
@@ -106,8 +102,8 @@ def _consistency(sheet: _Sheet, among: Bools) -> Consistency:
         return share(sheet.coded(lambda answer: _CODES[getattr(answer, name)]))
 
     overall = share(sheet.verdicts)
-    grade = grade_of(overall.estimate.value) if overall.estimate else None
-    return Consistency(cards=int(among.sum()), grade=grade, overall=overall, **{name: aspect(name) for name in ASPECTS})
+    aspects = {name: aspect(name) for name in ASPECTS}
+    return Consistency(cards=int(among.sum()), grade=overall.grade, overall=overall, **aspects)
 
 
 def _told_apart(sheet: _Sheet) -> Share:
@@ -136,11 +132,9 @@ def _votes(key: PanelKey, answers: Mapping[int, Answers]) -> Iterator[TrendVotes
 def _notes(sheet: _Sheet, synthetic: Consistency, reviewers: int) -> Iterator[str]:
     if absent := len(sheet.key.pages) - reviewers:
         yield f"No answers came from {absent} of the {format_count(len(sheet.key.pages), 'page')}."
-    overall = synthetic.overall
-    if overall.estimate and overall.estimate.interval:
-        low, high = map(grade_of, overall.estimate.interval)
-        if low != high:
-            yield f"The interval reaches from {low} to {high}, so the grade is not certain."
+    if span := synthetic.overall.span:
+        if span[0] != span[1]:
+            yield f"The interval reaches from {span[0]} to {span[1]}, so there is no grade until more cards are judged."
         if not (np.isfinite(_decided(sheet.verdicts[~sheet.real])).sum(axis=1) > 1).any():
             yield "No card was judged twice, so the interval cannot allow for differences between reviewers."
         elif reviewers == 2:

@@ -22,11 +22,11 @@ def _consistency(kind: str, consistency: Consistency) -> Iterator[str]:
 def summarise(score: PanelScoreFile) -> Iterator[str]:
     result = score.result
     caveat = only_if(result.scripted, ". A script is not a panel of medical experts")
-    yield f"Reliability {result.synthetic.grade or 'not measured'}, by {result.who}{caveat}."
+    yield f"Reliability {result.synthetic.stated_grade}, by {result.who}{caveat}."
     yield from _consistency("Synthetic", result.synthetic)
     if result.real:
         yield from _consistency("Real", result.real)
-        yield f"The real cards would grade: {result.real.grade or 'not measured'}."
+        yield f"The real cards would grade: {result.real.stated_grade}."
         yield f"Real told from synthetic, where 50% is guessing: {result.told_apart}."
     yield f"Agreement between reviewers: {result.agreement or 'not measured: no card was judged twice'}."
     for trend in result.trends:

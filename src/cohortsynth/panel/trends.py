@@ -10,6 +10,7 @@ import numpy as np
 from cohortsynth.core.arrays import Bools, Floats, Ints
 from cohortsynth.core.spec import TimeUnit
 from cohortsynth.core.wording import only_if
+from cohortsynth.data.codebook import unit_of
 from cohortsynth.data.study_end import DAYS_IN
 from cohortsynth.data.table import Table
 from cohortsynth.panel.columns import CardColumns
@@ -86,7 +87,9 @@ def _horizons(real: Table, time: Floats) -> dict[str, float]:
     year = 365.25 / DAYS_IN[unit][0] if unit else np.inf
     years = {name: n * year for name, n in (("1 year", 1), ("5 years", 5)) if (time >= n * year).mean() >= 0.05}
     middle = float(f"{np.median(time):.1g}")
-    return years or {f"{middle:g} {unit}" if unit else f"time {middle:g}": middle}
+    time_column = roles.time or roles.exit or ""
+    stated = unit or unit_of(real, time_column)
+    return years or {f"{middle:g} {stated}" if stated else f"{title_of(real, time_column)} {middle:g}": middle}
 
 
 def _survival(real: Table, synthetic: Table, across: Grouping, down: Grouping, least: int) -> Iterator[Trend]:

@@ -5,6 +5,7 @@ from math import floor, log10
 
 import numpy as np
 
+from cohortsynth.data.codebook import label_of, level_label_of
 from cohortsynth.data.column import day_of
 from cohortsynth.data.table import Table
 
@@ -14,22 +15,23 @@ _DIGITS = 4
 
 
 def title_of(real: Table, name: str) -> str:
-    return real.format_of(name).label or name
+    return label_of(real, name) or name
 
 
 def is_bare_code(real: Table, name: str) -> bool:
-    column_format = real.format_of(name)
-    return real.type_of(name) == "category" and column_format.holds == "number" and not column_format.value_labels
+    is_code = real.type_of(name) == "category" and real.format_of(name).holds == "number"
+    return is_code and not any(level_label_of(real, name, level) for level in real.levels_shown(name))
 
 
 def level_text(real: Table, name: str, level: str | None) -> str:
     column_format = real.format_of(name)
     if level is None or not level.strip() or column_format.declares_missing(level):
         return MISSING
-    roles = real.roles
-    if name == roles.event and is_bare_code(real, name):
-        return f"{level} ({'event' if level in roles.events else 'no event'})"
-    return column_format.value_labels.get(level) or level
+    if label := level_label_of(real, name, level):
+        return label
+    if name == real.roles.event and column_format.holds == "number":
+        return f"{level} ({'event' if level in real.roles.events else 'no event'})"
+    return level
 
 
 def date_text(day: float) -> str:

@@ -1,6 +1,8 @@
 """A methods paragraph for a paper. It states only what was measured."""
 
-from cohortsynth.auditing.wording import gain_headline, loss_method
+from cohortsynth.auditing.wording import loss_method
+from cohortsynth.core.wording import describe_more_rows
+from cohortsynth.evaluate.exposure import describe_gain
 from cohortsynth.evaluate.measures import CHECKS
 from cohortsynth.report.result import Result
 
@@ -38,9 +40,11 @@ def methods_paragraph(result: Result) -> str:
             "and the other attacks were not made.",
         }[result.control]
     )
-    text += gain_headline(result.findings)
+    text += describe_gain(result.findings, result.policy)
     text.append(f"The decision under the custodian's policy was: {result.verdict.title.lower()}.")
     text.append("These tests are not a guarantee against disclosure.")
+    if describe_more_rows(rows["synthetic"], rows["real"]):
+        text.append("The synthetic table is longer than the real one, which adds no information.")
     if result.loss:
         text.append(loss_method(result.loss))
     return " ".join([*text, result.panel.sentence() if result.panel else "Clinical reliability was not assessed."])

@@ -1,5 +1,6 @@
 """The report: one offline page that runs no script."""
 
+import re
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -9,10 +10,13 @@ from cohortsynth.auditing import wording as loss_words
 from cohortsynth.auditing.result import loss_text
 from cohortsynth.core.finding import GRADES, Finding
 from cohortsynth.core.svg import shorten
-from cohortsynth.core.wording import format_count, only_if
-from cohortsynth.evaluate.measures import METRICS, graded_for
-from cohortsynth.evaluate.metric import Score, Section
+from cohortsynth.core.wording import format_belief, format_count, format_figure
+from cohortsynth.evaluate.measures import METRICS
+from cohortsynth.evaluate.metric import Section
 from cohortsynth.report import figures
+from cohortsynth.report.criteria import list_criteria
+from cohortsynth.report.first_screen import FirstScreen
+from cohortsynth.report.labelling import as_shown
 from cohortsynth.report.methods import methods_paragraph
 from cohortsynth.report.result import Result
 from cohortsynth.vae import figures as latent_figure
@@ -20,16 +24,6 @@ from cohortsynth.vae import figures as latent_figure
 MOST_SUBJECTS = 120  # in one table or one grid of figures, which keeps the page under 2 MB
 
 TITLES = {metric.id: metric.title for metric in METRICS.values()}
-
-
-def number(value: float | None) -> str:
-    if value is None:
-        return "\u2013"
-    if value and abs(value) < 0.001:
-        return f"{value:.4f}" if abs(value) >= 0.00005 else "0.0000"
-    return (
-        f"{value:.3f}".removesuffix("0") if abs(value) < 10 else f"{value:,.1f}" if abs(value) < 1e7 else f"{value:.2e}"
-    )
 
 
 def _rank(finding: Finding) -> int:
@@ -70,20 +64,21 @@ class _View:
             rows.items(), key=lambda row: (-max(map(_rank, row[1].values())), -(row[1][measures[0]].value or 0))
         )
 
-    def why(self, score: Score) -> str:
-        """What set a grade, and whether real patients would have missed the top one too."""
-        graded = graded_for(score, self.result.findings)
-        if not graded:
-            return "Nothing could be compared."
-        worst = max(
-            graded,
-            key=lambda f: (_rank(f), (f.value or 0) * (score == "representativeness" and f.measure != "frobenius")),
-        )
-        where = f" for {shorten(worst.subject, 40)}" if worst.subject else ""
-        reference = only_if(
-            worst.reference is not None, f" Real patients score {number(worst.reference)} against each other."
-        )
-        return f"The weakest figure: {TITLES[worst.measure]}{where}, {number(worst.value)}.{reference}"
+
+def _shorten(text: str, most: int = 120) -> str:
+    return shorten(text, most)
+
+
+def _with_contents(page: str) -> str:
+    """An empty <nav> gets a link to each section. Users' text is escaped by now, so only ours holds these tags."""
+    links: list[str] = []
+
+    def anchor(heading: re.Match[str]) -> str:
+        links.append(f'<a href="#section-{len(links) + 1}">{heading[1]}</a>')
+        return f'<h2 id="section-{len(links)}">{heading[1]}</h2>'
+
+    page = re.sub("<h2>(.*?)</h2>", anchor, page)
+    return page.replace("<nav></nav>", f'<nav aria-label="Contents"><b>Contents</b> {" ".join(links)}</nav>')
 
 
 def fill_template(template: str, **values: object) -> str:
@@ -94,8 +89,8 @@ def fill_template(template: str, **values: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "short": lambda text: shorten(text, 120)}
-    return environment.get_template(template).render(
+    environment.filters |= {"number": format_figure, "belief": format_belief, "short": _shorten}
+    page = environment.get_template(template).render(
         style=(files("cohortsynth.report") / "page.css").read_text(encoding="utf-8"),
         titles=TITLES,
         most=MOST_SUBJECTS,
@@ -105,13 +100,16 @@ def fill_template(template: str, **values: object) -> str:
         words=loss_words,
         **values,
     )
+    return _with_contents(page)
 
 
 def render(result: Result) -> str:
-    result = result.rounded()
+    result = as_shown(result)
     return fill_template(
         "report/page.html",
         result=result,
+        screen=FirstScreen(result),
+        criteria=list_criteria(result.findings, result.panel),
         view=_View(result),
         figures=figures,
         latent_figure=latent_figure,

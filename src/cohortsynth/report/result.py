@@ -4,8 +4,9 @@ from typing import Literal
 
 from cohortsynth.auditing.result import Loss
 from cohortsynth.core.finding import Finding
-from cohortsynth.core.policy import Policy
+from cohortsynth.core.policy import Check, Policy
 from cohortsynth.core.record import Record
+from cohortsynth.data.codebook import Codebook
 from cohortsynth.evaluate.omissions import Omission
 from cohortsynth.evaluate.records import Charts, Grades, Input, Verdict
 from cohortsynth.evaluate.rounding import Rounding
@@ -18,16 +19,18 @@ class Result(Record):
     format: Literal[2] = 2
     cohortsynth: str
     inputs: tuple[Input, ...]
+    source: str | None = None
+    codebook: Codebook = Codebook()
     simulated: bool
     generator: str | None
     control: Literal["holdout", "rehearsal"] | None
     min_count: int  # the fewest patients behind anything that may be generated
     min_shown: int  # and behind anything that may be shown
     policy: Policy
+    required: tuple[Check, ...] = ()  # the checks that it needs measured
     verdict: Verdict
     grades: Grades
     headlines: tuple[str, ...]
-    other_damage: tuple[str, ...] = ()
     findings: tuple[Finding, ...]
     charts: Charts
     omissions: tuple[Omission, ...] | None = None  # None in a file of format 1, which did not list them
@@ -37,7 +40,18 @@ class Result(Record):
     loss: Loss | None = None
     notes: tuple[str, ...]
 
+    @property
+    def patients(self) -> int:
+        return self.inputs[0].rows
+
+    @property
+    def copies(self) -> list[Input]:
+        return [given for given in self.inputs if given.role == "synthetic"]
+
+    @property
+    def rounding(self) -> Rounding:
+        return Rounding.of(self.inputs, self.min_shown, self.policy)
+
     def rounded(self) -> "Result":
         """What may be shown outside restricted/."""
-        rounding = Rounding.of(self.inputs, self.min_shown, self.policy)
-        return self._replace(findings=tuple(map(rounding, self.findings)))
+        return self._replace(findings=tuple(map(self.rounding, self.findings)))

@@ -39,7 +39,7 @@ def diagnostics(seen: Diagnostics) -> list[tuple[str, str, str, bool]]:
 
 
 def latent_space(chart: LatentMap) -> Markup:
-    canvas = Canvas(540, 404, "The volume of the latent metric on two axes, with a geodesic")
+    canvas = Canvas(570, 404, "The volume of the latent metric on two axes, with a geodesic")
     across, up = chart.axes
     x = linear(across.low, across.high, _LEFT, _RIGHT)
     y = linear(up.low, up.high, _BOTTOM, _TOP)
@@ -63,7 +63,7 @@ def latent_space(chart: LatentMap) -> Markup:
     path = [(x(first), y(second)) for first, second in chart.geodesic]
     canvas.line(*path[0], *path[-1], "axis dashed")
     points = " ".join(f"{a:.1f},{b:.1f}" for a, b in path)
-    canvas.add("polyline", points=points, class_="synthetic-line", column_format="stroke-width: 2.5")
+    canvas.add("polyline", points=points, class_="synthetic-line")
     for a, b in (path[0], path[-1]):
         canvas.add("circle", cx=a, cy=b, r=4, class_="synthetic-dot")
 
