@@ -14,7 +14,7 @@ NO_RULES = {"rules": {"find": False}}
 
 def headlines(real, synthetic, **options):
     result = cs.assess(real, synthetic, **options).to_dict()
-    return " ".join(result["headlines"] + result["other_damage"])
+    return " ".join(result["headlines"])
 
 
 def clinic(seed, obeying=True, rows=2000):

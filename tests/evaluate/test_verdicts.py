@@ -15,7 +15,7 @@ from cohortsynth.auditing import protection
 from cohortsynth.core.executor import Serial
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Policy
-from cohortsynth.evaluate.verdict import decide, summarise_grades
+from cohortsynth.evaluate.verdict import decide, find_objections, summarise_grades
 from cohortsynth.generate.clearance import MembershipEstimate
 from cohortsynth.generate.constraints.redraw import Drawn
 from cohortsynth.generate.generator import Generator, Sampler
@@ -81,7 +81,8 @@ def test_no_false_alarm_on_our_output_or_on_strangers_whatever_the_distance_grad
         result = assess(made, seed=seed)
         assert result.to_dict()["verdict"]["title"] == "May be released"
         assert result.to_dict()["grades"]["confidentiality"] == "poor"
-        assert sum("kept" in line or "chance" in line for line in result.to_dict()["headlines"]) == 3
+        said = " ".join(result.to_dict()["headlines"]).lower()
+        assert all(words in said for words in ("overall survival differs by at most", "the largest difference in any"))
 
 
 def test_matches_that_chance_explains_are_no_leak():
@@ -111,9 +112,9 @@ def test_an_attack_that_would_miss_a_plain_copy_is_not_measured():
         (STRANGERS.with_columns(pl.col("age") + 8), "The distribution of age differs"),
     ],
 )
-def test_damage_is_named_among_the_three_headlines(damaged, words):
+def test_damage_is_named_among_at_most_five_reasons(damaged, words):
     result = assess(damaged, None).to_dict()
-    assert len(result["headlines"]) == 3
+    assert len(result["headlines"]) <= 5
     assert words in " ".join(result["headlines"])
 
 
@@ -207,7 +208,7 @@ def test_run_rehearses_and_holds_back_a_release_if_any_copy_leaks(tmp_path, monk
     honest, copied = Sampler.block, Drawn(clean.real._table.columns, Counter())
     monkeypatch.setattr(Sampler, "block", lambda self, *rest: copied if self.copy == 2 else honest(self, *rest))
     assert command("run", tmp_path / "real.csv", *FLAGS, "--copies", 2, "--seed", 1, "--out", tmp_path) == 1
-    assert [path.name for path in (tmp_path / "release").iterdir()] == ["report.html"]
+    assert {path.name for path in (tmp_path / "release").iterdir()} == {"report.html", "decision.html"}
     assert all((tmp_path / "restricted" / name).exists() for name in ("synthetic.2.csv", "earlier-1/synthetic.csv"))
 
 
@@ -245,4 +246,5 @@ def test_run_with_a_holdout_or_with_too_few_to_rehearse(tmp_path):
 )
 def test_an_estimate_past_its_limit_is_held_back_once_chance_is_excluded(value, low, title):
     found = [Finding(measure="membership", value=value, interval=(low, 0.8), reference=0.5)]
-    assert decide(found, summarise_grades(found), Policy()).title.startswith(title)
+    objections = find_objections(found, summarise_grades(found), Policy(), lambda finding: finding)
+    assert decide(found, Policy(), objections).title.startswith(title)

@@ -241,7 +241,7 @@ def compare(
             absent = (
                 [note for note in entrant.generator.notes if note.code == "role_absent"] if entrant.generator else []
             )
-            lost_terms |= {name: str(note) for note in absent}
+            lost_terms[name] = " ".join(absent)
             waiting = [copy for model, copy in wanted if model == name and (model, copy) not in scores]
             for batch in _batches(entrant, waiting, executor):
                 scores |= {(score.model, score.copy_number): score for score in batch}

@@ -196,7 +196,7 @@ def survival_plots(
     plot = partial(Plot, x_label=x_label, x_end=float(grid[-1]))
     everyone = plan.groups[""]
     yield plot(title="All patients", y_label="Free of event", curves=(curve("", everyone),))
-    if plan.causes:
+    if len(plan.causes) > 1:
         curves = tuple(curve(label, everyone, cause) for label, cause in list(plan.causes.items())[:_MOST_CURVES])
         yield plot(title="By cause", y_label="Cumulative incidence", curves=curves)
     stage = schema.position(schema.roles.stage)

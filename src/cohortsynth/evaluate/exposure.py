@@ -61,6 +61,8 @@ def _describe_topic(topic: Topic, objections: Sequence[Objection], findings: Seq
         return " ".join(sentences)
     if topic == "gain":
         return " ".join(describe_gain(findings, policy) or sentences)
+    if any(finding.measure == "copies" and policy.doubts(finding) for finding in findings) and topic == "copies":
+        sentences[0] = " ".join([sentences[0], *_describe_copies(findings)])
     others = len(sentences) - 1
     more = f"{format_count(others, 'more check')} of this kind {'fails' if others == 1 else 'fail'} too."
     return sentences[0] + only_if(others, f" {more}")

@@ -95,7 +95,8 @@ class Fidelity:
                 synthetic, real = shown.synthetic.value, shown.real.value
                 how = f"is about {synthetic:.0%} in synthetic patients, but {real:.0%} in real ones"
             yield _Damage(weight, f"A subgroup is wrong: {what} {how}.", what)
-        if worst := notable("subgroup_copies", "subgroup_exposure"):
+        all_are_near = any(f.interval and f.interval[0] > 0 for f, _ in self._of("near_copies") if not f.subject)
+        if (worst := notable("subgroup_copies", "subgroup_exposure")) and not all_are_near:
             whom = f"those with {self.label(worst.subject)}"
             yield _Damage(
                 _DAMAGE + 3, f"Synthetic patients lie far nearer than chance to {whom}.", f"nearness to {whom}"
@@ -153,9 +154,7 @@ class Fidelity:
         clear = [test for test in tests if (gaps[test[2].subject].value or 0) >= _NOTABLE_GAP or test[0] > 2 * _DAMAGE]
         if not clear:
             is_small = (self.shown(gaps[""]).value or 0) <= VERY_GOOD_GAP
-            clause = (
-                f"the survival curves of all patients are at most {self._quote(gaps[''])[1]} percentage points apart"
-            )
+            clause = f"overall survival differs by at most {self._quote(gaps[''])[1]} percentage points"
             yield _Likeness(
                 "survival", only_if(is_small, "Survival is kept"), clause + only_if(not is_small, _BY_CHANCE)
             )
@@ -196,7 +195,8 @@ class Fidelity:
         clear = [pair for pair, gap in gaps.items() if gap > _NOTABLE_CORRELATION and surprise(pair) > _DAMAGE]
         if gaps and not clear:
             is_small = max(gaps.values()) <= _NOTABLE_CORRELATION
-            clause = f"correlations between columns differ by up to about {max(gaps.values()):.2f}"
+            size = f"by up to about {largest:.2f}" if (largest := max(gaps.values())) else "too little to show"
+            clause = f"correlations between columns differ {size}"
             yield _Likeness("links", only_if(is_small, "Links are kept"), clause + only_if(not is_small, _BY_CHANCE))
         for worst in sorted(clear, key=surprise)[-1:]:
             what = f"link between {self.label(worst.first)} and {self.label(worst.second)}"
@@ -214,7 +214,7 @@ class Fidelity:
         if gaps and not clear:
             subject, size = self._quote(gaps[0][0])
             is_small = gaps[0][1] <= VERY_GOOD_GAP
-            clause = f"no column's distribution is further from the real one than {size}% (in {subject})"
+            clause = f"the largest difference in any column's distribution is {size}%, in {subject}"
             yield _Likeness(
                 "margins", only_if(is_small, "Columns are kept"), clause + only_if(not is_small, _BY_CHANCE)
             )

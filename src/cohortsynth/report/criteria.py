@@ -84,6 +84,7 @@ def _criterion(measure: str, findings: Sequence[Finding], title: str, threshold:
         limited = f"Graded only where real patients meet it: in {graded} of {len(measured)}"
         reading = ". ".join(filter(None, (reading, limited)))
     met = _MET[grading.grade(worst.value or 0)] if grading else "no threshold"
+    met += only_if(grading and not worst.grade and met != "met", " (not graded)")
     real = format_figure(_real_figure(measured))
     return Criterion(title, threshold, format_figure(worst.value), worst.subject, met, real, reading)
 

@@ -63,8 +63,8 @@ class FirstScreen:
         return f"Decided under {name}, which {how}."
 
     @cached_property
-    def unmeasured(self) -> list[str]:
-        """What was not, with a line for each reason."""
+    def unmeasured(self) -> dict[str, str]:
+        """What was not, with the reason."""
         result = self.result
         by_reason: dict[str, list[str]] = {}
         for check, why in find_unmeasured(result.findings).items():
@@ -76,8 +76,7 @@ class FirstScreen:
                 by_reason.setdefault(finding.note, []).append(_OF_FOLLOW_UP[finding.measure])
         if not result.panel:
             by_reason["no panel of medical experts has judged them"] = ["whether the patients are clinically possible"]
-        lines = (f"{'; '.join(what)}: {why}." for why, what in by_reason.items())
-        return [line[0].upper() + line[1:] for line in lines]
+        return {"; ".join(what): why for why, what in by_reason.items()}
 
     @property
     def more_rows(self) -> str:
@@ -87,7 +86,7 @@ class FirstScreen:
     def changes(self) -> list[str]:
         verdict = self.result.verdict
         if verdict.passed:
-            return ["Nothing, to release it. Pass the reasons above on to those who will use it."]
+            return ["Nothing is needed for a release."]
         return list(verdict.advice) or ["Remove the causes above, and assess the table again."]
 
     @cached_property
@@ -118,7 +117,7 @@ class FirstScreen:
         yield self.result.verdict.title
         yield self.policy
         yield from (f"{number}. {reason}" for number, reason in enumerate(self.result.headlines, 1))
-        yield from (f"Not measured: {line[0].lower()}{line[1:]}" for line in self.unmeasured)
+        yield from (f"Not measured: {what} ({why})." for what, why in self.unmeasured.items())
         yield from self.result.verdict.advice
         yield from filter(None, [self.more_rows])
         real = [only_if(tile.real != "not measured", f" (real patients: {tile.real})") for tile in self.tiles]

@@ -70,7 +70,7 @@ def _notice(screen: FirstScreen) -> bytes:
             "Attempts to find out anything about a real patient. The checks are evidence of safety, not a guarantee.",
         ],
         "What was found": [screen.policy, *result.headlines],
-        "What was not measured": screen.unmeasured,
+        "What was not measured": [f"{what} ({why})" for what, why in screen.unmeasured.items()],
     }
     lines = ["SYNTHETIC PATIENTS. Say that they are synthetic wherever you show them."]
     for heading, items in sections.items():
