@@ -1,5 +1,7 @@
 """Invented cohorts, and short ways through the product."""
 
+import html
+import re
 import sys
 from datetime import date
 from pathlib import Path
@@ -12,6 +14,8 @@ from cohortsynth.cli.main import main
 
 FROZEN = Path(__file__).with_name("frozen")
 SCRIPT, IMAGE = "<script>alert(1)</script>", '"><img src=x onerror=alert(2)>{{ 7*7 }}'
+HELD = ["decision.html", "report.html"]  # in release/, when the data are not
+PAPERS = ["README.txt", "codebook.csv", *HELD]
 ANY_GAIN = {"limits": {"gain": 1, "membership": 1, "members_found": 1}}
 END = date(2021, 12, 31)
 DURATION = {"time": "days", "event": "status", "event_values": ["Dead"]}
@@ -89,3 +93,19 @@ def command(*arguments):
 def findings(assessment):
     """(measure, subject) -> finding, as in assessment.json."""
     return {(finding["measure"], finding["subject"]): finding for finding in assessment.to_dict()["findings"]}
+
+
+def text_of(page):
+    """Of some HTML, without its tags and line breaks."""
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+
+
+def first_screen(page):
+    return text_of(re.search(r"<header>.*</header>", page, re.S)[0])
+
+
+def rows_under(heading, page):
+    """The texts of the cells in the rows of a section."""
+    section = re.search(rf"<h2[^>]*>{re.escape(heading)}</h2>(.*?)(<h2|$)", page, re.S)[1]
+    rows = re.findall(r"<tr.*?</tr>", section, re.S)
+    return [[text_of(cell) for cell in re.findall(r"<t[hd][ >].*?</t[hd]>", row, re.S)] for row in rows]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import DURATION, command, durations
+from helpers import DURATION, HELD, command, durations
 from numpy.testing import assert_allclose
 
 import cohortsynth as cs
@@ -76,4 +76,4 @@ def test_run_reports_the_cost_and_exits_1_when_the_budget_is_missed(tmp_path, mo
 
     monkeypatch.setattr("cohortsynth.auditing.budget._Forecast.loss", lambda *_: 0.0)  # a forecast that is wrong
     assert command(*run, tmp_path / "missed") == 1
-    assert [path.name for path in (tmp_path / "missed" / "release").iterdir()] == ["report.html"]
+    assert sorted(path.name for path in (tmp_path / "missed" / "release").iterdir()) == HELD

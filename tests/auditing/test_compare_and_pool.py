@@ -3,12 +3,13 @@
 import numpy as np
 import polars as pl
 import pytest
-from helpers import ANY_GAIN, DURATION, command, durations
+from helpers import ANY_GAIN, DURATION, command, durations, text_of
 from numpy.testing import assert_allclose
 
 import cohortsynth as cs
 from cohortsynth.auditing.comparison import CopyScore, Study
-from cohortsynth.auditing.comparison_figures import figure_files
+from cohortsynth.auditing.comparison_figures import _trade_off, figure_files
+from cohortsynth.report.pages import render_comparison
 
 MODELS = ["marginals", "1", "2", "3", "4", "5", "auto", "resampling"]
 
@@ -32,6 +33,33 @@ def test_the_frontier_and_the_recommendation_by_hand():
     assert found.frontier() == ["a", "b", "d", "e"]
     assert found.recommended() == "d" and "--model d" in found.recommendation()
     assert study().recommended() is None and "trade-off.svg" not in figure_files(study())
+
+
+def spread_study(**points):
+    """Eight data sets of each model, which lie within 10% of its point."""
+    scores = [
+        CopyScore(model=m, copy_number=copy + 1, figures={"survival_mean": gap * factor, "loss": loss * factor})
+        for m, (loss, gap) in points.items()
+        for copy, factor in enumerate(np.linspace(0.9, 1.1, 8))
+    ]
+    return Study(scores, ["stage"], 99, False, [], {"b": "No column plays period."})
+
+
+def test_overlapping_boxes_get_no_firm_recommendation_and_identical_models_are_explained():
+    clear = spread_study(a=(0.1, 0.2), b=(1.0, 0.035), c=(1.0, 0.035), auto=(3.0, 0.0351))
+    assert clear.recommendation().startswith("Use --model b.") and clear.twin_of("c") == "b"
+    page = text_of(render_comparison(clear, {}))
+    assert "Recommended: b" in page and "the same terms as b" in page
+    assert "No column plays period." in page and "Terms chosen from the data" in page
+    close = spread_study(a=(0.1, 0.2), b=(1.0, 0.035), d=(1.03, 0.036))
+    assert "overlap too much to choose between b and d" in close.recommendation()
+    assert "No clear choice" in render_comparison(close, {})
+
+
+def test_models_are_named_in_a_legend_where_labels_cannot_overprint():
+    figure = _trade_off(spread_study(a=(1.0, 0.0351), b=(1.0, 0.035), c=(1.0, 0.035)))
+    assert [text.get_text() for text in figure.legends[0].get_texts()] == ["frontier", "a", "b = c"]
+    assert not figure.axes[0].texts
 
 
 def test_a_column_name_stays_text_in_the_figures():
@@ -63,6 +91,7 @@ def test_compare_writes_the_study_and_resumes(tmp_path):
     assert min(scores["marginals"]["survival_mean"]) > max(scores["resampling"]["survival_mean"])
     medians = pl.read_csv(release / "trade-off.csv", schema_overrides={"model": pl.String})
     assert medians.filter(recommended=1, frontier=1)["model"].to_list() == [result.recommended]
+    assert "No column plays period, so model 3 goes" in (release / "report.html").read_text(encoding="utf-8")
     assert command("compare", real, "--out", tmp_path) == 2  # no secret
 
 

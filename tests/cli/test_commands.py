@@ -6,7 +6,7 @@ import tomllib
 
 import polars as pl
 import pytest
-from helpers import DURATION, command, durations, registry
+from helpers import DURATION, PAPERS, command, durations, registry
 
 import cohortsynth as cs
 from cohortsynth.generate.generator import Generator
@@ -28,8 +28,8 @@ def files(folder):
 def test_run_lays_out_the_folder_and_sums_up(folder, capsys):
     assert command(*f"run real.csv {ROLES} --out out --copies 2 --rows 70 --seed 918273645".split()) == 0
     written, said = files(folder / "out"), capsys.readouterr().out
-    assert list(written) == [
-        "release/report.html",
+    assert sorted(written) == [
+        *(f"release/{name}" for name in PAPERS),
         "release/synthetic.1.csv",
         "release/synthetic.2.csv",
         "restricted/assessment.json",

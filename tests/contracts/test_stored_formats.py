@@ -77,6 +77,11 @@ def test_a_model_of_format_2_keeps_its_tails_scores_pooled_events_seasons_and_re
     assert (tmp_path / "made.csv").read_bytes() == (FROZEN / "model-encodings-2.csv").read_bytes()
 
 
+def test_a_model_of_format_2_keeps_its_shapes_codes_and_empty_cells(tmp_path):
+    cs.sample(FROZEN / "model-shapes-2.zip", tmp_path / "made.csv", rows=40, seed=1)
+    assert (tmp_path / "made.csv").read_bytes() == (FROZEN / "model-shapes-2.csv").read_bytes()
+
+
 def test_a_model_of_format_2_keeps_its_key_its_weights_and_its_clearance(tmp_path):
     cs.sample(FROZEN / "model-run-2.zip", tmp_path / "made.csv", seed=1)
     assert (tmp_path / "made.csv").read_bytes() == (FROZEN / "model-run-2.csv").read_bytes()

@@ -108,7 +108,7 @@ def test_a_run_that_loses_a_worker_gives_the_same_bytes_as_one_thread(client, tm
     cs.run(real, tmp_path / "dask", **options, cluster=client, progress=kill_one)
     cs.run(real, tmp_path / "thread", **options, jobs=1)
     assert min(before) not in client.run(os.getpid).values() and client.cluster.scheduler.n_tasks > tasks + 20
-    assert files(tmp_path / "dask") == files(tmp_path / "thread") and len(files(tmp_path / "dask")) == 6
+    assert files(tmp_path / "dask") == files(tmp_path / "thread") and len(files(tmp_path / "dask")) == 9
 
     model, flags = tmp_path / "dask/restricted/model.zip", ["--seed", 1, "--rows", options["rows"]]
     assert command("sample", model, *flags, "--cluster", client.scheduler.address, "--out", tmp_path / "s.csv") == 0

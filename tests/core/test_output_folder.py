@@ -8,7 +8,7 @@ import stat
 from pathlib import Path
 
 import pytest
-from helpers import DURATION, command, durations
+from helpers import DURATION, HELD, PAPERS, command, durations
 from panel_helpers import answer, make
 
 import cohortsynth as cs
@@ -50,22 +50,22 @@ def test_a_second_run_keeps_the_first_whole_and_the_users_own_files(here):
     first = {name.split("/")[1]: content for name, content in contents(here / "o").items()}
     assert command("run", REAL, *FLAGS, "--seed", 3, "--out", "o") == 0
     assert contents(here / "o/restricted/earlier-1") == first
-    assert released() == ["report.html", "synthetic.csv"]
+    assert released() == [*PAPERS, "synthetic.csv"]
 
 
 def test_a_report_on_another_table_takes_the_runs_rows_out_of_release(here):
     before = contents(here / "o/release")
     durations(300, 5).write_csv("other.csv")
     assert command("assess", REAL, "other.csv", *FLAGS, "--out", "o") == 0
-    assert released() == ["report.html"]
+    assert released() == PAPERS
     assert before.items() <= contents(here / "o/restricted/earlier-1").items()
 
 
 def test_rows_stay_in_release_only_while_they_pass(here):
     assess = "assess", REAL, "o/release/synthetic.csv", *FLAGS, "--out", "o"
-    assert command(*assess) == 0 and released() == ["report.html", "synthetic.csv"]
+    assert command(*assess) == 0 and released() == [*PAPERS, "synthetic.csv"]
     (here / "policy.toml").write_text("[limits]\ngain = 0.01")
-    assert command(*assess, "--policy", "policy.toml") == 1 and released() == ["report.html"]
+    assert command(*assess, "--policy", "policy.toml") == 1 and released() == HELD
     assert (here / "o/restricted/earlier-2/synthetic.csv").is_file()
 
 
@@ -116,7 +116,7 @@ def test_the_bytes_that_were_written_are_what_is_judged(here, monkeypatch):
         shutil.copyfile(REAL, staging.path_for(paths[0]))
 
     monkeypatch.setattr(release, "stage_copies", leaky)
-    assert command("run", REAL, *FLAGS, "--out", "o") == 1 and released() == ["report.html"]
+    assert command("run", REAL, *FLAGS, "--out", "o") == 1 and released() == HELD
     assert hashlib.sha256((here / REAL).read_bytes()).hexdigest() not in (here / "o/release/report.html").read_text()
 
 

@@ -101,10 +101,11 @@ def test_a_copy_in_another_encoding_is_a_copy(tmp_path):
 
 def test_nothing_is_released_unless_membership_was_measured_or_the_policy_accepts_that(tmp_path):
     held = cs.run(markers(39, 6), tmp_path / "held", seed=1)
-    assert held.assessment.summary().startswith("Not shown to be safe\nMembership was not measured")
+    assert held.assessment.summary().startswith("Not shown to be safe\n")
+    assert "1. Membership was not measured" in held.assessment.summary()
     assert held.synthetic[0].parent.name == "restricted"
     accepted = cs.run(markers(39, 6), tmp_path / "accepted", seed=1, policy={"accept_unmeasured": ["membership"]})
-    assert "which the policy accepts: membership" in accepted.report.read_text(encoding="utf-8")
+    assert "membership, which the policy accepts" in accepted.report.read_text(encoding="utf-8").lower()
     assert accepted.synthetic[0].parent.name == "release"
 
 

@@ -30,7 +30,11 @@ def review(page, cards):
     """From the keyboard alone: fail the women with prostate cancer, and call them synthetic."""
     for _ in range(cards):
         facts = page.locator(f"{SHOWN} dd").all_inner_texts()
-        page.keyboard.type("2112c=1, 2 or 3\n" if "F" in facts and "Prostate" in facts else "1111\n")
+        if "F" in facts and "Prostate" in facts:
+            page.keyboard.type("2112c=1, 2 or 3")
+            page.keyboard.press("Control+Enter")
+        else:
+            page.keyboard.type("1111\n")
 
 
 def test_it_is_filled_in_reloaded_halfway_saved_and_scored(browser, tmp_path):
@@ -62,7 +66,7 @@ def test_it_is_filled_in_reloaded_halfway_saved_and_scored(browser, tmp_path):
     assert page.inner_text("#left") == "Everything is answered. Thank you."
     whole = saved(page, tmp_path / "whole.json", lambda: (page.keyboard.press("Tab"), page.keyboard.press("Enter")))
     result = scored(tmp_path, [halfway, whole])
-    assert (share(result), result["synthetic"]["grade"], share(result, "real")) == (0.8, "average", 1)
+    assert (share(result), result["synthetic"]["grade"], share(result, "real")) == (0.8, None, 1)
     assert result["told_apart"]["estimate"]["value"] == (1 + 0.2) / 2
     assert (result["scripted"], result["files"]) == (1, {"duplicated": 1, "complete": 1})
     assert [trend["inconsistent"] for trend in result["trends"]] == [1] * trends and trends

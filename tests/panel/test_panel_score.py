@@ -21,14 +21,14 @@ def large(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("errors", "grade"), [(0, "very good"), (0.02, "very good"), (0.15, "average"), (0.35, "poor")]
+    ("errors", "grade"), [(0, "very good"), (0.01, "very good"), (0.15, "average"), (0.35, "poor")]
 )
 def test_scripted_reviewers_who_wrongly_fail_a_known_share_give_the_known_grade(large, errors, grade):
     (folder, pages), rng = large, np.random.default_rng(0)
     result = scored(folder, [answer(page, lambda card: FAIL if rng.random() < errors else PASS) for page in pages])
     for kind in ("synthetic", "real"):
         low, high = result[kind]["overall"]["estimate"]["interval"]
-        assert result[kind]["grade"] == grade
+        assert result[kind]["grade"] == grade or (kind, result[kind]["grade"]) == ("real", None)  # 60 cards are few
         assert low - (high - low) / 4 <= 1 - errors <= high + (high - low) / 4  # three standard errors
         assert share(result, kind, "diagnosis") == share(result, kind) and share(result, kind, "outcome") == 1
     assert share(result) == pytest.approx(1 - errors, abs=3 * (errors * (1 - errors) / 900) ** 0.5)
@@ -38,9 +38,7 @@ def test_scripted_reviewers_who_wrongly_fail_a_known_share_give_the_known_grade(
     assert (result["reviewers"], result["scripted"], result["patterns"]) == (3, 3, [])
 
 
-@pytest.mark.parametrize(
-    ("wrong", "grade"), [(0.04, "very good"), (0.05, "average"), (0.25, "average"), (0.26, "poor")]
-)
+@pytest.mark.parametrize(("wrong", "grade"), [(0.04, None), (0.15, "average"), (0.26, None), (0.4, "poor")])
 def test_careful_scripted_reviewers_find_the_planted_share_and_its_cause(tmp_path, wrong, grade):
     pages = make(tmp_path, synthetic=patients(200, 1, wrong), cards=200, real_cards=20)
     result = scored(tmp_path, map(answer, pages))
@@ -49,7 +47,31 @@ def test_careful_scripted_reviewers_find_the_planted_share_and_its_cause(tmp_pat
         {"traits": ["sex: F", "site: Prostate"], "cards": 200 * wrong, "rejected": 200 * wrong}
     ]
     assert result["agreement"]["kappa"] == 1
-    assert "the grade is not certain" in " ".join(result["notes"])
+    assert ("there is no grade until" in " ".join(result["notes"])) == (grade is None)
+
+
+def test_five_cards_get_no_grade_and_meet_only_a_demand_that_their_whole_interval_meets(tmp_path):
+    real, made = patients(100), patients(100, 1)
+    (page,) = make(tmp_path, real, made, cards=80, reviewers=1)
+    score = cs.score_panel(tmp_path, answer(page, cards=[PASS] * 5 + [{}] * 75, scripted=False))
+    assert score.summary().startswith("Reliability no grade yet, by 1 reviewer.")
+    for lowest, title in (("poor", "May be released"), ("average", "Not shown to be safe")):
+        policy = {"grades": {"reliability": lowest}}
+        result = cs.assess(real, made, tmp_path, panel=score, policy=policy, **DATES).to_dict()
+        assert (result["verdict"]["title"], result["grades"]["reliability"]) == (title, None)
+    assert "Reliability <b>no grade yet</b>" in (tmp_path / "release/report.html").read_text(encoding="utf-8")
+
+
+def test_files_from_two_browsers_are_merged_and_their_conflicts_named(tmp_path):
+    (page,) = make(tmp_path, cards=40, reviewers=1)
+    at_work = answer(page, name="work.json", cards=[PASS | {"comment": "odd"}, *[PASS] * 21, *[{}] * 18])
+    rest = [{"comment": "very"}, {}, FAIL, *[{}] * 19, *[PASS] * 18]
+    at_home = answer(page, name="home.json", cards=rest, saved="2026-01-02T12:00:00Z")
+    score = cs.score_panel(tmp_path, [at_work, at_home])
+    overall = score.to_dict()["result"]["synthetic"]["overall"]
+    assert (overall["yes"], overall["no"]) == (39, 1)
+    assert re.search("merged with home.json, and together they are complete.*conflicts on patient 3,", score.summary())
+    assert "odd\nvery" in pl.read_csv(tmp_path / "restricted/panel-comments.csv")["comment"]
 
 
 def test_dates_out_of_order_are_found_as_a_pattern(tmp_path):
@@ -113,7 +135,7 @@ def test_files_that_are_partial_duplicated_foreign_or_damaged_are_named(tmp_path
     (tmp_path / "cut.json").write_bytes(good.read_bytes()[:200])
     (tmp_path / "utf16.json").write_bytes(good.read_text().encode("utf-16"))
     files = {
-        answer(first, name="halfway.json", cards=[FAIL] * 10 + [{}] * 10, saved="2027-01-01T00:00:00Z"): "duplicated",
+        answer(first, name="halfway.json", cards=[PASS] * 10 + [{}] * 10, saved="2025-06-01T00:00:00Z"): "duplicated",
         answer(first, failing, "earlier.json", saved="2025-01-01T00:00:00Z"): "duplicated",
         good: "complete",
         tmp_path / "utf16.json": "duplicated",
@@ -132,7 +154,12 @@ def test_files_that_are_partial_duplicated_foreign_or_damaged_are_named(tmp_path
         (p.name, s) for p, s in files.items()
     ]
     assert (result["reviewers"], result["synthetic"]["overall"]["yes"], share(result)) == (2, 27, 1)
-    for words in ("finished 7 of 20 cards", "with the same answers", "upgrade", "No answers came from 1 of the 3"):
+    for words in (
+        "finished 7 of 20 cards",
+        "adds nothing; it conflicts on patient 1; patient 2",
+        "upgrade",
+        "No answers came from 1 of the 3",
+    ):
         assert words in score.summary()
     assert "CANARY" not in score.summary()
     with pytest.raises(cs.InputError, match=r"(?s)No file holds an answer.*cut.json is damaged"):
@@ -152,7 +179,7 @@ def test_a_damaged_key_is_refused(tmp_path):
 def test_from_the_command_line_to_the_report(tmp_path, capsys):
     real, made = tmp_path / "real.csv", tmp_path / "made.csv"
     planted(patients(100), site=["CANARY"] * 4).write_csv(real)
-    planted(patients(100, 1, 0.1), stage=["<b>odd</b>"] * 3).write_csv(made)
+    planted(patients(100, 1, 0.15), stage=["<b>odd</b>"] * 3).write_csv(made)
     roles, out = ("--entry", "dx", "--exit", "last", "--event", "status", "--event-value", "Dead"), tmp_path / "out"
     assert command("panel", "make", real, made, *roles, "--out", out, "--cards", 100, "--real-cards", 100) == 0
     number = count()
@@ -164,14 +191,14 @@ def test_from_the_command_line_to_the_report(tmp_path, capsys):
     assert len(comments) == 600 and comments["comment"].str.starts_with("'=CANARY").all()
     assert set(comments["reviewer"]) == {f"{n} (scripted)" for n in (1, 2, 3)}
     failed = pl.read_csv(made)[comments.filter(inconsistent="diagnosis")["data row"] - 1]
-    assert failed.select("sex", "site").rows() == [("F", "Prostate")] * 30
+    assert failed.select("sex", "site").rows() == [("F", "Prostate")] * 45
 
     score = out / "restricted/panel-score.json"
     assert command("assess", real, made, *roles, "--out", out, "--panel", score) == 0
     assert "reliability average (scripted reviewers)" in capsys.readouterr().out
     report = (out / "release/report.html").read_text(encoding="utf-8")
     text = " ".join(re.sub(r"<[^>]*>", " ", report).split())
-    assert "Reliability average (scripted reviewers)" in text and "90.0%" in text
+    assert "Reliability average (scripted reviewers)" in text and "85.0%" in text
     assert "sex: F and site: Prostate" in text and "reliability was not assessed" not in text
     assert "scripted" in text.partition("For a methods section")[2]
     assert not re.search(r"CANARY|reviewer-1", report + (out / "restricted/assessment.json").read_text("utf-8"))
@@ -204,7 +231,7 @@ def test_cards_of_a_long_table_keep_their_rows_and_their_score_is_accepted(tmp_p
     score = cs.score_panel(tmp_path, answer(page))
     failed = made[pl.read_csv(tmp_path / "restricted/panel-comments.csv")["data row"] - 1]
     assert set(failed.select("sex", "site").rows()) == {("F", "Prostate")}
-    assert cs.assess(*paths, panel=score, **DATES).to_dict()["grades"]["reliability"]
+    assert cs.assess(*paths, panel=score, **DATES).to_dict()["panel"]["reviewers"] == 1
 
 
 def test_a_key_answers_and_a_score_of_format_1_open_whole(tmp_path):

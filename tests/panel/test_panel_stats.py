@@ -10,8 +10,8 @@ from scipy.special import ndtri
 from cohortsynth.panel.agreement import measure_agreement
 from cohortsynth.panel.crossed import crossed_share, rater_variance
 from cohortsynth.panel.patterns import find_patterns
+from cohortsynth.panel.result import grade_of
 from cohortsynth.panel.sample import cards_needed, sample_stratified
-from cohortsynth.panel.scoring import grade_of
 from cohortsynth.panel.trends import percentages, surviving
 from cohortsynth.stats.intervals import wilson
 

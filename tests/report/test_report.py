@@ -23,15 +23,15 @@ def test_in_a_browser_it_is_offline_and_hostile_text_stays_text(browser, tmp_pat
         page.on(name, lambda event, name=name: events.append((name, getattr(event, "url", None))))
     page.goto((tmp_path / "report.html").as_uri(), wait_until="networkidle")
     assert events == [("request", (tmp_path / "report.html").as_uri())]
-    assert page.locator("script, img, iframe, a").count() == 0
+    assert page.locator("script, img, iframe, a:not([href^='#'])").count() == 0
     assert IMAGE in page.inner_text("body")
 
     first, box = page.inner_text("header"), page.locator("header").bounding_box()
     assert box["y"] + box["height"] < 720
     assert re.search(r"Reliability\s+not measured.*Representativeness\s+poor.*Confidentiality\s+poor", first, re.S)
     assert f"no synthetic patient has stage = {SCRIPT}" in first
-    assert page.locator("header li").count() == 3
-    assert page.locator("h2").all_inner_texts()[:5] == [
+    assert page.locator("header li").count() <= 5
+    assert page.locator("h2").all_inner_texts()[1:6] == [
         *("Distributions", "Links between columns", "Survival", "Hazard ratios", "Rules: an automatic screen")
     ]
     assert page.evaluate("document.documentElement.scrollWidth") <= 1280

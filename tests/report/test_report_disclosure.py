@@ -43,7 +43,7 @@ def page(tmp_path):
 
 def cells(text, first):
     """The leading figure of each cell in the row that begins so."""
-    row = re.search(rf"<tr[^>]*><th>{re.escape(first)}</th>(.*?)</tr>", text, re.S)[1]
+    row = re.search(rf"<tr[^>]*><th>{re.escape(first)}(?:<br><small>[^<]*</small>)?</th>(.*?)</tr>", text, re.S)[1]
     return [float(figure) for figure in re.findall(r'<td class="figure[^>]*>\s*(-?[\d.]+)', row)]
 
 
@@ -179,7 +179,7 @@ def test_wild_synthetic_values_are_poor_whatever_the_real_outlier(damaged):
 @pytest.mark.parametrize("rows", [30, 130])
 def test_a_rounded_figure_agrees_with_its_grade(page, rows):
     text = page(ward(2, rows), ward(3, 2000))
-    graded = re.findall(r'<td class="figure (good|poor)">\s*([\d.]+)\s*<small>\([^<]*</small>[†‡]', text)
+    graded = re.findall(r'<td class="figure (good|poor)">\s*([\d.]+)\s*[†‡]', text)
     assert {grade for grade, _ in graded} == {"good", "poor"}
     assert all(float(value) > 0.1 if grade == "poor" else 0.05 < float(value) <= 0.1 for grade, value in graded)
     assert all(is_whole(float(value) / 0.05) for _, value in graded)

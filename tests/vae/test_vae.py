@@ -129,7 +129,7 @@ def test_a_wide_table_keeps_its_curve_and_its_hazard(wide):
 
 def test_the_report_shows_the_sampler_and_the_map(wide):
     page = (wide / "release" / "report.html").read_text(encoding="utf-8")
-    section = page[page.index("<h2>The latent space") : page.index("<h2>Attacks")]
+    section = page[page.index("The latent space</h2>") : page.index("Attacks</h2>")]
     latent = json.loads((wide / "restricted" / "assessment.json").read_text())["latent"]
     seen = latent["diagnostics"]
     assert not latent["warnings"] and "Warning" not in section and "variational autoencoder" in page

@@ -207,8 +207,8 @@ def _take_over(run: Result, inputs: AssessmentInputs, context: Context) -> tuple
 def _add_panel(run: Result, panel: Panel, policy: Policy | None) -> Result:
     """All that the run found stays as it is, and so does its policy unless another is given."""
     result = conclude(run._replace(panel=panel), policy or run.policy.requiring(run.required))
-    is_held_alike = result.verdict.reasons == run.verdict.reasons
-    return result._replace(verdict=run.verdict) if is_held_alike else result
+    has_its_advice = result.verdict.reasons == run.verdict.reasons
+    return result._replace(policy=policy or run.policy, verdict=run.verdict if has_its_advice else result.verdict)
 
 
 def _list_held_copies(folder: Folder, run: Result) -> list[Path]:

@@ -113,7 +113,9 @@ class Panel(Record):
     @property
     def stated_grade(self) -> str:
         """For people to read: it says so when a script had a part in it."""
-        return self.synthetic.stated_grade + only_if(self.grade and self.scripted, " (scripted reviewers)")
+        return self.synthetic.stated_grade + only_if(
+            self.synthetic.overall.span and self.scripted, " (scripted reviewers)"
+        )
 
     def grade_against(self, policy: Policy) -> Reliability | None:
         """The end of the interval that settles the policy's demand, if one does."""

@@ -15,6 +15,7 @@ from cohortsynth.report.result import Result
 
 _TITLES = {check: metric.title.lower() for check, metric in CHECKS.items()} | {"privacy_loss": "privacy loss"}
 _OF_FOLLOW_UP = {"km_gap": "survival", "cox_mean_overlap": "hazard ratios"}
+_STANDS_IN = ", for which the attack on attributes stands in"
 _RISKS = {
     "A real patient is copied, exactly or nearly.": ("copies", "copies_beyond_chance", "near_copies", "identifiers"),
     "Someone can tell that a person was in the real data.": ("membership", "members_found", "membership_precision"),
@@ -67,9 +68,13 @@ class FirstScreen:
         """What was not, with the reason."""
         result = self.result
         by_reason: dict[str, list[str]] = {}
-        for check, why in find_unmeasured(result.findings).items():
-            accepted = only_if(check in result.policy.accept_unmeasured, " (which the policy accepts)")
-            by_reason.setdefault(why, []).append(_TITLES[check] + accepted)
+        absent = find_unmeasured(result.findings)
+        if result.loss and not result.loss.measured:
+            absent["privacy_loss"] = result.loss.why_unmeasured
+        for check, why in absent.items():
+            accepted = only_if(check in result.policy.accept_unmeasured, ", which the policy accepts")
+            stand_in = only_if(check == "gain" and "attribute_inference" not in absent, _STANDS_IN)
+            by_reason.setdefault(why, []).append(_TITLES[check] + accepted + stand_in)
         for finding in result.findings:
             is_lacking = finding.value is None and not finding.subject and finding.note != NO_FOLLOW_UP
             if finding.measure in _OF_FOLLOW_UP and is_lacking:

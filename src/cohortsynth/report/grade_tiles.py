@@ -72,11 +72,11 @@ def _why_near(graded: list[Finding], grade: Grade, real: Grade | None, result: R
     weakest = max(graded, key=lambda finding: (RANKS[finding.grade or "very good"], finding in nearer))
     sentence = f"Set by {_name(weakest)}."
     times = result.copies[0].rows / result.patients
-    if times > _MORE_ROWS and result.verdict.passed and RANKS[grade] > RANKS[real or "poor"]:
+    if times > _MORE_ROWS and result.verdict.passed and (nearer or RANKS[grade] > RANKS[real or "poor"]):
         return f"{sentence} The cause is {times:,.1f} times as many rows as patients: among more, one lies nearer."
     if nearer:
         return f"{sentence} Synthetic patients lie nearer to real ones than those do to each other."
-    return f"{sentence} Real patients lie about as near to each other, so this is no sign of a leak."
+    return f"{sentence} Real patients lie about as near to each other, so the grade says little about safety."
 
 
 def _tile(score: Score, question: str, result: Result) -> Tile:
