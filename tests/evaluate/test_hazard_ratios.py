@@ -51,7 +51,7 @@ def test_with_few_events_the_strongest_terms_are_compared_and_counted():
         return pl.DataFrame(columns | {"time": np.minimum(death, end), "status": (death <= end) * 1})
 
     assert arm(1)["status"].sum() == 38  # four events to a term
-    assessment = cs.assess(arm(1), arm(0), time="time", event="status")
+    assessment = cs.assess(arm(1), arm(2), time="time", event="status")
     assert findings(assessment)["cox_overlap", "marker m, per SD"]["real"]["value"] > 2
     assert "overlap for 9 of 13 hazard ratios (the strongest" in assessment.summary()
 

@@ -12,10 +12,11 @@ from cohortsynth.core.wording import format_figure
 from cohortsynth.evaluate.records import BinnedPair, Curve, Distribution, Pair, Plot
 from cohortsynth.evaluate.round_steps import round_step
 
-MOST_MAPPED = 17
+MOST_MAPPED = 14
 _BLUE = "#0072b2"
 _ORANGE = "#d55e00"
 _FULL_SHADE = 0.3
+_DARKEST = 0.6  # so that the figure on it can be read in grey
 _HALF = 334  # pixels: two figures fit across a page
 _THIRD = 218
 _RATIO_TICKS = (1, 0.1, 10, 0.5, 2, 0.2, 5, 0.02, 50, 0.75, 1.5, 1.25, 3)  # the most wanted first
@@ -74,7 +75,7 @@ def distribution(chart: Distribution) -> Markup:
 
 def _shade(gap: float) -> str:
     full = (213, 94, 0) if gap > 0 else (0, 114, 178)
-    depth = min(abs(gap) / _FULL_SHADE, 1)
+    depth = _DARKEST * min(abs(gap) / _FULL_SHADE, 1)
     return "#" + "".join(f"{round(255 + (channel - 255) * depth):02x}" for channel in full)
 
 

@@ -87,7 +87,8 @@ def _tile(score: Score, question: str, result: Result) -> Tile:
     real = grade_real_patients(score, result.findings)
     is_alike = score == "representativeness"
     cause = _why_unlike(graded, grade, result) if is_alike else _why_near(graded, grade, real, result)
-    best = min(grade, real, key=RANKS.__getitem__) if real else NOT_MEASURED
+    reached = grade if result.verdict.passed else "poor"  # what a leak scores is no aim
+    best = min(reached, real, key=RANKS.__getitem__) if real else NOT_MEASURED
     return Tile(score, question, grade, real or NOT_MEASURED, cause, best)
 
 
