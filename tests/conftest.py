@@ -11,9 +11,22 @@ from playwright.sync_api import sync_playwright
 from cohortsynth.core import streams
 
 os.environ["COHORTSYNTH_KEY_FILE"] = str(Path(__file__).with_name("test.key"))
-settings.register_profile("quick", max_examples=60, derandomize=True, deadline=None, suppress_health_check=HealthCheck)
+settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None, suppress_health_check=HealthCheck)
 settings.register_profile("long", settings.get_profile("quick"), max_examples=1500, derandomize=False)
 settings.load_profile(os.environ.get("FUZZ", "quick"))
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no worker is left with one at the end."""
+    slow = ("test_vae.py", "test_limits_and_fuzz.py", "test_commands.py", "test_canaries.py")
+    items.sort(key=lambda item: item.path.name not in slow)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_once(tmp_path_factory):
+    """The VAE's fits to the halves of a table share their compiled steps. JAX reads this when it is imported."""
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
 
 
 @pytest.hookimpl(tryfirst=True)

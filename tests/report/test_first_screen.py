@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from helpers import DURATION, FROZEN, durations, first_screen, rows_under, text_of
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import cohortsynth as cs
@@ -121,7 +121,6 @@ def random_assessment(seed):
     return conclude(result._replace(findings=tuple(findings)), Policy(**policy))
 
 
-@settings(max_examples=settings().max_examples * 2 // 3)
 @given(st.integers(0, 2**32))
 def test_no_headline_disagrees_with_its_figures(seed):
     result = random_assessment(seed)

@@ -45,6 +45,14 @@ def arc(rows, seed):
     return pl.DataFrame(values, schema=PANEL).with_columns(**follow_up), angle
 
 
+@pytest.fixture(scope="module", autouse=True)
+def few_rehearsals():
+    """Each trains a network, and these tests are not of the attack."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cohortsynth.api.split_halves._PAIRS", ())
+        yield
+
+
 @pytest.fixture(scope="module")
 def model():
     spec = {"vae": {"width": 16, "moves": 3}}

@@ -20,6 +20,7 @@ from urllib.parse import urlsplit
 
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Item, Mapped, Serial, in_a_task, map_in_order, run_as_task
+from cohortsynth.core.native_threads import hold_to_one_thread
 from cohortsynth.core.notes import Note, announce
 from cohortsynth.core.wording import option
 
@@ -68,9 +69,7 @@ def _build() -> tuple[object, ...]:
 
 @cache
 def _hold_blas() -> None:
-    from threadpoolctl import threadpool_limits
-
-    threadpool_limits(1, user_api="blas")
+    hold_to_one_thread()
 
 
 def _run(build: tuple[object, ...], function: _Sealed, item: _Sealed) -> _Sealed:

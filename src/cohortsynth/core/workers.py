@@ -11,6 +11,7 @@ from typing import Any
 from cohortsynth.core.cluster import Dask, join_cluster
 from cohortsynth.core.errors import InputError
 from cohortsynth.core.executor import Executor, Threads
+from cohortsynth.core.native_threads import hold_to_one_thread
 from cohortsynth.core.wording import option
 
 
@@ -30,7 +31,6 @@ def workers(jobs: int | None = None, cluster: Any = None) -> Iterator[Executor]:
     BLAS is held to one thread, since its own threading changes the rounding.
     """
     import numpy  # noqa: F401  (only a BLAS that is loaded can be limited)
-    from threadpoolctl import threadpool_limits
 
     if jobs is not None and (not hasattr(jobs, "__index__") or jobs < 1):
         raise InputError(
@@ -41,7 +41,7 @@ def workers(jobs: int | None = None, cluster: Any = None) -> Iterator[Executor]:
         return
     size = int(jobs or count_cores())
     with ExitStack() as stack:
-        stack.enter_context(threadpool_limits(1, user_api="blas"))
+        stack.enter_context(hold_to_one_thread())
         pool = ThreadPoolExecutor(size)
         stack.callback(pool.shutdown, cancel_futures=True)
         threads = Threads(pool, size)

@@ -22,6 +22,7 @@ from cohortsynth.stats.survival import cumulative_incidence, kaplan_meier, n_at_
 _MOST_BARS = 10
 _MOST_CURVES = 5
 _MOST_GROUPINGS = 4
+_FINEST_BIN = 1e-11
 _FINEST_CORRELATION = 0.01
 _COARSEST_CORRELATION = 0.5
 
@@ -44,7 +45,7 @@ def _round_edges(schema: Schema, index: int, values: Floats, parts: int) -> tupl
     """Round edges well inside the real range, and their labels."""
     values = np.sort(values[~np.isnan(values)])
     tail = max(schema.min_shown, len(values) // 100)
-    if len(values) < 2 * tail or values[tail - 1] >= values[-tail]:
+    if len(values) < 2 * tail or values[-tail] - values[tail - 1] < _FINEST_BIN:
         return None
     low = values[tail - 1]
     high = values[-tail]

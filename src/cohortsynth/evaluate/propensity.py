@@ -8,6 +8,7 @@ import numpy as np
 from cohortsynth.core.arrays import Floats
 from cohortsynth.core.executor import Serial
 from cohortsynth.core.finding import Finding
+from cohortsynth.core.native_threads import hold_to_one_thread
 from cohortsynth.core.streams import stream
 from cohortsynth.evaluate.inputs import AssessmentInputs
 from cohortsynth.evaluate.metric import Metric
@@ -31,7 +32,6 @@ METRICS = (
 
 def measure_propensity(schema: Schema, seed: int, real: Patients, other: Patients) -> Iterator[Finding]:
     from sklearn.ensemble import HistGradientBoostingClassifier
-    from threadpoolctl import threadpool_limits
 
     rng = stream(seed)
     size = min(len(real), len(other), _MOST_ROWS)
@@ -44,7 +44,7 @@ def measure_propensity(schema: Schema, seed: int, real: Patients, other: Patient
     is_synthetic = np.arange(2 * size) >= size
     scores = np.zeros(2 * size)
     fold = np.concatenate([rng.permutation(size) % _FOLDS for _ in parts])
-    with threadpool_limits(1):  # its threads gain nothing at this size, and spin when cores are shared
+    with hold_to_one_thread("openmp"):  # its threads gain nothing at this size, and spin when cores are shared
         for held in range(_FOLDS):
             model = HistGradientBoostingClassifier(max_iter=40, max_leaf_nodes=12, early_stopping=False, random_state=0)
             scores[fold == held] = model.fit(x[fold != held], is_synthetic[fold != held]).predict_proba(

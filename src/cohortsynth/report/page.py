@@ -1,6 +1,7 @@
 """The report: one offline page that runs no script."""
 
 import re
+from functools import cache
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -81,7 +82,8 @@ def _with_contents(page: str) -> str:
     return page.replace("<nav></nav>", f'<nav aria-label="Contents"><b>Contents</b> {" ".join(links)}</nav>')
 
 
-def fill_template(template: str, **values: object) -> str:
+@cache
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("cohortsynth", ""),
         autoescape=True,
@@ -90,15 +92,23 @@ def fill_template(template: str, **values: object) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"number": format_figure, "belief": format_belief, "short": _shorten}
-    page = environment.get_template(template).render(
-        style=(files("cohortsynth.report") / "page.css").read_text(encoding="utf-8"),
-        titles=TITLES,
-        most=MOST_SUBJECTS,
-        counted=format_count,
-        loss_text=loss_text,
-        loss_figures=loss_figures,
-        words=loss_words,
-        **values,
+    return environment
+
+
+def fill_template(template: str, **values: object) -> str:
+    page = (
+        _environment()
+        .get_template(template)
+        .render(
+            style=(files("cohortsynth.report") / "page.css").read_text(encoding="utf-8"),
+            titles=TITLES,
+            most=MOST_SUBJECTS,
+            counted=format_count,
+            loss_text=loss_text,
+            loss_figures=loss_figures,
+            words=loss_words,
+            **values,
+        )
     )
     return _with_contents(page)
 

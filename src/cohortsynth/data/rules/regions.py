@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from cohortsynth.core.arrays import Bools
+from cohortsynth.core.native_threads import hold_to_one_thread
 from cohortsynth.data.rules.boxes import find_boxes, widen_box
 from cohortsynth.data.rules.comparisons import find_comparisons
 from cohortsynth.data.rules.evidence import RuleEvidence, bar
@@ -43,7 +43,7 @@ def find_regions(
     evidence = RuleEvidence(real)
     tables = TwoTables.of(evidence, other)
     real_share = len(real) / (len(real) + len(other))
-    with threadpool_limits(1, user_api="blas"):
+    with hold_to_one_thread():
         candidates = [*find_comparisons(evidence, tables, names), *find_boxes(evidence, tables, names)]
     counted = [
         _Counted(candidate, int(tables.real.truth(candidate.expr).sum()), tables.other.truth(candidate.expr))

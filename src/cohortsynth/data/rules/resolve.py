@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from cohortsynth.core.errors import InputError
+from cohortsynth.core.native_threads import hold_to_one_thread
 from cohortsynth.core.notes import Note
 from cohortsynth.core.spec import Formula, RulesSpec
 from cohortsynth.core.streams import stream
@@ -194,6 +194,6 @@ def resolve_rules(table: Table) -> tuple[RulesSpec, list[Note]]:
     notes = _warnings(table, stated, binder)
     implied = [rule for rule in list_implied_rules(table) if rule not in stated]
     stated += implied
-    with threadpool_limits(1, user_api="blas"):  # so that the rounding is the same everywhere
+    with hold_to_one_thread():  # so that the rounding is the same everywhere
         found = find_rules(table, stated) if spec.find else []
     return add_rules(spec, [*implied, *found]), notes + ([describe_found(found)] if found else [])
