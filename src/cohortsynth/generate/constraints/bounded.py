@@ -17,7 +17,7 @@ from cohortsynth.core.arrays import Bools, Floats, Vector
 from cohortsynth.core.record import Record, expect
 from cohortsynth.data.column import Column, nulls
 from cohortsynth.data.column_format import ColumnFormat
-from cohortsynth.data.rules.expression import Expr
+from cohortsynth.data.rules.expression import Expr, number
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.value_grid import ValueGrid
@@ -184,6 +184,15 @@ def _uncut(gaps: Floats, low: Floats, high: Floats, min_count: int) -> tuple[Flo
     return knots, shares / shares[-1]
 
 
+def _with_zero(table: Table, name: str, limits: Sequence[Limit]) -> tuple[Limit, ...]:
+    """A number that is never negative stays so, though a limit that it is measured from may be."""
+    cells = Cells(table.columns)
+    may_be_negative = any((cells.numbers(limit.expr) < 0).any() for limit in limits if not limit.upper)
+    if table.type_of(name) == "number" and may_be_negative and not (table.columns[name].numbers() < 0).any():
+        return *limits, Limit(expr=number(0), upper=False)
+    return tuple(limits)
+
+
 def fit_bounded(table: Table, name: str, limits: Sequence[Limit]) -> Bounded | None:
     """None if too few patients have a value."""
     min_count = table.thresholds.min_count
@@ -193,7 +202,7 @@ def fit_bounded(table: Table, name: str, limits: Sequence[Limit]) -> Bounded | N
     known = np.sort(ranks[~np.isnan(ranks)].astype(np.int64))
     if len(known) < 4 * min_count:
         return None
-    bounded = Bounded(name=name, limits=tuple(limits), value_grid=value_grid, knots=unit, shares=unit)
+    bounded = Bounded(name=name, limits=_with_zero(table, name, limits), value_grid=value_grid, knots=unit, shares=unit)
     room = bounded._room(table.columns)
     middle = float(cuts.quantile_cuts(known, np.array([0.5]), min_count)[0])
     tied = [np.count_nonzero(ranks == limit) >= max(min_count, _TIED_SHARE * len(known)) for limit in room[:2]]

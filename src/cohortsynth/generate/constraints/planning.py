@@ -17,7 +17,7 @@ from cohortsynth.generate.constraints.derived import Derived, Solved, fit_solved
 from cohortsynth.generate.constraints.masks import can_be_masked
 from cohortsynth.generate.constraints.merged import Merged, fit_merged
 from cohortsynth.generate.constraints.pooled_events import fit_pooled_events
-from cohortsynth.generate.constraints.ranges import find_ranges
+from cohortsynth.generate.constraints.ranges import find_ranges, keep_positive
 from cohortsynth.generate.constraints.reduction import Reduction, Step
 from cohortsynth.generate.constraints.residual import Residual, find_residuals
 from cohortsynth.generate.constraints.seasons import find_calendars
@@ -184,8 +184,9 @@ def plan_reduction(table: Table) -> Reduction:
     limits = {name: bounds for name, bounds in limits.items() if name not in fixed}
     steps = tuple(_in_sequence(table, [*formulas, *residuals], limits, tested))
     kept_limits = {step.name: step.limits for step in steps if isinstance(step, Bounded)}
+    ranges = [*find_ranges(table, rules), *keep_positive(table, steps)]
     return Reduction(
-        rules=(*whole_rules, *(rule for rule in find_ranges(table, rules) if rule not in whole_rules)),
+        rules=(*whole_rules, *(rule for rule in ranges if rule not in whole_rules)),
         pooled_events=pooled_events,
         blanks=blanks,
         calendars=tuple(calendar._replace(limits=kept_limits.get(calendar.name, ())) for calendar in calendars),

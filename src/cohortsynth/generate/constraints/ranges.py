@@ -1,13 +1,16 @@
-"""The range of a number that a formula gives. Its sources are drawn apart, and could take it anywhere."""
+"""The range of a number that a formula or a limit gives. Its sources are drawn apart, and could take it anywhere."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from cohortsynth.core.arrays import Ints
-from cohortsynth.data.rules.expression import call, column
+from cohortsynth.data.rules.expression import Expr, call, column
 from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.table import Table
+from cohortsynth.generate.constraints.bounded import Bounded
+from cohortsynth.generate.constraints.reduction import Step
+from cohortsynth.generate.constraints.residual import Residual
 from cohortsynth.stats import cuts
 from cohortsynth.stats.tails import find_reach
 
@@ -27,7 +30,9 @@ def _upper_limit(ticks: Ints, natural: Sequence[int], min_count: int) -> int:
 def find_ranges(table: Table, rules: Sequence[Rule]) -> Iterator[Rule]:
     min_count = table.thresholds.min_count
     for rule in rules:
-        if not rule.target or not rule.lattice or table.type_of(rule.target) != "number":
+        if not rule.target or not rule.lattice or table.format_of(rule.target).holds != "number":
+            continue
+        if all(table.type_of(name) == "category" for name in rule.columns()):  # the masks hold those
             continue
         values = table.columns[rule.target].numbers()
         ticks = np.sort(rule.lattice.ticks(values[~np.isnan(values)]))
@@ -37,3 +42,16 @@ def find_ranges(table: Table, rules: Sequence[Rule]) -> Iterator[Rule]:
             low, high = rule.lattice.values(np.array(ends)).tolist()
             target = column(rule.target)
             yield Rule(expr=call("or", call("<", target, low), call(">", target, high)))
+
+
+def keep_positive(table: Table, steps: Sequence[Step]) -> Iterator[Rule]:
+    """A number that is never negative, under a limit that could push it there."""
+
+    def is_never_negative(expr: Expr) -> bool:
+        is_number = expr.op == "column" and table.type_of(expr.text) == "number"
+        return is_number and not (table.columns[expr.text].numbers() < 0).any()
+
+    for step in steps:
+        limits = [limit.expr for limit in step.limits if limit.upper] if isinstance(step, Bounded | Residual) else []
+        if is_never_negative(column(step.name)) and not all(map(is_never_negative, limits)):
+            yield Rule(expr=call("<", column(step.name), 0))
