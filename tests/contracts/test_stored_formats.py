@@ -48,6 +48,7 @@ def test_an_assessment_opens_whole(tmp_path, name):
     stored = json.loads((FROZEN / f"{name}.json").read_bytes())
     assessment = cs.load_assessment(FROZEN / f"{name}.json")
     assert holds(assessment.to_dict(), stored)
+    assert ("Decided by the first release" in assessment.summary()) == (stored["format"] == 1)
     assessment.save_report(tmp_path / "report.html")
     assert stored["verdict"]["title"] in (tmp_path / "report.html").read_text(encoding="utf-8")
 

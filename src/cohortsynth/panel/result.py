@@ -65,7 +65,7 @@ class Agreement(Record):
     ac1: float
 
     def __str__(self) -> str:
-        kappa = "undefined, since every answer is the same" if self.kappa is None else f"{self.kappa:.2f}"
+        kappa = "undefined, since every answer is the same" if self.kappa is None else f"{self.kappa:z.2f}"
         return f"{self.observed:.1%} on {self.cards:,} cards; Gwet's AC1 {self.ac1:.2f}; Fleiss's kappa {kappa}"
 
 

@@ -13,6 +13,7 @@ from cohortsynth.evaluate.records import BinnedPair, Curve, Distribution, Pair, 
 from cohortsynth.evaluate.round_steps import round_step
 
 MOST_MAPPED = 14
+TERMS_A_PAGE = 18
 _BLUE = "#0072b2"
 _ORANGE = "#d55e00"
 _FULL_SHADE = 0.3

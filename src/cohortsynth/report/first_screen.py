@@ -55,6 +55,8 @@ class FirstScreen:
 
     @property
     def policy(self) -> str:
+        if self.result.omissions is None:
+            return "Decided by the first release of cohortsynth, which made fewer checks."
         policy = self.result.policy
         departures = list(_list_departures(policy))
         if not departures and not policy.name:

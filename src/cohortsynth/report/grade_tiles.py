@@ -34,7 +34,7 @@ def _reliability(panel: Panel | None) -> Tile:
     cause = f"Answers came from {panel.who}, but {panel.synthetic.overall.note}."
     if panel.synthetic.overall.span:
         cause = f"Found consistent by {panel.who}: {panel.synthetic.overall}."
-        cause += only_if(not panel.grade, " That spans grades, so more patients must be judged.")
+        cause += only_if(not panel.grade, " That spans grades, so it needs more cards or reviewers.")
     cause += only_if(panel.scripted, " Scripts are not medical experts.")
     real = panel.real.stated_grade if panel.real else NOT_MEASURED
     return Tile("reliability", question, panel.stated_grade, real, cause, "very good")
