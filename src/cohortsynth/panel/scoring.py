@@ -134,7 +134,8 @@ def _notes(sheet: _Sheet, synthetic: Consistency, reviewers: int) -> Iterator[st
         yield f"No answers came from {absent} of the {format_count(len(sheet.key.pages), 'page')}."
     if span := synthetic.overall.span:
         if span[0] != span[1]:
-            yield f"The interval reaches from {span[0]} to {span[1]}, so there is no grade until more cards or reviewers narrow it."
+            reach = f"The interval reaches from {span[0]} to {span[1]}"
+            yield f"{reach}, so there is no grade until more cards or reviewers narrow it."
         if not (np.isfinite(_decided(sheet.verdicts[~sheet.real])).sum(axis=1) > 1).any():
             yield "No card was judged twice, so the interval cannot allow for differences between reviewers."
         elif reviewers == 2:
