@@ -15,7 +15,7 @@ from functools import wraps
 import polars as pl
 import pytest
 from helpers import ANY_GAIN, FROZEN, registry
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import cohortsynth as cs
@@ -74,6 +74,9 @@ def test_too_many_levels_or_cells(tmp_path, monkeypatch):
 
 
 ACCEPTED = []
+
+
+QUICK_TO_RUN = settings(max_examples=4 * settings().max_examples)
 
 
 def accepting(least):
@@ -208,6 +211,7 @@ def change_one(content, data, value):
 
 
 @accepting(2)
+@QUICK_TO_RUN
 @given(st.data(), VALUES)
 def test_a_spec_with_any_value_changed(folder, data, value):
     spec = load_settings(Spec, FROZEN / "spec-1.toml").model_dump(mode="json")
@@ -217,6 +221,7 @@ def test_a_spec_with_any_value_changed(folder, data, value):
 
 
 @accepting(10)
+@QUICK_TO_RUN
 @given(st.integers(0, 3000), st.integers(0, 40), st.binary(max_size=4))
 def test_a_mangled_spec_file(folder, at, length, scrap):
     content = (FROZEN / "spec-1.toml").read_bytes()
@@ -244,6 +249,7 @@ def test_a_mangled_model_file_is_refused_or_unharmed(folder, where, length, scra
 
 
 @accepting(1)
+@QUICK_TO_RUN
 @given(st.data(), VALUES)
 def test_a_model_with_any_value_changed_and_its_checksum_forged(folder, data, value):
     with zipfile.ZipFile(FROZEN / "model-1.zip") as archive:
