@@ -17,7 +17,6 @@ from cohortsynth.evaluate.inputs import AssessmentInputs
 from cohortsynth.evaluate.measures import CHECKS, run_measures
 from cohortsynth.evaluate.omissions import Omission
 from cohortsynth.evaluate.records import NOT_SHOWN, Input, Verdict
-from cohortsynth.evaluate.rounding import Rounding
 from cohortsynth.evaluate.rule_screen import screen_rules
 from cohortsynth.evaluate.verdict import decide, find_objections, summarise_grades
 from cohortsynth.panel.result import Panel
@@ -66,9 +65,10 @@ def _name_controls(inputs: AssessmentInputs, context: Context) -> Literal["holdo
 
 def conclude(result: Result, policy: Policy) -> Result:
     """With the grades, the decision and the reasons that follow from its figures under this policy."""
+    result = result._replace(policy=policy, required=tuple(policy.required()))
     findings = result.findings
     panel = result.panel
-    rounding = Rounding.of(result.inputs, result.min_shown, policy)
+    rounding = result.rounding
     label = result.codebook.labeller()
 
     def shown(finding: Finding) -> Finding:
@@ -82,8 +82,7 @@ def conclude(result: Result, policy: Policy) -> Result:
     exposure = describe_exposure([shown(f) for f in findings if f.measure in CHECKS], policy, objections)
     error = (1 / result.patients + 1 / result.copies[0].rows) ** 0.5
     headlines = write_headlines(exposure, Fidelity(findings, result.charts.pairs, error, shown, label), verdict.passed)
-    required = tuple(policy.required())
-    return result._replace(policy=policy, required=required, verdict=verdict, grades=grades, headlines=headlines)
+    return result._replace(verdict=verdict, grades=grades, headlines=headlines)
 
 
 def judge(inputs: AssessmentInputs, context: Context) -> Result:

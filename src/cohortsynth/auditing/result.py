@@ -3,6 +3,8 @@
 from math import inf
 from typing import Literal
 
+from pydantic import Field
+
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Limits, Policy
 from cohortsynth.core.record import Record
@@ -98,7 +100,7 @@ class AuditResult(Record):
     min_shown: int
     gain_limit: float | None = None
     gains: tuple[Finding, ...] = ()
-    codebook: Codebook = Codebook()
+    codebook: Codebook = Field(default_factory=Codebook)
 
     @property
     def policy(self) -> Policy:

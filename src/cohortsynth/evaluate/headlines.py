@@ -43,6 +43,11 @@ class _Likeness(NamedTuple):
     clause: str
 
 
+def _alike(topic: str, kept: str, clause: str, is_small: bool) -> _Likeness:
+    """A difference that is no damage is either small, or put down to chance."""
+    return _Likeness(topic, kept, clause) if is_small else _Likeness(topic, "", clause + _BY_CHANCE)
+
+
 _Items = Iterator[_Damage | _Likeness]
 
 
@@ -155,9 +160,7 @@ class Fidelity:
         if not clear:
             is_small = (self.shown(gaps[""]).value or 0) <= VERY_GOOD_GAP
             clause = f"overall survival differs by at most {self._quote(gaps[''])[1]} percentage points"
-            yield _Likeness(
-                "survival", only_if(is_small, "Survival is kept"), clause + only_if(not is_small, _BY_CHANCE)
-            )
+            yield _alike("survival", "Survival is kept", clause, is_small)
             return
         surprise, log_rank, worst = max(clear, key=lambda test: test[0])
         subject, points = self._quote(gaps[worst.subject])
@@ -197,7 +200,7 @@ class Fidelity:
             is_small = max(gaps.values()) <= _NOTABLE_CORRELATION
             size = f"by up to about {largest:.2f}" if (largest := max(gaps.values())) else "too little to show"
             clause = f"correlations between columns differ {size}"
-            yield _Likeness("links", only_if(is_small, "Links are kept"), clause + only_if(not is_small, _BY_CHANCE))
+            yield _alike("links", "Links are kept", clause, is_small)
         for worst in sorted(clear, key=surprise)[-1:]:
             what = f"link between {self.label(worst.first)} and {self.label(worst.second)}"
             fate = "broken" if abs(worst.synthetic) < abs(worst.real) / 2 else "distorted"
@@ -215,9 +218,7 @@ class Fidelity:
             subject, size = self._quote(gaps[0][0])
             is_small = gaps[0][1] <= VERY_GOOD_GAP
             clause = f"the largest difference in any column's distribution is {size}%, in {subject}"
-            yield _Likeness(
-                "margins", only_if(is_small, "Columns are kept"), clause + only_if(not is_small, _BY_CHANCE)
-            )
+            yield _alike("margins", "Columns are kept", clause, is_small)
         emptier = {finding.subject for finding, _ in self._of("emptier")}
         for worst, gap in [item for item in clear if item[0].subject not in emptier][:1]:
             subject, size = self._quote(worst)

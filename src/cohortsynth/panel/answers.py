@@ -73,11 +73,17 @@ def _progress(key: PanelKey, reviewer: int, answers: Answers) -> tuple[FileState
 _Answer = TypeVar("_Answer", TrendAnswer, CardAnswer)
 
 
+def _join_comments(later: str, earlier: str) -> str:
+    """Both are kept, unless one holds the other."""
+    if later in earlier:
+        return earlier
+    return later if earlier in later else f"{earlier}\n{later}".strip()
+
+
 def _join(later: _Answer, earlier: _Answer) -> _Answer:
-    """Where both answer a question, the later counts. Both comments are kept, unless one holds the other."""
-    comment = later.comment if earlier.comment in later.comment else f"{earlier.comment}\n{later.comment}".strip()
+    """Where both answer a question, the later counts."""
     given = {question: choice for question, choice in later if choice}
-    return earlier._replace(**given | {"comment": earlier.comment if later.comment in earlier.comment else comment})
+    return earlier._replace(**given | {"comment": _join_comments(later.comment, earlier.comment)})
 
 
 def _merge(later: Answers, earlier: Answers) -> Answers:

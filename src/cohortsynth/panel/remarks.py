@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-import polars as pl
-
 from cohortsynth.core.wording import only_if
-from cohortsynth.data.cells.spell import guard_formulas
+from cohortsynth.data.cells.spell import spreadsheet_csv
 from cohortsynth.panel.answers import ASPECTS, Answers
 from cohortsynth.panel.key import PanelKey
 
@@ -26,9 +24,6 @@ def _rows(key: PanelKey, answers: Mapping[int, Answers]) -> Iterator[tuple[str, 
 
 
 def remarks_csv(key: PanelKey, answers: Mapping[int, Answers]) -> bytes:
-    """With a byte order mark, which Excel needs."""
     rows = sorted(_rows(key, answers), key=lambda row: (row[1], int(row[3] or 0)))
     # A browser can save half of a surrogate pair, which no encoding holds.
-    cells = [[text.encode(errors="replace").decode() or None for text in row] for row in rows]
-    frame = pl.DataFrame(cells, dict.fromkeys(_COLUMNS, pl.String), orient="row")
-    return pl.DataFrame({column.name: guard_formulas(column) for column in frame}).write_csv().encode("utf-8-sig")
+    return spreadsheet_csv(_COLUMNS, ([text.encode(errors="replace").decode() for text in row] for row in rows))

@@ -114,11 +114,15 @@ def fill_template(template: str, **values: object) -> str:
 
 
 def render(result: Result) -> str:
-    result = as_shown(result)
+    return render_shown(FirstScreen(as_shown(result)))
+
+
+def render_shown(screen: FirstScreen) -> str:
+    result = screen.result
     return fill_template(
         "report/page.html",
         result=result,
-        screen=FirstScreen(result),
+        screen=screen,
         criteria=list_criteria(result.findings, result.panel),
         view=_View(result),
         figures=figures,

@@ -4,15 +4,13 @@ import hashlib
 import textwrap
 from collections.abc import Iterator, Mapping
 
-import polars as pl
-
 from cohortsynth.core.folder import CODEBOOK, DECISION, NOTICE, REPORT
 from cohortsynth.core.wording import format_count, only_if
-from cohortsynth.data.cells.spell import guard_formulas
+from cohortsynth.data.cells.spell import spreadsheet_csv
 from cohortsynth.data.codebook import Codebook
 from cohortsynth.report.first_screen import FirstScreen
 from cohortsynth.report.labelling import as_shown
-from cohortsynth.report.page import fill_template, render
+from cohortsynth.report.page import fill_template, render_shown
 from cohortsynth.report.result import Result
 
 _COLUMNS = ("column", "label", "type", "unit", "role", "level", "level_label")
@@ -26,13 +24,6 @@ def _codebook_rows(codebook: Codebook, is_ours: bool) -> Iterator[tuple[str, ...
         kind = (_TYPES[one.type] if is_ours else "not assessed") if one.type in _TYPES else one.type
         for level, label in one.levels.items() or [("", "")]:
             yield one.name, one.label, kind, one.unit, one.role, level, label
-
-
-def _codebook_csv(result: Result) -> bytes:
-    """With a byte order mark, which Excel needs."""
-    cells = [[text or None for text in row] for row in _codebook_rows(result.codebook, bool(result.generator))]
-    frame = pl.DataFrame(cells, dict.fromkeys(_COLUMNS, pl.String), orient="row")
-    return pl.DataFrame({column.name: guard_formulas(column) for column in frame}).write_csv().encode("utf-8-sig")
 
 
 def _hash_data(result: Result) -> dict[str, str]:
@@ -99,7 +90,8 @@ def _decision(screen: FirstScreen, papers: Mapping[str, bytes]) -> bytes:
 def render_papers(result: Result) -> dict[str, bytes]:
     """By file name. A table that is held back gets no codebook and no notice."""
     screen = FirstScreen(as_shown(result))
-    papers = {REPORT: render(result).encode()}
+    papers = {REPORT: render_shown(screen).encode()}
     if result.verdict.passed:
-        papers |= {CODEBOOK: _codebook_csv(result), NOTICE: _notice(screen)}
+        codebook = spreadsheet_csv(_COLUMNS, _codebook_rows(result.codebook, bool(result.generator)))
+        papers |= {CODEBOOK: codebook, NOTICE: _notice(screen)}
     return papers | {DECISION: _decision(screen, papers)}

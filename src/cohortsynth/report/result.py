@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from cohortsynth.auditing.result import Loss
 from cohortsynth.core.finding import Finding
 from cohortsynth.core.policy import Check, Policy
@@ -20,7 +22,7 @@ class Result(Record):
     cohortsynth: str
     inputs: tuple[Input, ...]
     source: str | None = None
-    codebook: Codebook = Codebook()
+    codebook: Codebook = Field(default_factory=Codebook)
     simulated: bool
     generator: str | None
     control: Literal["holdout", "rehearsal"] | None

@@ -1,5 +1,6 @@
 """From columns back to cells: as text in the input's own spelling, or in its own storage types."""
 
+from collections.abc import Iterable, Sequence
 from typing import Literal, cast
 
 import polars as pl
@@ -19,6 +20,13 @@ def guard_formulas(text: pl.Series) -> pl.Series:
     """An apostrophe before each cell that a spreadsheet would run. Numbers and bare signs need none."""
     live = text.str.contains(f"^({_FORMULA})") & ~text.str.contains(_HARMLESS)
     return ("'" + text).zip_with(live.fill_null(False), text)
+
+
+def spreadsheet_csv(header: Sequence[str], rows: Iterable[Sequence[str]]) -> bytes:
+    """With formulas guarded, and with the byte order mark that Excel needs."""
+    cells = [[text or None for text in row] for row in rows]
+    frame = pl.DataFrame(cells, dict.fromkeys(header, pl.String), orient="row")
+    return pl.DataFrame({column.name: guard_formulas(column) for column in frame}).write_csv().encode("utf-8-sig")
 
 
 def unguard_formulas(text: pl.Series) -> pl.Series:

@@ -17,7 +17,7 @@ from cohortsynth.core.arrays import Bools, Floats, Vector
 from cohortsynth.core.record import Record, expect
 from cohortsynth.data.column import Column, nulls
 from cohortsynth.data.column_format import ColumnFormat
-from cohortsynth.data.rules.expression import Expr, number
+from cohortsynth.data.rules.expression import Expr, column, number
 from cohortsynth.data.rules.values import Cells
 from cohortsynth.data.table import Table
 from cohortsynth.generate.constraints.value_grid import ValueGrid
@@ -184,11 +184,17 @@ def _uncut(gaps: Floats, low: Floats, high: Floats, min_count: int) -> tuple[Flo
     return knots, shares / shares[-1]
 
 
+def is_never_negative(table: Table, expr: Expr) -> bool:
+    """Whether it is a column of numbers, none of them below 0."""
+    is_number = expr.op == "column" and table.type_of(expr.text) == "number"
+    return is_number and not (table.columns[expr.text].numbers() < 0).any()
+
+
 def _with_zero(table: Table, name: str, limits: Sequence[Limit]) -> tuple[Limit, ...]:
     """A number that is never negative stays so, though a limit that it is measured from may be."""
     cells = Cells(table.columns)
     may_be_negative = any((cells.numbers(limit.expr) < 0).any() for limit in limits if not limit.upper)
-    if table.type_of(name) == "number" and may_be_negative and not (table.columns[name].numbers() < 0).any():
+    if may_be_negative and is_never_negative(table, column(name)):
         return *limits, Limit(expr=number(0), upper=False)
     return tuple(limits)
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from cohortsynth.core.arrays import Ints
-from cohortsynth.data.rules.expression import Expr, call, column
+from cohortsynth.data.rules.expression import call, column
 from cohortsynth.data.rules.rule import Rule
 from cohortsynth.data.table import Table
-from cohortsynth.generate.constraints.bounded import Bounded
+from cohortsynth.generate.constraints.bounded import Bounded, is_never_negative
 from cohortsynth.generate.constraints.reduction import Step
 from cohortsynth.generate.constraints.residual import Residual
 from cohortsynth.stats import cuts
@@ -46,12 +46,7 @@ def find_ranges(table: Table, rules: Sequence[Rule]) -> Iterator[Rule]:
 
 def keep_positive(table: Table, steps: Sequence[Step]) -> Iterator[Rule]:
     """A number that is never negative, under a limit that could push it there."""
-
-    def is_never_negative(expr: Expr) -> bool:
-        is_number = expr.op == "column" and table.type_of(expr.text) == "number"
-        return is_number and not (table.columns[expr.text].numbers() < 0).any()
-
     for step in steps:
         limits = [limit.expr for limit in step.limits if limit.upper] if isinstance(step, Bounded | Residual) else []
-        if is_never_negative(column(step.name)) and not all(map(is_never_negative, limits)):
+        if is_never_negative(table, column(step.name)) and not all(is_never_negative(table, x) for x in limits):
             yield Rule(expr=call("<", column(step.name), 0))
