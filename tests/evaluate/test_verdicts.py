@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import polars as pl
 import pytest
-from helpers import DATES, DURATION, command, durations, findings, planted, registry, synthesise
+from helpers import DATES, DURATION, HELD, command, durations, findings, planted, registry, synthesise
 
 import cohortsynth as cs
 from cohortsynth.api.split_halves import fit_split_halves
@@ -208,7 +208,7 @@ def test_run_rehearses_and_holds_back_a_release_if_any_copy_leaks(tmp_path, monk
     honest, copied = Sampler.block, Drawn(clean.real._table.columns, Counter())
     monkeypatch.setattr(Sampler, "block", lambda self, *rest: copied if self.copy == 2 else honest(self, *rest))
     assert command("run", tmp_path / "real.csv", *FLAGS, "--copies", 2, "--seed", 1, "--out", tmp_path) == 1
-    assert {path.name for path in (tmp_path / "release").iterdir()} == {"report.html", "decision.html"}
+    assert sorted(path.name for path in (tmp_path / "release").iterdir()) == HELD
     assert all((tmp_path / "restricted" / name).exists() for name in ("synthetic.2.csv", "earlier-1/synthetic.csv"))
 
 

@@ -8,7 +8,7 @@ from itertools import count
 import numpy as np
 import polars as pl
 import pytest
-from helpers import DATES, FROZEN, command, planted
+from helpers import DATES, FROZEN, command, planted, text_of
 from panel_helpers import FAIL, PASS, UNSURE, answer, careful, key_of, make, patients, scored, share
 
 import cohortsynth as cs
@@ -197,7 +197,7 @@ def test_from_the_command_line_to_the_report(tmp_path, capsys):
     assert command("assess", real, made, *roles, "--out", out, "--panel", score) == 0
     assert "reliability average (scripted reviewers)" in capsys.readouterr().out
     report = (out / "release/report.html").read_text(encoding="utf-8")
-    text = " ".join(re.sub(r"<[^>]*>", " ", report).split())
+    text = text_of(report)
     assert "Reliability average (scripted reviewers)" in text and "85.0%" in text
     assert "sex: F and site: Prostate" in text and "reliability was not assessed" not in text
     assert "scripted" in text.partition("For a methods section")[2]
